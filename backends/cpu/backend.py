@@ -1,0 +1,60 @@
+"""The CPU back end's entry point."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from backends.backend import ARENA, Memory, Routine, Task
+from backends.cpu.builder import Kernel
+from backends.cpu.correlation import lower_correlation
+from backends.cpu.maps import lower_map
+from backends.cpu.records import Address, Stage, Workshop
+from backends.cpu.runner import Leader, NativeRoutine, Worker
+from backends.cpu.sweeps import lower_sweeps
+from backends.cpu.target import Target, host_target, host_threads
+from backends.instructions import Correlate, Instruction, Map
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    target: Target = field(default_factory=host_target)
+    threads: int = field(default_factory=host_threads)
+
+    def scratch_bytes(self, instruction: Instruction) -> int:
+        if isinstance(instruction, Map) and not instruction.sink.reduced_axes:
+            return 0
+        return self._lower(instruction)[1]
+
+    def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory]) -> Routine:
+        return NativeRoutine(self._stages(tasks), buffers, self.target)
+
+    def listing(self, tasks: Sequence[Task]) -> str:
+        return "\n".join(f"; {each}\n{each.source(self.target)}" for each in self.kernels(tasks))
+
+    def kernels(self, tasks: Sequence[Task]) -> list[Kernel]:
+        """Every kernel that the tasks need, once each."""
+        found: dict[Kernel, None] = {Leader(): None, Worker(): None}
+        pending: list[object] = [stage for stage, _ in self._stages(tasks)]
+        for item in pending:
+            if isinstance(item, Kernel):
+                found[item] = None
+            elif isinstance(item, tuple | list):
+                pending += item
+        return list(found)
+
+    def _stages(self, tasks: Sequence[Task]) -> Iterator[tuple[Stage, Address]]:
+        for task in tasks:
+            stages, scratch_bytes = self._lower(task.instruction)
+            assert scratch_bytes <= task.scratch_bytes
+            for stage in filter(None, stages):
+                yield stage, Address(ARENA, task.scratch_offset_bytes)
+
+    def _lower(self, instruction: Instruction) -> tuple[list[Stage], int]:
+        shop = Workshop(self.target, self.threads, instruction.dtype)
+        match instruction:
+            case Map():
+                stages = lower_map(shop, instruction.sink)
+            case Correlate():
+                stages = lower_correlation(shop, instruction)
+            case _:
+                stages = lower_sweeps(shop, instruction)
+        return stages, shop.scratch_bytes

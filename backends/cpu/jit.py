@@ -1,0 +1,87 @@
+"""Turns kernels into machine code, through a cache on disk, and loads them into the process."""
+
+import hashlib
+import os
+import tempfile
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from backends.cpu.builder import ENTRY, Kernel
+from backends.cpu.target import Target
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+_lock = threading.Lock()
+_loaded: dict[tuple[Kernel, Target], Any] = {}
+
+
+def address_of(kernel: Kernel, target: Target) -> int:
+    """The kernel's entry point, which stays valid for the life of the process."""
+    with _lock:
+        if (kernel, target) not in _loaded:
+            library = llvm.JITLibraryBuilder().add_object_img(_cached_code(kernel, target))
+            library.add_current_process().export_symbol(ENTRY)
+            _loaded[kernel, target] = library.link(_engine(), f"kernel{len(_loaded)}")
+        return int(_loaded[kernel, target][ENTRY])
+
+
+def object_code(source: str, target: Target) -> bytes:
+    machine = _machine(target)
+    module = llvm.parse_assembly(source)
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # Kernels come vectorised and unrolled to fit the registers; more of either makes them spill.
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.processor, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@cache
+def _engine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+def _cache_folder() -> Path:
+    if folder := os.environ.get("GRAPHC_CACHE_DIR"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "graphc")
+
+
+def _cached_code(kernel: Kernel, target: Target) -> bytes:
+    """A cache that is missing, damaged or read-only costs only the time to compile."""
+    source = kernel.source(target)
+    key = hashlib.sha256(f"{llvm.llvm_version_info} {target} {source}".encode())
+    path = _cache_folder() / key.hexdigest()
+
+    def seal(code: bytes) -> bytes:
+        return hashlib.sha256(key.digest() + code).digest()
+
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST_BYTES] == seal(stored[_DIGEST_BYTES:]):
+            return stored[_DIGEST_BYTES:]
+    code = object_code(source, target)
+    with suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(seal(code) + code)
+        Path(file.name).replace(path)
+    return code

@@ -1,0 +1,149 @@
+"""Runs the launches of a routine: one native call, which starts and joins its own threads.
+
+No thread outlives a call, so none idles between steps, and a fork finds nothing to repair.
+"""
+
+import ctypes
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from llvmlite import ir
+
+from backends.backend import Memory
+from backends.cpu.builder import WORD_BYTES, Builder, Kernel
+from backends.cpu.jit import address_of
+from backends.cpu.records import Address, Field, Image, Stage
+from backends.cpu.target import Target
+from backends.cpu.values import INT32, WORD, Pointer, Value, call_external
+from backends.sizes import Sizes
+
+F = TypeVar("F")
+
+# After this many looks at a barrier, a thread offers its core to the one that it waits for.
+_SPINS = 2000
+
+# The words that threads share, each on a cache line of its own.
+_GATE, _TICKETS, _ARRIVALS, _SHARED_WORDS = 0, 16, 32, 48
+_OPEN, _CANCELLED = 1, 2
+
+
+class _Entry(NamedTuple, Generic[F]):
+    kernel: F
+    record: F
+    threads: F
+    then_wait: F
+
+
+class _Team(NamedTuple, Generic[F]):
+    entries: F
+    entry_count: F
+    threads: F
+    worker: F
+    shared: F
+    handles: F
+
+
+def _increment(code: Builder, word: Pointer) -> Value:
+    return Value(code.raw, code.raw.atomic_rmw("add", word.raw, WORD(1), "acq_rel"))
+
+
+def _wait_until(code: Builder, word: Pointer, least: Value | int) -> Value:
+    def current() -> Value:
+        return Value(code.raw, code.raw.load_atomic(word.raw, "acquire", WORD_BYTES, typ=WORD))
+
+    spins = code.variable(code.word(0))
+    with code.repeat_while(lambda: current() < least):
+        spins.value += 1
+        if code.target.is_x86:
+            call_external(code.raw, "llvm.x86.sse2.pause", ir.VoidType(), [])
+        with code.when(spins.value > _SPINS):
+            call_external(code.raw, "sched_yield", INT32, [])
+    return current()
+
+
+@dataclass(frozen=True)
+class Worker(Kernel):
+    """One thread's walk through the launches."""
+
+    dtype: str = "float32"
+    arity = 1
+
+    def emit(self, code: Builder) -> None:
+        team = code.record(_Team[Value], code.arguments[0])
+        shared = code.words(team.shared)
+        thread = _increment(code, shared + _TICKETS)
+        with code.when(_wait_until(code, shared + _GATE, _OPEN).equals(_OPEN)):
+            due = code.variable(code.word(0))
+            with code.loop(0, team.entry_count) as index:
+                entry = code.record(_Entry[Value], team.entries, index)
+                with code.when(thread < entry.threads):
+                    code.call(entry.kernel, entry.record, thread, entry.threads)
+                with code.when(entry.then_wait > 0):
+                    due.value += team.threads
+                    _increment(code, shared + _ARRIVALS)
+                    _wait_until(code, shared + _ARRIVALS, due.value)
+
+
+@dataclass(frozen=True)
+class Leader(Kernel):
+    """Starts the other threads and works with them. If one cannot start, none runs anything."""
+
+    dtype: str = "float32"
+    arity = 1
+
+    def emit(self, code: Builder) -> None:
+        (address,) = code.arguments
+        team = code.record(_Team[Value], address)
+        handles = code.words(team.handles)
+        started, gate = code.variable(code.word(0)), code.variable(code.word(_OPEN))
+        with code.repeat_while(
+            lambda: (started.value < team.threads - 1) & gate.value.equals(_OPEN)
+        ):
+            arguments = [(handles + started.value).raw, WORD(0), team.worker.raw, address.raw]
+            status = Value(code.raw, call_external(code.raw, "pthread_create", INT32, arguments))
+            started.value += status.equals(0).to(WORD)
+            gate.value = status.equals(0).choose(gate.value, _CANCELLED)
+        code.raw.atomic_rmw(
+            "xchg", (code.words(team.shared) + _GATE).raw, gate.value.raw, "release"
+        )
+        code.call(team.worker, address)
+        with code.loop(0, started.value) as index:
+            call_external(code.raw, "pthread_join", INT32, [handles[index].raw, WORD(0)])
+
+
+class NativeRoutine:
+    def __init__(
+        self, stages: Iterable[tuple[Stage, Address]], buffers: Mapping[str, Memory], target: Target
+    ) -> None:
+        """Each stage comes with the address of its task's scratch."""
+        self._image = Image(target, buffers)
+        entries: list[_Entry[Field]] = []
+        threads = earlier_width = 1
+        for stage, scratch in stages:
+            width = max(launch.threads for launch in stage)
+            # Work that stays on thread 0 is in order without a barrier.
+            if entries and max(earlier_width, width) > 1:
+                entries[-1] = entries[-1]._replace(then_wait=1)
+            entries += [
+                _Entry(launch.kernel, self._image.add(launch.record, scratch), launch.threads, 0)
+                for launch in stage
+            ]
+            threads, earlier_width = max(threads, width), width
+
+        self._shared = np.zeros(_SHARED_WORDS + threads, np.int64)
+        shared = self._shared.ctypes.data
+        handles = shared + _SHARED_WORDS * WORD_BYTES
+        team = self._image.add(
+            _Team[Field](entries, len(entries), threads, Worker(), shared, handles)
+        )
+        self._team = self._image.seal() + team.offset_bytes
+        self._lead = ctypes.CFUNCTYPE(None, ctypes.c_int64)(address_of(Leader(), target))
+
+    def run(self, sizes: Sizes, seed: int) -> None:
+        self._image.update(sizes, seed)
+        self._shared[:] = 0
+        self._lead(self._team)
+        if self._shared[_GATE] == _CANCELLED:
+            raise OSError("could not start a thread; set OMP_NUM_THREADS to use fewer")

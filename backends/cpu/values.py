@@ -1,0 +1,279 @@
+"""LLVM values with Python's operators, so that kernels read as the loops they are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+
+WORD = ir.IntType(64)
+INT32 = ir.IntType(32)
+BOOLEAN = ir.IntType(1)
+POINTER = ir.PointerType()
+DOUBLE = ir.DoubleType()
+ELEMENTS = {"float32": ir.FloatType(), "float64": DOUBLE}
+
+# A multiply and an add may fuse. Nothing else is relaxed, so NaN and infinity behave.
+_FLOAT_FLAGS = ("contract",)
+
+
+def element_of(kind: Any) -> Any:
+    return kind.element if isinstance(kind, ir.VectorType) else kind
+
+
+def _mangled(kind: Any) -> str:
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{_mangled(kind.element)}"
+    return "p0" if kind == POINTER else str(kind.intrinsic_name)
+
+
+def call_external(builder: Any, name: str, result: Any, arguments: Sequence[Any]) -> Any:
+    function = builder.module.globals.get(name) or ir.Function(
+        builder.module, ir.FunctionType(result, [argument.type for argument in arguments]), name
+    )
+    return builder.call(function, arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A scalar or vector of integers or floats. Scalars and Python numbers broadcast."""
+
+    builder: Any
+    raw: Any
+
+    @property
+    def lanes(self) -> int | None:
+        return self.raw.type.count if isinstance(self.raw.type, ir.VectorType) else None
+
+    @property
+    def is_float(self) -> bool:
+        return not isinstance(element_of(self.raw.type), ir.IntType)
+
+    def _new(self, raw: Any) -> Value:
+        return Value(self.builder, raw)
+
+    def _like(self, element: Any) -> Any:
+        return ir.VectorType(element, self.lanes) if self.lanes else element
+
+    def constant(self, number: float) -> Value:
+        """A number of this value's type."""
+        number = float(number) if self.is_float else number
+        return self._new(
+            ir.Constant(self.raw.type, [number] * self.lanes if self.lanes else number)
+        )
+
+    def splat(self, lanes: int | None) -> Value:
+        if self.lanes == lanes:
+            return self
+        blank = ir.Constant(ir.VectorType(self.raw.type, lanes), ir.Undefined)
+        first = self.builder.insert_element(blank, self.raw, INT32(0))
+        return self._new(
+            self.builder.shuffle_vector(first, blank, ir.VectorType(INT32, lanes)(None))
+        )
+
+    def lane(self, index: int) -> Value:
+        return self._new(self.builder.extract_element(self.raw, INT32(index)))
+
+    def to(self, element: Any) -> Value:
+        """The same numbers as another element type."""
+        own = element_of(self.raw.type)
+        if own == element:
+            return self
+        if self.is_float:
+            cast = "fpext" if element == DOUBLE else "fptrunc"
+        elif isinstance(element, ir.IntType):
+            cast = "zext" if element.width > own.width else "trunc"
+        else:
+            cast = "uitofp" if own == BOOLEAN else "sitofp"
+        return self._new(getattr(self.builder, cast)(self.raw, self._like(element)))
+
+    def reinterpret(self, element: Any) -> Value:
+        return self._new(self.builder.bitcast(self.raw, self._like(element)))
+
+    def _pair(self, other: Number) -> tuple[Any, Any]:
+        if not isinstance(other, Value):
+            return self.raw, self.constant(other).raw
+        lanes = self.lanes or other.lanes
+        return self.splat(lanes).raw, other.splat(lanes).raw
+
+    def _arithmetic(self, on_integers: str, on_floats: str, other: Number) -> Value:
+        if self.is_float:
+            return self._new(
+                getattr(self.builder, on_floats)(*self._pair(other), flags=_FLOAT_FLAGS)
+            )
+        return self._new(getattr(self.builder, on_integers)(*self._pair(other)))
+
+    def _compare(self, relation: str, other: Number) -> Value:
+        compare = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
+        return self._new(compare(relation, *self._pair(other)))
+
+    def __add__(self, other: Number) -> Value:
+        return self._arithmetic("add", "fadd", other)
+
+    def __sub__(self, other: Number) -> Value:
+        return self._arithmetic("sub", "fsub", other)
+
+    def __mul__(self, other: Number) -> Value:
+        return self._arithmetic("mul", "fmul", other)
+
+    def __truediv__(self, other: Number) -> Value:
+        return self._new(self.builder.fdiv(*self._pair(other)))
+
+    def __floordiv__(self, other: Number) -> Value:
+        """For integers that are not negative, like %."""
+        return self._new(self.builder.udiv(*self._pair(other)))
+
+    def __mod__(self, other: Number) -> Value:
+        return self._new(self.builder.urem(*self._pair(other)))
+
+    def __neg__(self) -> Value:
+        return self._new((self.builder.fneg if self.is_float else self.builder.neg)(self.raw))
+
+    def __and__(self, other: Number) -> Value:
+        return self._new(self.builder.and_(*self._pair(other)))
+
+    def __or__(self, other: Number) -> Value:
+        return self._new(self.builder.or_(*self._pair(other)))
+
+    def __xor__(self, other: Number) -> Value:
+        return self._new(self.builder.xor(*self._pair(other)))
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __lshift__(self, other: Number) -> Value:
+        return self._new(self.builder.shl(*self._pair(other)))
+
+    def __rshift__(self, other: Number) -> Value:
+        return self._new(self.builder.lshr(*self._pair(other)))
+
+    def __lt__(self, other: Number) -> Value:
+        return self._compare("<", other)
+
+    def __gt__(self, other: Number) -> Value:
+        return self._compare(">", other)
+
+    def __ge__(self, other: Number) -> Value:
+        return self._compare(">=", other)
+
+    def equals(self, other: Number) -> Value:
+        return self._compare("==", other)
+
+    def is_nan(self) -> Value:
+        return ~self.equals(self)
+
+    def choose(self, if_true: Value, if_false: Number) -> Value:
+        return self._new(self.builder.select(self.raw, *if_true._pair(if_false)))
+
+    def minimum(self, other: Number) -> Value:
+        """NaN if either is, like `maximum`."""
+        return self._keeping_nan((self < other).choose(self, other))
+
+    def maximum(self, other: Number) -> Value:
+        return self._keeping_nan((self > other).choose(self, other))
+
+    def _keeping_nan(self, result: Value) -> Value:
+        return self.is_nan().choose(self, result) if self.is_float else result
+
+    def ceiling_division(self, step: Number) -> Value:
+        return (self + step - 1) // step
+
+    def intrinsic(self, name: str, *others: Value) -> Value:
+        kind, arguments = self.raw.type, [value.raw for value in (self, *others)]
+        return self._new(
+            call_external(self.builder, f"llvm.{name}.{_mangled(kind)}", kind, arguments)
+        )
+
+    def sum_of_lanes(self) -> Value:
+        """In every lane, like `maximum_of_lanes`."""
+        return self._butterfly(Value.__add__)
+
+    def maximum_of_lanes(self) -> Value:
+        return self._butterfly(Value.maximum)
+
+    def _butterfly(self, combine: Callable[[Value, Value], Value]) -> Value:
+        total, lanes = self, self.raw.type.count
+        for level in range(lanes.bit_length() - 1):
+            partners = ir.VectorType(INT32, lanes)([lane ^ 1 << level for lane in range(lanes)])
+            total = combine(
+                total, self._new(self.builder.shuffle_vector(total.raw, total.raw, partners))
+            )
+        return total
+
+
+Number = Value | int | float
+
+
+def lane_numbers(builder: Any, lanes: int, element: Any = WORD) -> Value:
+    return Value(builder, ir.VectorType(element, lanes)(list(range(lanes))))
+
+
+@dataclass(frozen=True, eq=False)
+class Pointer:
+    """An address of elements. Vector accesses touch only the lanes of `mask`, if one is given."""
+
+    builder: Any
+    raw: Any
+    element: Any
+
+    def __add__(self, count: Value | int) -> Pointer:
+        index = count.raw if isinstance(count, Value) else WORD(count)
+        raw = self.builder.gep(self.raw, [index], source_etype=self.element)
+        return Pointer(self.builder, raw, self.element)
+
+    def __getitem__(self, index: Value | int) -> Value:
+        return Value(self.builder, self.builder.load((self + index).raw, typ=self.element))
+
+    def __setitem__(self, index: Value | int, value: Value) -> None:
+        self.builder.store(value.raw, (self + index).raw)
+
+    @property
+    def address(self) -> Value:
+        return Value(self.builder, self.builder.ptrtoint(self.raw, WORD))
+
+    @property
+    def _item_bytes(self) -> int:
+        return 4 if self.element == ELEMENTS["float32"] else 8
+
+    def load(self, lanes: int, mask: Value | None = None) -> Value:
+        kind = ir.VectorType(self.element, lanes)
+        if mask is None:
+            return Value(
+                self.builder, self.builder.load(self.raw, typ=kind, align=self._item_bytes)
+            )
+        return self._masked_read("load", self.raw, mask)
+
+    def store(self, vector: Value, mask: Value | None = None) -> None:
+        if mask is None:
+            self.builder.store(vector.raw, self.raw, align=self._item_bytes)
+        else:
+            self._masked_write("store", vector, self.raw, mask)
+
+    def gather(self, stride: Value, lanes: int, mask: Value | None = None) -> Value:
+        return self._masked_read("gather", *self._spread(stride, lanes, mask))
+
+    def scatter(self, stride: Value, vector: Value, mask: Value | None = None) -> None:
+        self._masked_write("scatter", vector, *self._spread(stride, vector.raw.type.count, mask))
+
+    def prefetch(self) -> None:
+        read, second_level, data = INT32(0), INT32(2), INT32(1)
+        arguments = [self.raw, read, second_level, data]
+        call_external(self.builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
+
+    def _spread(self, stride: Value, lanes: int, mask: Value | None) -> tuple[Any, Value]:
+        addresses = lane_numbers(self.builder, lanes) * (stride * self._item_bytes) + self.address
+        pointers = self.builder.inttoptr(addresses.raw, ir.VectorType(POINTER, lanes))
+        return pointers, mask or Value(self.builder, ir.VectorType(BOOLEAN, lanes)([1] * lanes))
+
+    def _masked_read(self, name: str, where: Any, mask: Value) -> Value:
+        kind = ir.VectorType(self.element, mask.lanes)
+        full_name = f"llvm.masked.{name}.{_mangled(kind)}.{_mangled(where.type)}"
+        arguments = [where, INT32(self._item_bytes), mask.raw, kind(None)]
+        return Value(self.builder, call_external(self.builder, full_name, kind, arguments))
+
+    def _masked_write(self, name: str, vector: Value, where: Any, mask: Value) -> None:
+        full_name = f"llvm.masked.{name}.{_mangled(vector.raw.type)}.{_mangled(where.type)}"
+        arguments = [vector.raw, where, INT32(self._item_bytes), mask.raw]
+        call_external(self.builder, full_name, ir.VoidType(), arguments)

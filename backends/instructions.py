@@ -1,0 +1,172 @@
+"""The instruction set.
+
+An instruction reads through `Source`s and writes through a `Sink`, and both carry a formula, so
+elementwise work rides along with whatever touches the data anyway. Images have the axes
+(batch, channel, row, column), whatever their strides.
+
+A sink may store over one of its own operands if the two views are identical. No other written
+cell overlaps anything that the instruction reads.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, TypeVar, cast
+
+from backends.formula import Formula
+from backends.sizes import Shape, Size
+from backends.views import View
+
+PER_CHANNEL = (0, 2, 3)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    value: float | Size
+
+
+@dataclass(frozen=True)
+class Position:
+    """Each cell's coordinates, weighted by `strides` and summed."""
+
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Uniform numbers in [0, 1), from the run's seed, `stream` and a cell's position."""
+
+    stream: int
+    strides: tuple[int, ...]
+
+
+Operand = View | Scalar | Position | Noise
+
+
+@dataclass(frozen=True)
+class Source:
+    """A tensor that is computed as it is loaded. Padding applies after the formula."""
+
+    shape: Shape
+    operands: tuple[Operand, ...]
+    formula: Formula
+
+
+class Statistic(Enum):
+    SUM = "sum"
+    MAXIMUM = "maximum"
+    MEAN = "mean"
+    VARIANCE = "variance"  # divided by the count
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where one result of a formula goes: every cell, or with `statistic` their reduction."""
+
+    view: View
+    statistic: Statistic | None = None
+
+
+@dataclass(frozen=True)
+class Sink:
+    """What is done for each cell of `shape`.
+
+    The formula's inputs are the instruction's own result, if it has one, and then the operands.
+    Statistics reduce `reduced_axes` in an order that is the same on every run. Only a Map may
+    reduce other axes than PER_CHANNEL.
+    """
+
+    shape: Shape
+    operands: tuple[Operand, ...]
+    formula: Formula
+    outputs: tuple[Output, ...]
+    reduced_axes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Window:
+    """Along each image axis, tap t of position p lies at p * stride + t * dilation - padding."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...] = (1, 1)
+
+
+@dataclass(frozen=True)
+class Map:
+    """A sink on its own: elementwise work, copies and reductions."""
+
+    dtype: str
+    sink: Sink
+
+
+@dataclass(frozen=True)
+class Convolve:
+    """A convolution or, if `transposed`, its gradient with respect to the data.
+
+    Either way `weight` has the convolution's axes: (filters, channels per group, rows, columns).
+    """
+
+    dtype: str
+    source: Source
+    weight: View
+    window: Window
+    groups: int
+    transposed: bool
+    sink: Sink
+
+
+@dataclass(frozen=True)
+class Correlate:
+    """A convolution's gradient with respect to its weight."""
+
+    dtype: str
+    data: Source
+    gradient: Source
+    window: Window
+    groups: int
+    destination: View
+
+
+class Pooling(Enum):
+    SUM = "sum"
+    MAXIMUM = "maximum"  # padding counts as minus infinity
+    CHOICE = "choice"  # the row-major number of the first tap that holds the maximum
+
+
+@dataclass(frozen=True)
+class Pool:
+    dtype: str
+    source: Source
+    window: Window
+    pooling: Pooling
+    sink: Sink
+
+
+@dataclass(frozen=True)
+class Unpool:
+    """Adds each source cell to all the cells of its window, or only to the tap in `choice`."""
+
+    dtype: str
+    source: Source
+    choice: Source | None
+    window: Window
+    sink: Sink
+
+
+Instruction = Map | Convolve | Correlate | Pool | Unpool
+
+T = TypeVar("T")
+
+
+def relocate(item: T, move: Callable[[View], View]) -> T:
+    """An instruction, or a part of one, with every view in it moved."""
+    moved: Any = item
+    if isinstance(item, View):
+        moved = move(item)
+    elif isinstance(item, tuple):
+        moved = tuple(relocate(member, move) for member in item)
+    elif isinstance(item, Instruction | Source | Sink | Output):
+        moved = type(item)(**{name: relocate(field, move) for name, field in vars(item).items()})
+    return cast("T", moved)

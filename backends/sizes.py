@@ -1,0 +1,122 @@
+"""Sizes that may depend on the leading size of the inputs.
+
+A program is planned once, at the capacity of each input. Running it on fewer rows only evaluates
+these expressions again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+
+@dataclass(frozen=True, order=True)
+class Leading:
+    """The leading size of one input, which never exceeds `capacity`."""
+
+    name: str
+    capacity: int
+
+
+@dataclass(frozen=True)
+class Varying:
+    """A linear expression of leading sizes. One with no terms is a plain int instead."""
+
+    constant: Fraction
+    terms: tuple[tuple[Leading, Fraction], ...]
+
+    @staticmethod
+    def of(leading: Leading) -> Varying:
+        return Varying(Fraction(0), ((leading, Fraction(1)),))
+
+    @cached_property
+    def capacity(self) -> int:
+        return int(self.value({}))
+
+    def value(self, sizes: Sizes) -> Fraction:
+        """The value when inputs have these sizes. One that is left out is at its capacity."""
+        return self.constant + sum(
+            factor * sizes.get(leading, leading.capacity) for leading, factor in self.terms
+        )
+
+    def __add__(self, other: Size) -> Size:
+        return linear([(self, Fraction(1)), (other, Fraction(1))])
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Size) -> Size:
+        return linear([(self, Fraction(1)), (other, Fraction(-1))])
+
+    def __rsub__(self, other: int) -> Size:
+        return linear([(other, Fraction(1)), (self, Fraction(-1))])
+
+    def __mul__(self, other: Size) -> Size:
+        assert isinstance(other, int), "only one axis of a tensor varies"
+        return self if other == 1 else linear([(self, Fraction(other))])
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, divisor: int) -> Size:
+        """Exact, so the result is whole only for some leading sizes."""
+        return linear([(self, Fraction(1, divisor))])
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{'' if factor == 1 else f'{factor}*'}len({leading.name})"
+            for leading, factor in self.terms
+        ]
+        return "+".join(parts + [str(self.constant)] * bool(self.constant))
+
+
+Size = int | Varying
+Shape = tuple[Size, ...]
+Sizes = Mapping[Leading, int]
+
+
+def linear(parts: Iterable[tuple[Size, Fraction]]) -> Size:
+    """The sum of each size times its factor."""
+    constant = Fraction(0)
+    factors: dict[Leading, Fraction] = {}
+    for size, scale in parts:
+        if isinstance(size, int):
+            constant += size * scale
+            continue
+        constant += size.constant * scale
+        for leading, factor in size.terms:
+            factors[leading] = factors.get(leading, 0) + factor * scale
+    terms = tuple(sorted((leading, factor) for leading, factor in factors.items() if factor))
+    return Varying(constant, terms) if terms else int(constant)
+
+
+def capacity(size: Size) -> int:
+    return size if isinstance(size, int) else size.capacity
+
+
+def capacities(shape: Shape) -> tuple[int, ...]:
+    return tuple(map(capacity, shape))
+
+
+def evaluate(size: Size, sizes: Sizes) -> int:
+    return size if isinstance(size, int) else int(size.value(sizes))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    total: Size = 1
+    for size in sizes:
+        total = total * size
+    return total
+
+
+def quotient(size: Size, divisor: Size) -> Size:
+    """A divisor that varies must be a factor of `size`."""
+    return size // divisor if isinstance(divisor, int) else capacity(size) // divisor.capacity
+
+
+def ceiling_division(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def round_up(count: int, step: int) -> int:
+    return ceiling_division(count, step) * step
