@@ -1,0 +1,37 @@
+"""A graph compiler with a memory planner, behind MXNet's Symbol API: `import graphc as mx`."""
+
+import sys as _sys
+
+from graphc import base, context, executor, name, ndarray, random, symbol
+from graphc._compiler.options import Optimizations
+from graphc._reports.plan import MemoryPlan
+from graphc._scope import refuse_out_of_scope as _refuse_out_of_scope
+from graphc.base import MXNetError
+from graphc.context import Context, cpu, current_context, gpu, reference
+
+__version__ = "0.1.0"
+
+nd = _sys.modules["graphc.nd"] = ndarray
+sym = _sys.modules["graphc.sym"] = symbol
+
+__getattr__ = _refuse_out_of_scope(__name__)
+
+__all__ = [
+    "Context",
+    "MXNetError",
+    "MemoryPlan",
+    "Optimizations",
+    "base",
+    "context",
+    "cpu",
+    "current_context",
+    "executor",
+    "gpu",
+    "name",
+    "nd",
+    "ndarray",
+    "random",
+    "reference",
+    "sym",
+    "symbol",
+]

@@ -1,0 +1,39 @@
+"""Writes elementwise nodes as a formula of the instruction set."""
+
+from collections.abc import Callable, Sequence
+
+from backends.formula import Formula
+from backends.instructions import Operand
+from backends.sizes import Shape
+from backends.views import View
+from graphc._compiler.graph import Node, ancestors
+from graphc._compiler.primitives.cellwise import Elementwise, Generated
+
+
+def write_formula(
+    results: Sequence[Node],
+    shape: Shape,
+    is_computed: Callable[[Node], bool],
+    locate: Callable[[Node], View],
+    given: Node | None = None,
+) -> tuple[tuple[Operand, ...], Formula]:
+    """The operands and the formula that give `results`. A `given` node is the formula's input 0."""
+    computed = ancestors(results, is_computed)
+    mentioned = [*(operand for node in computed for operand in node.inputs), *results]
+    read = [
+        node for node in dict.fromkeys(mentioned) if node is not given and not is_computed(node)
+    ]
+    inputs = [given, *read] if given else read
+    slots = {node: slot for slot, node in enumerate(inputs + computed)}
+
+    steps = []
+    for node in computed:
+        assert isinstance(node.primitive, Elementwise)
+        steps.append((node.primitive.function, tuple(slots[operand] for operand in node.inputs)))
+    operands = tuple(
+        node.primitive.operand(node.shape)
+        if isinstance(node.primitive, Generated)
+        else locate(node).broadcast(shape)
+        for node in read
+    )
+    return operands, Formula(len(inputs), tuple(steps), tuple(slots[node] for node in results))

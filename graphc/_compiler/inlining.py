@@ -1,0 +1,79 @@
+"""Decides which elementwise nodes are never stored, but computed again wherever they are read.
+
+This is what keeps BatchNorm and ReLU out of memory: both are cheap functions of one tensor that
+the backward pass keeps anyway.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from graphc._compiler.graph import Node
+from graphc._compiler.options import Optimizations
+from graphc._compiler.primitives.cellwise import Elementwise, Generated, Reduce
+from graphc._compiler.primitives.windowed import Windowed
+
+# With one reader, inlining costs nothing. The limits bound the size of a kernel, and how many
+# tensors wait for it.
+_MOST_NODES = 24
+_MOST_TENSORS = 3
+# With several readers, each repeats the work and reads the operands.
+_MOST_REPEATED_COST = 10
+_MOST_REPEATED_TENSORS = 1
+
+
+class _Expression(NamedTuple):
+    nodes: frozenset[Node]
+    tensors: frozenset[Node]  # the full-sized ones that it reads from memory
+
+
+def choose_inlined(nodes: Collection[Node], options: Optimizations) -> frozenset[Node]:
+    """`nodes` are all that are live, inputs first."""
+    readers: dict[Node, set[Node]] = defaultdict(set)
+    for node in nodes:
+        for operand in node.inputs:
+            readers[operand].add(node)
+
+    inlined: dict[Node, _Expression] = {}
+    for node in nodes:
+        if not isinstance(node.primitive, Elementwise):
+            continue
+        if not all(_can_compute(reader, node, options) for reader in readers[node]):
+            continue
+        expression = _expression(node, inlined)
+        if _is_worth_inlining(expression, len(readers[node])):
+            inlined[node] = expression
+    return frozenset(inlined)
+
+
+def _can_compute(reader: Node, node: Node, options: Optimizations) -> bool:
+    match reader.primitive:
+        case Elementwise():
+            # A node that is broadcast would be computed once for each repeat.
+            return options.fuse_elementwise and reader.shape == node.shape
+        case Reduce():
+            return options.fuse_elementwise
+        case Windowed(source_count=count):
+            return options.fuse_loads and node not in reader.inputs[count:]
+    return False
+
+
+def _expression(node: Node, inlined: dict[Node, _Expression]) -> _Expression:
+    nodes = {node}
+    tensors: set[Node] = set()
+    for operand in node.inputs:
+        if operand in inlined:
+            nodes |= inlined[operand].nodes
+            tensors |= inlined[operand].tensors
+        elif operand.shape == node.shape and not isinstance(operand.primitive, Generated):
+            tensors.add(operand)
+    return _Expression(frozenset(nodes), frozenset(tensors))
+
+
+def _is_worth_inlining(expression: _Expression, readers: int) -> bool:
+    if len(expression.nodes) > _MOST_NODES or len(expression.tensors) > _MOST_TENSORS:
+        return False
+    if readers == 1:
+        return True
+    cost = sum(n.primitive.cost for n in expression.nodes if isinstance(n.primitive, Elementwise))
+    return cost <= _MOST_REPEATED_COST and len(expression.tensors) <= _MOST_REPEATED_TENSORS

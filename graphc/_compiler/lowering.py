@@ -1,0 +1,198 @@
+"""Turns groups into jobs: an instruction for the back end, and the same step for the planner.
+
+This is the one module that speaks to both.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from backends.backend import Backend
+from backends.formula import IDENTITY
+from backends.instructions import Instruction, Map, Operand, Output, Sink, Source
+from backends.views import View
+from graphc._compiler.formulas import write_formula
+from graphc._compiler.fusion import FusedProgram, Group, base_of
+from graphc._compiler.graph import Node, Phase
+from graphc._compiler.primitives.arrangement import Concat, Viewing
+from graphc._compiler.primitives.boundary import Deliver, Input
+from graphc._compiler.primitives.cellwise import Elementwise, Reduce
+from graphc._compiler.primitives.windowed import Windowed
+from graphc._compiler.storage import Order, Storage, channels_last, order_like, row_major
+from planner.schedule import Compute, Copy, Schedule, Step, Tensor
+
+
+@dataclass(frozen=True)
+class Job:
+    phase: Phase
+    step: Step
+    instruction: Instruction
+    scratch: Tensor | None = None
+    joins: str | None = None  # the layer that it copies into a concat
+    why_copied: str | None = None  # for a copy that the planner is not asked to avoid
+
+
+@dataclass(frozen=True)
+class LoweredProgram:
+    jobs: Sequence[Job]
+    storage: Storage
+    schedule: Schedule
+
+
+def lower(program: FusedProgram, backend: Backend) -> LoweredProgram:
+    lowering = _Lowering(program.inlined, backend)
+    for group in program.groups:
+        lowering.add_group(group)
+    schedule = Schedule([job.step for job in lowering.jobs], frozenset(lowering.contiguous))
+    return LoweredProgram(lowering.jobs, lowering.storage, schedule)
+
+
+class _Lowering:
+    def __init__(self, inlined: frozenset[Node], backend: Backend) -> None:
+        self.jobs: list[Job] = []
+        self.storage = Storage()
+        self.contiguous: set[Tensor] = set()
+        self._inlined, self._backend = inlined, backend
+        self._views: dict[Node, View] = {}
+        self._made_in: dict[Node, Phase] = {}
+        self._phase = Phase.FORWARD
+
+    def add_group(self, group: Group) -> None:
+        self._phase = group.phase
+        self._made_in |= dict.fromkeys(group.stored, group.phase)
+        leader = group.leader
+        match leader.primitive:
+            case Concat() as primitive:
+                self._add_concat(leader, primitive)
+            case Deliver() as primitive:
+                self._add_delivery(leader, primitive)
+            case _:
+                self._add_kernel(group)
+
+    def _locate(self, node: Node) -> View:
+        chain = []
+        while node not in self._views and isinstance(node.primitive, Viewing):
+            chain.append(node)
+            (node,) = node.inputs
+        if node not in self._views:
+            assert isinstance(node.primitive, Input)
+            self._views[node] = self.storage.bound(node.primitive.array, node.shape, node.dtype)
+        view = self._views[node]
+        for link in reversed(chain):
+            view = self._views[link] = self._look(link, view)
+        return view
+
+    def _look(self, node: Node, source: View) -> View:
+        assert isinstance(node.primitive, Viewing)
+        view = node.primitive.view(source, node.shape)
+        if view is None:
+            order = row_major(len(source.shape))
+            dense = self.storage.new(node.layer, source.shape, node.dtype, order)
+            self.jobs.append(self._copy(node, source, dense, order, "the layout differs"))
+            view = node.primitive.view(dense, node.shape)
+            assert view is not None
+        if node.primitive.regroups(node):
+            self.contiguous.add(self.storage.tensor(view))
+        return view
+
+    def _copy(
+        self, node: Node, source: View, destination: View, order: Order, forced: str | None = None
+    ) -> Job:
+        """A copy that the planner may avoid, unless there is a reason why it is `forced`."""
+        storage = self.storage
+        instruction = Map(
+            node.dtype, Sink(source.shape, (source,), IDENTITY, (Output(destination),))
+        )
+        read, written = storage.exact_part(source, order), storage.exact_part(destination, order)
+        if read and written and not forced:
+            return Job(self._phase, Copy(node.layer, read, written), instruction)
+        step = Compute(node.layer, (storage.part(source),), (storage.part(destination),))
+        return Job(self._phase, step, instruction, why_copied=forced or "the layout differs")
+
+    def _add_concat(self, node: Node, concat: Concat) -> None:
+        parts = [self._locate(part) for part in node.inputs]
+        order = order_like(parts, len(node.shape))
+        whole = self._views[node] = self.storage.new(node.layer, node.shape, node.dtype, order)
+        varies = not isinstance(node.shape[concat.axis], int)
+        forced = "its place depends on the batch size" if varies else None
+        for part, view, start in zip(node.inputs, parts, concat.starts, strict=True):
+            place = whole.slice(concat.axis, start, view.shape[concat.axis])
+            self.jobs.append(
+                replace(self._copy(node, view, place, order, forced), joins=part.layer)
+            )
+
+    def _add_delivery(self, node: Node, delivery: Deliver) -> None:
+        (value,) = node.inputs
+        source = self._locate(value)
+        array = self.storage.bound(delivery.array, node.shape, node.dtype)
+        is_early = self._made_in.get(base_of(value), self._phase) is not self._phase
+        forced = "it is made in an earlier phase" if is_early else None
+        self.jobs.append(self._copy(node, source, array, row_major(len(node.shape)), forced))
+
+    def _add_kernel(self, group: Group) -> None:
+        anchor, dtype, rank = group.anchor, group.leader.dtype, len(group.shape)
+        results = [n.inputs[0] if isinstance(n.primitive, Reduce) else n for n in group.stored]
+        members = {node for node in group.members if isinstance(node.primitive, Elementwise)}
+        operands, formula = write_formula(
+            results, group.shape, lambda n: n in self._inlined or n in members, self._locate, anchor
+        )
+        windowed = anchor.primitive if anchor else None
+        if isinstance(windowed, Windowed):
+            order = channels_last(rank) if windowed.makes_image else row_major(rank)
+        else:
+            order = order_like(filter(_is_whole, _views(operands)), rank)
+
+        outputs = []
+        reduced_axes: tuple[int, ...] = ()
+        for node in group.stored:
+            view = self._views[node] = self.storage.new(node.layer, node.shape, dtype, order)
+            if isinstance(node.primitive, Reduce):
+                outputs.append(Output(view, node.primitive.statistic))
+                reduced_axes = node.primitive.axes
+            else:
+                outputs.append(Output(view))
+        sink = Sink(group.shape, operands, formula, tuple(outputs), reduced_axes)
+
+        if anchor and isinstance(windowed, Windowed):
+            sources = [self._source(node) for node in anchor.inputs[: windowed.source_count]]
+            weights = [self._locate(node) for node in anchor.inputs[windowed.source_count :]]
+            instruction = windowed.instruction(dtype, sources, weights, sink)
+            loaded = [*weights, *(view for source in sources for view in _views(source.operands))]
+        else:
+            instruction, loaded = Map(dtype, sink), []
+        self._add_compute(group.leader.layer, instruction, loaded, sink, order)
+
+    def _source(self, node: Node) -> Source:
+        is_inlined = self._inlined.__contains__
+        return Source(node.shape, *write_formula([node], node.shape, is_inlined, self._locate))
+
+    def _add_compute(
+        self, label: str, instruction: Instruction, loaded: list[View], sink: Sink, order: Order
+    ) -> None:
+        storage = self.storage
+        reads, streamed_reads = [storage.part(view) for view in loaded], []
+        for view in _views(sink.operands):
+            if part := storage.exact_part(view, order):
+                streamed_reads.append(part)
+            else:
+                reads.append(storage.part(view))
+        writes = [storage.tensor(out.view).whole for out in sink.outputs if out.statistic]
+        streamed_writes = [
+            storage.tensor(out.view).whole for out in sink.outputs if not out.statistic
+        ]
+        scratch = None
+        if scratch_bytes := self._backend.scratch_bytes(instruction):
+            scratch = Tensor(f"{label} (scratch)", scratch_bytes)
+            writes.append(scratch.whole)
+        step = Compute(
+            label, tuple(reads), tuple(writes), tuple(streamed_reads), tuple(streamed_writes)
+        )
+        self.jobs.append(Job(self._phase, step, instruction, scratch))
+
+
+def _views(operands: Iterable[Operand]) -> list[View]:
+    return [operand for operand in operands if isinstance(operand, View)]
+
+
+def _is_whole(view: View) -> bool:
+    """Whether it repeats no cell."""
+    return all(stride or size == 1 for size, stride in zip(view.shape, view.strides, strict=True))

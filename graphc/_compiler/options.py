@@ -1,0 +1,31 @@
+"""The switches of the compiler."""
+
+from dataclasses import dataclass, fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizations:
+    """Which optimisations `plan`, `simple_bind` and `bind` apply. Each can be off alone.
+
+    Attributes:
+        share_concats: A concat's inputs are made inside its output, instead of being copied there.
+        share_statistics: BatchNorms over concats measure each feature map once between them.
+        fuse_elementwise: Chains of elementwise work, and reductions of them, become one kernel.
+        fuse_loads: Convolution and pooling compute elementwise inputs as they load them.
+        fuse_stores: Elementwise work and statistics run as their input is stored.
+        overwrite: A result takes the place of an operand that nothing reads again.
+        reuse_memory: Regions that are not in use at the same time share bytes of the arena.
+    """
+
+    share_concats: bool = True
+    share_statistics: bool = True
+    fuse_elementwise: bool = True
+    fuse_loads: bool = True
+    fuse_stores: bool = True
+    overwrite: bool = True
+    reuse_memory: bool = True
+
+    @classmethod
+    def none(cls) -> "Optimizations":
+        """Every optimisation off."""
+        return cls(**{field.name: False for field in fields(cls)})

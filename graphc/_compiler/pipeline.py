@@ -1,0 +1,91 @@
+"""The compiler from top to bottom."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from backends.backend import ALIGNMENT_BYTES, Backend, Task
+from backends.instructions import relocate
+from backends.sizes import Varying
+from graphc._compiler.expansion import expand
+from graphc._compiler.fusion import fuse
+from graphc._compiler.gradients import Request, differentiate
+from graphc._compiler.graph import Node, Phase, Program
+from graphc._compiler.lowering import Job, LoweredProgram, lower
+from graphc._compiler.options import Optimizations
+from graphc._compiler.primitives.boundary import Array, Input
+from graphc._compiler.sharing import nest_concats, share_statistics
+from graphc._network.typed import TypedNetwork
+from planner.layout import Layout
+from planner.planning import plan_memory
+from planner.schedule import Copy
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A planned program that is not yet tied to any memory."""
+
+    stages: Mapping[str, object]  # each prints as the program after one pass
+    lowered: LoweredProgram
+    layout: Layout
+    reads: Mapping[Array, Phase]  # the first phase that reads each
+    varying_sizes: Mapping[Varying, str]  # each with a layer that has it
+
+    def runs(self, job: Job) -> bool:
+        return not isinstance(job.step, Copy) or job.step in self.layout.kept_copies
+
+    def task(self, job: Job) -> Task:
+        storage, layout = self.lowered.storage, self.layout
+        instruction = relocate(job.instruction, lambda view: storage.placed(view, layout))
+        if job.scratch is None:
+            return Task(instruction, 0, 0)
+        return Task(instruction, layout.regions[job.scratch].offset_bytes, job.scratch.size_bytes)
+
+    def tasks(self, *phases: Phase) -> list[Task]:
+        return [
+            self.task(job) for job in self.lowered.jobs if job.phase in phases and self.runs(job)
+        ]
+
+
+def compile_network(
+    network: TypedNetwork,
+    requests: Mapping[str, Request],
+    backend: Backend,
+    options: Optimizations,
+    *,
+    is_train: bool,
+) -> Compiled:
+    stages: dict[str, object] = {}
+    stages["primitives"] = program = expand(network, is_train=is_train)
+    if options.share_concats:
+        program = nest_concats(program)
+    if options.share_statistics:
+        program = share_statistics(program)
+    stages["shared"] = program
+    if requests:
+        program = differentiate(program, requests)
+    stages["gradients"] = program = program.rewrite(_simplify)
+    stages["fused"] = fused = fuse(program, options)
+    lowered = lower(fused, backend)
+    layout = plan_memory(
+        lowered.schedule,
+        alignment_bytes=ALIGNMENT_BYTES,
+        elide_copies=options.share_concats,
+        overwrite=options.overwrite,
+        reuse=options.reuse_memory,
+    )
+    return Compiled(stages, lowered, layout, *_interface(program))
+
+
+def _simplify(node: Node, inputs: list[Node]) -> Node | None:
+    return node.primitive.simplified(inputs)
+
+
+def _interface(program: Program) -> tuple[dict[Array, Phase], dict[Varying, str]]:
+    reads: dict[Array, Phase] = {}
+    varying_sizes: dict[Varying, str] = {}
+    for node, phase in program.phases().items():
+        if isinstance(node.primitive, Input):
+            reads[node.primitive.array] = phase
+        if node.shape and isinstance(node.shape[0], Varying):
+            varying_sizes.setdefault(node.shape[0], node.layer)
+    return reads, varying_sizes

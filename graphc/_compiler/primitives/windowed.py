@@ -1,0 +1,119 @@
+"""Convolution, pooling and their gradients, over images of (batch, channel, row, column)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from backends import instructions
+from backends.instructions import Instruction, Pooling, Sink, Source, Window
+from backends.views import View
+from graphc._compiler.graph import Node, Primitive
+
+
+@dataclass(frozen=True)
+class Windowed(Primitive, ABC):
+    """Becomes one instruction, which elementwise work can join on either side."""
+
+    window: Window
+
+    # How many inputs, from the first, can be computed as they are loaded. The rest need memory.
+    source_count: ClassVar[int] = 1
+    # Whether its result is an image that goes through a sink, or a weight that is just stored.
+    makes_image: ClassVar[bool] = True
+
+    @abstractmethod
+    def instruction(
+        self, dtype: str, sources: Sequence[Source], views: Sequence[View], sink: Sink
+    ) -> Instruction: ...
+
+    def _describe(self, name: str) -> str:
+        window = self.window
+        parts = ["x".join(map(str, window.kernel))]
+        parts += [
+            f"{label} {value}"
+            for label, value, plain in (
+                ("stride", window.stride, (1, 1)),
+                ("pad", window.padding, (0, 0)),
+                ("dilate", window.dilation, (1, 1)),
+                ("groups", getattr(self, "groups", 1), 1),
+            )
+            if value != plain
+        ]
+        return f"{name}[{' '.join(parts)}]"
+
+
+@dataclass(frozen=True)
+class Convolve(Windowed):
+    groups: int
+    transposed: bool = False
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        data, weight = node.inputs
+        if index == 0:
+            opposite = Convolve(self.window, self.groups, not self.transposed)
+            return head.graph.add(opposite, [head, weight], data.shape)
+        pair = [head, data] if self.transposed else [data, head]
+        return head.graph.add(Correlate(self.window, self.groups), pair, weight.shape)
+
+    def instruction(
+        self, dtype: str, sources: Sequence[Source], views: Sequence[View], sink: Sink
+    ) -> Instruction:
+        return instructions.Convolve(
+            dtype, sources[0], views[0], self.window, self.groups, self.transposed, sink
+        )
+
+    def __str__(self) -> str:
+        return self._describe("convolve_transposed" if self.transposed else "convolve")
+
+
+@dataclass(frozen=True)
+class Correlate(Windowed):
+    groups: int
+    source_count = 2
+    makes_image = False
+
+    def instruction(
+        self, dtype: str, sources: Sequence[Source], views: Sequence[View], sink: Sink
+    ) -> Instruction:
+        data, gradient = sources
+        destination = sink.outputs[0].view
+        return instructions.Correlate(dtype, data, gradient, self.window, self.groups, destination)
+
+    def __str__(self) -> str:
+        return self._describe("correlate")
+
+
+@dataclass(frozen=True)
+class Pool(Windowed):
+    pooling: Pooling
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        (data,) = node.inputs
+        inputs = [head]
+        if self.pooling is Pooling.MAXIMUM:
+            # Found again in the backward pass, so that the forward pass saves nothing.
+            inputs.append(head.graph.add(Pool(self.window, Pooling.CHOICE), [data], node.shape))
+        return head.graph.add(Unpool(self.window), inputs, data.shape)
+
+    def instruction(
+        self, dtype: str, sources: Sequence[Source], views: Sequence[View], sink: Sink
+    ) -> Instruction:
+        return instructions.Pool(dtype, sources[0], self.window, self.pooling, sink)
+
+    def __str__(self) -> str:
+        return self._describe(f"pool_{self.pooling.value}")
+
+
+@dataclass(frozen=True)
+class Unpool(Windowed):
+    source_count = 2
+
+    def instruction(
+        self, dtype: str, sources: Sequence[Source], views: Sequence[View], sink: Sink
+    ) -> Instruction:
+        choice = sources[1] if len(sources) > 1 else None
+        return instructions.Unpool(dtype, sources[0], choice, self.window, sink)
+
+    def __str__(self) -> str:
+        return self._describe("unpool")

@@ -1,0 +1,57 @@
+"""Rewrites that make a dense block linear in its depth. They run before gradients are taken,
+so the backward pass comes out linear too."""
+
+from graphc._compiler.graph import Node, Program, ancestors
+from graphc._compiler.primitives.arrangement import Concat, concat
+from graphc._compiler.primitives.cellwise import Reduce, reduce
+
+
+def nest_concats(program: Program) -> Program:
+    """Concat(a, b, c) becomes Concat(Concat(a, b), c) where Concat(a, b) exists, at either end.
+
+    A tensor has one home, so only nested concats can share a region.
+    """
+    known: dict[tuple[int, tuple[Node, ...]], Node] = {}
+
+    def rule(node: Node, inputs: list[Node]) -> Node | None:
+        if not isinstance(node.primitive, Concat):
+            return None
+        axis, parts = node.primitive.axis, tuple(inputs)
+        for length in range(len(parts), 1, -1):
+            if prefix := known.get((axis, parts[:length])):
+                inputs = [prefix, *parts[length:]]
+                break
+            if suffix := known.get((axis, parts[-length:])):
+                inputs = [*parts[:-length], suffix]
+                break
+        known[axis, parts] = concat(inputs, axis)
+        return known[axis, parts]
+
+    return program.rewrite(rule)
+
+
+def share_statistics(program: Program) -> Program:
+    """A statistic of a concat becomes the concat of its parts' statistics, made once each."""
+    known: dict[tuple[Reduce, Node], Node] = {}
+
+    def rule(node: Node, inputs: list[Node]) -> Node | None:
+        statistic = node.primitive
+        if not isinstance(statistic, Reduce):
+            return None
+
+        def of(part: Node) -> Node:
+            return known.get((statistic, part)) or reduce(statistic.statistic, part, statistic.axes)
+
+        def distributes(part: Node) -> bool:
+            return (
+                isinstance(part.primitive, Concat)
+                and part.primitive.axis not in statistic.axes
+                and (statistic, part) not in known
+            )
+
+        for joined in ancestors(inputs, distributes):
+            assert isinstance(joined.primitive, Concat)
+            known[statistic, joined] = concat([*map(of, joined.inputs)], joined.primitive.axis)
+        return of(inputs[0])
+
+    return program.rewrite(rule)

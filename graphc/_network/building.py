@@ -1,0 +1,81 @@
+"""Makes layers from what users pass, and copies of networks with other inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphc._network.layers import Entry, Layer, walk
+from graphc._operators.attributes import configure
+from graphc._operators.catalogue import OPERATORS
+from graphc._operators.definition import Operator
+from graphc._operators.slots import RuleError, require
+from graphc.base import MXNetError
+from graphc.name import _choose
+
+# Keywords that any layer takes. MXNet stores them between double underscores.
+_ANNOTATIONS = ("lr_mult", "wd_mult", "ctx_group", "mirror_stage", "force_mirroring")
+
+
+def split_annotations(keywords: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
+    """Those that only describe a layer, `attr` included, and the rest."""
+    rest = dict(keywords)
+    annotations = {key: str(value) for key, value in (rest.pop("attr", None) or {}).items()}
+    for key in list(rest):
+        if key in _ANNOTATIONS or (key.startswith("__") and key.endswith("__")):
+            annotations[f"__{key.strip('_')}__"] = str(rest.pop(key))
+    return annotations, rest
+
+
+def build_layer(function: str, inputs: Mapping[str, Entry], keywords: Mapping[str, Any]) -> Layer:
+    """Inputs that are left out become new variables."""
+    annotations, attributes = split_annotations(keywords)
+    name = attributes.pop("name", None)
+    if not isinstance(name, str | None):
+        raise TypeError(f"the name of a {function} must be a string, not {name!r}")
+    name = _choose(name, function.lower())
+    definition = OPERATORS[function]
+    try:
+        if definition.inputs is None:
+            count = attributes.pop("num_args", len(inputs))
+            require(inputs, "it needs at least one input")
+            require(
+                str(count) == str(len(inputs)), f"num_args={count}, but it got {len(inputs)} inputs"
+            )
+        operator = configure(definition, attributes)
+        names = operator.input_names or tuple(inputs)
+        for key in inputs:
+            require(
+                key in names, f"with these attributes it takes {', '.join(names)}, and no {key}"
+            )
+        entries = [
+            inputs.get(key) or Entry(Layer(f"{name}_{key}", attributes=annotations), 0)
+            for key in names
+        ]
+        _check_states(operator, entries)
+    except RuleError as error:
+        raise MXNetError(f"{definition.__name__} {name!r}: {error}.") from None
+    written = {key: str(value) for key, value in attributes.items()}
+    return Layer(name, operator, tuple(entries), written | annotations)
+
+
+def _check_states(operator: Operator, inputs: Sequence[Entry]) -> None:
+    for key, entry in zip(operator.input_names, inputs, strict=False):
+        if key in operator.auxiliary_names:
+            require(
+                entry.layer.operator is None,
+                f"it updates {key}, which must therefore be a Variable",
+            )
+
+
+def substitute(outputs: Sequence[Entry], replacements: Mapping[Layer, Entry]) -> list[Entry]:
+    """The same outputs, with other entries in place of some variables."""
+    changed = {Entry(layer, 0): entry for layer, entry in replacements.items()}
+    for layer in walk(outputs):
+        inputs = tuple(changed.get(entry, entry) for entry in layer.inputs)
+        if layer.operator and inputs != layer.inputs:
+            try:
+                _check_states(layer.operator, inputs)
+            except RuleError as error:
+                raise MXNetError(f"{layer!r}: {error}.") from None
+            changed.update(zip(layer.outputs, replace(layer, inputs=inputs).outputs, strict=True))
+    return [changed.get(entry, entry) for entry in outputs]

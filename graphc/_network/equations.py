@@ -1,0 +1,31 @@
+"""Linear equations between leading sizes."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+from backends.sizes import Leading, Size, Varying, linear
+
+
+class Equations:
+    """Keeps solved sizes in terms of free ones. All equations hold at capacity."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        """Sizes of earlier names stay free where there is a choice: labels follow the data."""
+        self._ranks = {name: rank for rank, name in enumerate(names)}
+        self._solved: dict[Leading, Size] = {}
+
+    def resolve(self, size: Size) -> Size:
+        while isinstance(size, Varying) and any(term in self._solved for term, _ in size.terms):
+            parts = [
+                (self._solved.get(term, Varying.of(term)), factor) for term, factor in size.terms
+            ]
+            size = linear([(1, size.constant), *parts])
+        return size
+
+    def equate(self, first: Size, second: Size) -> None:
+        difference = self.resolve(first - second)
+        if isinstance(difference, Varying):
+            term, factor = max(difference.terms, key=lambda pair: self._ranks[pair[0].name])
+            self._solved[term] = linear(
+                [(Varying.of(term), Fraction(1)), (difference, -1 / factor)]
+            )

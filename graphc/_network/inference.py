@@ -1,0 +1,97 @@
+"""Runs operators' shape and type rules, forwards and backwards, until nothing more follows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from backends.sizes import Leading, Shape, Varying, capacities, capacity
+from graphc._network.equations import Equations
+from graphc._network.layers import Entry, Layer
+from graphc._operators.definition import Operator
+from graphc._operators.slots import RuleError, ShapeSlot, TypeSlot
+from graphc.base import MXNetError
+
+Slot = TypeVar("Slot", ShapeSlot, TypeSlot)
+Rule = Callable[[Operator, list[Slot], list[Slot]], None]
+
+
+def infer_shapes(
+    layers: Sequence[Layer], given: Mapping[Layer, tuple[int, ...]]
+) -> dict[Entry, tuple[int, ...] | None]:
+    """None is an unknown rank, and 0 an unknown size."""
+    slots = {
+        entry: ShapeSlot(given.get(layer, layer.shape))
+        for layer in layers
+        for entry in layer.outputs
+    }
+    _propagate(layers, slots, _shape_rule)
+    return {entry: capacities(slot.value) if slot.value else None for entry, slot in slots.items()}
+
+
+def infer_dtypes(layers: Sequence[Layer], given: Mapping[Layer, str]) -> dict[Entry, str | None]:
+    slots = {
+        entry: TypeSlot(given.get(layer, layer.dtype))
+        for layer in layers
+        for entry in layer.outputs
+    }
+    _propagate(
+        layers, slots, lambda operator, inputs, outputs: operator.infer_types(inputs, outputs)
+    )
+    return {entry: slot.value for entry, slot in slots.items()}
+
+
+def vary_leading_sizes(
+    layers: Sequence[Layer], shapes: Mapping[Entry, tuple[int, ...]]
+) -> dict[Entry, Shape]:
+    """Shapes in terms of the variables' leading sizes, as far as the network lets those vary.
+
+    The rules run once more on unknowns, and what they require of those becomes equations. That
+    fixes the leading size of a weight, and ties that of a label to the data's.
+    """
+    equations = Equations([layer.name for layer in layers if layer.operator is None])
+    slots = {entry: ShapeSlot(None, equations.equate) for entry in shapes}
+
+    def resolved(slot: ShapeSlot) -> Shape:
+        assert slot.value
+        return tuple(map(equations.resolve, slot.value))
+
+    for layer in layers:
+        if layer.operator is None:
+            rows, *rest = shapes[Entry(layer, 0)]
+            leading = Varying.of(Leading(layer.name, rows)) if rows > 1 else rows
+            slots[Entry(layer, 0)].value = (leading, *rest)
+            continue
+        for entry in layer.inputs:
+            slots[entry].value = resolved(slots[entry])
+        _apply(layer, slots, _shape_rule)
+        for entry in layer.outputs:
+            for size in resolved(slots[entry])[1:]:  # only a first axis may vary
+                equations.equate(size, capacity(size))
+    return {entry: resolved(slot) for entry, slot in slots.items()}
+
+
+def _shape_rule(operator: Operator, inputs: list[ShapeSlot], outputs: list[ShapeSlot]) -> None:
+    operator.infer_shapes(inputs, outputs)
+
+
+def _propagate(layers: Sequence[Layer], slots: Mapping[Entry, Slot], rule: Rule[Slot]) -> None:
+    pending = [layer for layer in layers if layer.operator]
+    while True:
+        before = [slot.value for slot in slots.values()]
+        for layer in pending:
+            _apply(layer, slots, rule)
+        if before == [slot.value for slot in slots.values()]:
+            return
+        pending.reverse()
+
+
+def _apply(layer: Layer, slots: Mapping[Entry, Slot], rule: Rule[Slot]) -> None:
+    assert layer.operator
+    inputs = [slots[entry] for entry in layer.inputs]
+    try:
+        rule(layer.operator, inputs, [slots[entry] for entry in layer.outputs])
+    except RuleError as error:
+        received = ", ".join(
+            f"{entry.name} {slot.value or 'unknown'}"
+            for entry, slot in zip(layer.inputs, inputs, strict=True)
+        )
+        raise MXNetError(f"{layer!r}: {error}. Its inputs are {received}.") from None

@@ -1,0 +1,72 @@
+"""What an operator is, and the registry of them all."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+from backends.sizes import Shape
+from graphc._compiler.graph import Node
+from graphc._operators.slots import ShapeSlot, TypeSlot, same_shape, same_type
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """What an operator may know while it expands."""
+
+    is_train: bool
+    output_shape: Shape
+    stream: int  # of random numbers; each layer has its own
+    updates: dict[Node, Node]
+
+    def update(self, state: Node, change: Callable[[Node], Node]) -> None:
+        """Replaces an auxiliary state after the forward pass. Layers that share one take turns."""
+        self.updates[state] = change(self.updates.get(state, state))
+
+
+@dataclass(frozen=True)
+class Operator(ABC):
+    """Its fields are its attributes, in MXNet's order and with MXNet's names and defaults.
+
+    `__post_init__` checks what can be checked without shapes.
+    """
+
+    # All that it can take, in order. None means any number, given by position.
+    inputs: ClassVar[tuple[str, ...] | None] = ("data",)
+    auxiliary_names: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """Those that it takes with these attributes."""
+        return self.inputs or ()
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return ("output",)
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        """Narrows the slots, in both directions, or raises RuleError. Kernels rely on it alone."""
+        same_shape([*inputs, *outputs], "every operand")
+
+    def infer_types(self, inputs: Sequence[TypeSlot], outputs: Sequence[TypeSlot]) -> None:
+        same_type([*inputs, *outputs])
+
+    @abstractmethod
+    def expand(self, context: Expansion, *inputs: Any) -> Node | Sequence[Node]:
+        """Its outputs, in primitives, from the nodes of its inputs."""
+
+
+OPERATORS: dict[str, type[Operator]] = {}
+
+Definition = TypeVar("Definition", bound=type[Operator])
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def operator(*names: str) -> Callable[[Definition], Definition]:
+    """Makes a class an operator under each of these names."""
+
+    def register(definition: Definition) -> Definition:
+        OPERATORS.update(dict.fromkeys(names, dataclass(frozen=True, kw_only=True)(definition)))
+        return definition
+
+    return register

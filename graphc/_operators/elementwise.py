@@ -1,0 +1,197 @@
+"""Operators that work cell by cell on tensors of one shape."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from graphc._compiler.graph import Node
+from graphc._compiler.primitives import cellwise
+from graphc._compiler.primitives.cellwise import (
+    Uniform,
+    absolute,
+    add,
+    divide,
+    equal,
+    exp,
+    generate,
+    greater,
+    greater_equal,
+    log,
+    maximum,
+    minimum,
+    multiply,
+    negate,
+    power,
+    select,
+    subtract,
+)
+from graphc._compiler.primitives.custom import with_gradient, without_gradient
+from graphc._operators.definition import Expansion, Operator, operator
+from graphc._operators.slots import ShapeSlot, axis_of, require
+
+
+def _define(formula: Callable[..., Node], doc: str, *names: str, inputs: tuple[str, ...]) -> None:
+    def expand(self: Operator, context: Expansion, *operands: Node) -> Node:
+        return formula(*operands)
+
+    operator(*names)(
+        type(names[0], (Operator,), {"__doc__": doc, "inputs": inputs, "expand": expand})
+    )
+
+
+def unary(*names: str) -> Callable[[Callable[[Node], Node]], Callable[[Node], Node]]:
+    """Defines an operator by a function of its one input."""
+
+    def register(formula: Callable[[Node], Node]) -> Callable[[Node], Node]:
+        _define(formula, formula.__doc__ or "", *names, inputs=("data",))
+        return formula
+
+    return register
+
+
+# The next two gradients read the result and not the input, which can then die early.
+
+
+@unary("relu")
+def relu(x: Node) -> Node:
+    """max(x, 0), with a gradient of 0 at 0."""
+    return with_gradient(maximum(x, 0), lambda head, y, _: select(greater(y, 0), head, 0), x)
+
+
+@unary("sigmoid")
+def sigmoid(x: Node) -> Node:
+    """1 / (1 + exp(-x))."""
+    value = divide(1, add(exp(negate(x)), 1))
+    return with_gradient(value, lambda head, y, _: multiply(head, multiply(y, subtract(1, y))), x)
+
+
+@unary("tanh")
+def tanh(x: Node) -> Node:
+    """The hyperbolic tangent."""
+    return cellwise.tanh(x)
+
+
+@unary("softsign")
+def softsign(x: Node) -> Node:
+    """x / (1 + |x|)."""
+    return divide(x, add(absolute(x), 1))
+
+
+def softrelu(x: Node) -> Node:
+    """log(1 + exp(x)), in a form that neither overflows nor loses a small result."""
+    small = exp(negate(absolute(x)))
+    rounded = add(small, 1)
+    corrected = multiply(log(rounded), divide(small, subtract(rounded, 1)))
+    value = add(maximum(x, 0), select(equal(rounded, 1), small, corrected))
+    return with_gradient(value, lambda head, _, x: multiply(head, sigmoid(x)), x)
+
+
+@unary("BlockGrad", "stop_gradient")
+def block_gradient(x: Node) -> Node:
+    """Passes its input on, and no gradient back."""
+    return without_gradient(x)
+
+
+_formula: Callable[..., Node]
+for _name, _formula, _doc in (
+    ("identity", lambda x: x, "Its input."),
+    ("negative", negate, "-x."),
+    ("abs", absolute, "|x|."),
+    ("square", lambda x: multiply(x, x), "x * x."),
+    ("sqrt", cellwise.sqrt, "The square root."),
+    ("exp", exp, "e to the power of x."),
+    ("log", log, "The natural logarithm."),
+):
+    _define(_formula, _doc, _name, inputs=("data",))
+
+
+@operator("Activation")
+class Activation(Operator):
+    """Applies the activation function `act_type` to each cell."""
+
+    act_type: Literal["relu", "sigmoid", "softrelu", "softsign", "tanh"]
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        functions = {f.__name__: f for f in (relu, sigmoid, softrelu, softsign, tanh)}
+        return functions[self.act_type](inputs[0])
+
+
+@operator("add_n", "ElementWiseSum")
+class AddN(Operator):
+    """The sum of any number of tensors."""
+
+    inputs = None
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        return functools.reduce(add, inputs)
+
+
+@operator("Dropout")
+class Dropout(Operator):
+    """In training, zeroes each cell with probability `p` and scales the rest by 1 / (1 - p).
+
+    Cells that differ only along `axes` are kept or dropped together.
+    """
+
+    p: float = 0.5
+    mode: Literal["training", "always"] = "training"
+    axes: tuple[int, ...] = ()
+    cudnn_off: bool | None = False
+
+    def __post_init__(self) -> None:
+        require(0 <= self.p <= 1, f"p must be from 0 to 1, not {self.p}")
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        super().infer_shapes(inputs, outputs)
+        if shape := inputs[0].value:
+            for axis in self.axes:
+                axis_of(axis, shape, "axes")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        (x,) = inputs
+        if self.p == 0 or not (context.is_train or self.mode == "always"):
+            return x
+        shared = {axis % len(x.shape) for axis in self.axes}
+        shape = tuple(1 if axis in shared else size for axis, size in enumerate(x.shape))
+        kept = greater_equal(generate(Uniform(context.stream), shape, like=x), self.p)
+        return multiply(x, multiply(kept, 1 / (1 - self.p) if self.p < 1 else 0))
+
+
+def _with_scalar(formula: Callable[..., Node], doc: str, *names: str) -> None:
+    def expand(self: Any, context: Expansion, x: Node) -> Node:
+        return formula(x, self.scalar)
+
+    members = {"__doc__": doc, "__annotations__": {"scalar": float}, "expand": expand}
+    operator(*names)(type(names[0], (Operator,), members))
+
+
+def _swapped(formula: Callable[..., Node]) -> Callable[..., Node]:
+    return lambda left, right: formula(right, left)
+
+
+# The names are MXNet's: for two tensors, for a number on the right, and for one on the left.
+for _formula, _doc, _names, _right, _left in (
+    (add, "The sum.", ("elemwise_add", "_Plus"), "_PlusScalar", None),
+    (subtract, "The difference.", ("elemwise_sub", "_Minus"), "_MinusScalar", "_RMinusScalar"),
+    (multiply, "The product.", ("elemwise_mul", "_Mul"), "_MulScalar", None),
+    (divide, "The quotient.", ("elemwise_div", "_Div"), "_DivScalar", "_RDivScalar"),
+    (power, "The power.", ("_Power",), "_PowerScalar", "_rpower_scalar"),
+    (maximum, "The larger.", ("_Maximum",), "_MaximumScalar", None),
+    (minimum, "The smaller.", ("_Minimum",), "_MinimumScalar", None),
+    (equal, "1 where equal.", ("_equal",), "_equal_scalar", None),
+    (
+        lambda a, b: subtract(1, equal(a, b)),
+        "1 where unequal.",
+        ("_not_equal",),
+        "_not_equal_scalar",
+        None,
+    ),
+    (greater, "1 where greater.", ("_greater",), "_greater_scalar", None),
+    (greater_equal, "1 where at least.", ("_greater_equal",), "_greater_equal_scalar", None),
+    (_swapped(greater), "1 where less.", ("_lesser",), "_lesser_scalar", None),
+    (_swapped(greater_equal), "1 where at most.", ("_lesser_equal",), "_lesser_equal_scalar", None),
+):
+    _define(_formula, _doc, *_names, inputs=("lhs", "rhs"))
+    _with_scalar(_formula, _doc, _right)
+    if _left:
+        _with_scalar(_swapped(_formula), _doc, _left)

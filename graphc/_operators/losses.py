@@ -1,0 +1,140 @@
+"""Loss heads: they give predictions forward, and start the gradient backward."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from backends.instructions import Statistic
+from backends.sizes import Shape, capacities, capacity, product
+from graphc._compiler.graph import Node
+from graphc._compiler.primitives.arrangement import reshape
+from graphc._compiler.primitives.cellwise import (
+    broadcast,
+    coordinates,
+    divide,
+    equal,
+    exp,
+    floor,
+    full,
+    greater,
+    maximum,
+    multiply,
+    reduce,
+    select,
+    subtract,
+)
+from graphc._compiler.primitives.custom import as_loss
+from graphc._operators.definition import Expansion, Operator, operator
+from graphc._operators.slots import UNKNOWN, ShapeSlot, same_shape
+
+Normalization = Literal["null", "batch", "valid"]
+
+
+def _count(flags: Node) -> Node:
+    """How many are 1, but at least 1, so that it can divide."""
+    return maximum(reduce(Statistic.SUM, flags, range(len(flags.shape))), 1)
+
+
+@operator("MakeLoss", "make_loss")
+class MakeLoss(Operator):
+    """Makes its input a loss: the output is the input, and the gradient is `grad_scale`.
+
+    `batch` divides that by the first size, and `valid` by the cells above `valid_thresh`.
+    """
+
+    grad_scale: float = 1.0
+    valid_thresh: float = 0.0
+    normalization: Normalization = "null"
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        return as_loss(inputs[0], self._gradient, inputs[0])
+
+    def _gradient(self, head: Node, output: Node, data: Node) -> Node:
+        if self.normalization == "valid":
+            scale = divide(self.grad_scale, _count(greater(data, self.valid_thresh)))
+            return broadcast(scale, data.shape)
+        gradient = full(self.grad_scale, like=data)
+        return divide(gradient, data.shape[0]) if self.normalization == "batch" else gradient
+
+
+@operator("SoftmaxOutput", "Softmax")
+class SoftmaxOutput(Operator):
+    """Softmax forward, and the gradient of the cross-entropy with `label` backward.
+
+    The softmax spans all axes after the first, or axis 1 with `multi_output`, or the last with
+    `preserve_shape`. The label has one class number for each softmax, in any shape, or else the
+    data's shape and is a distribution. A number that names no class matches none.
+    """
+
+    inputs = ("data", "label")
+
+    grad_scale: float = 1.0
+    ignore_label: float = -1.0
+    multi_output: bool = False
+    use_ignore: bool = False
+    preserve_shape: bool = False
+    normalization: Normalization = "null"
+    out_grad: bool = False
+    smooth_alpha: float = 0.0
+
+    def _classes_second(self, shape: Shape) -> Shape:
+        """The data's shape as (rows, classes, *positions)."""
+        if self.multi_output and len(shape) > 1:
+            return shape
+        split = len(shape) - 1 if self.preserve_shape else 1
+        return product(shape[:split]), product(shape[split:])
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        (data, label), (output,) = inputs, outputs
+        same_shape([data, output], "the output")
+        if not data.value:
+            return
+        rows, classes, *positions = self._classes_second(data.value)
+        data.agree(classes, capacity(classes), "the number of classes cannot vary")
+        if not label.complete:
+            usual: Shape = (rows, product(positions)) if positions else (rows,)
+            if self.preserve_shape and not self.multi_output:
+                usual = data.value[:-1] or (1,)
+            if not label.value or len(label.value) == len(usual):
+                label.unify(usual, "the label")
+        elif capacities(label.complete) == capacities(data.value):
+            label.unify(data.value, "the label")
+        elif (count := rows * product(positions)) != UNKNOWN:
+            rule = f"the label must have the data's shape, or an entry for each of {count} rows"
+            label.agree(product(label.complete), count, rule)
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        data, label = inputs
+        scores = reshape(data, self._classes_second(data.shape))
+        weights = exp(subtract(scores, reduce(Statistic.MAXIMUM, scores, [1])))
+        probabilities = divide(weights, reduce(Statistic.SUM, weights, [1]))
+        if label.shape == data.shape:
+            rule, label = self._distribution_gradient, reshape(label, scores.shape)
+        else:
+            rule, label = (
+                self._class_gradient,
+                reshape(label, (scores.shape[0], 1, *scores.shape[2:])),
+            )
+        return reshape(as_loss(probabilities, rule, scores, label), data.shape)
+
+    def _scaled(self, errors: Node, head: Node) -> Node:
+        errors = multiply(errors, self.grad_scale)
+        return multiply(errors, head) if self.out_grad else errors
+
+    def _distribution_gradient(self, head: Node, output: Node, scores: Node, label: Node) -> Node:
+        return self._scaled(subtract(output, label), head)
+
+    def _class_gradient(self, head: Node, output: Node, scores: Node, label: Node) -> Node:
+        rows, classes, *positions = scores.shape
+        label = floor(label)
+        elsewhere = self.smooth_alpha / max(capacity(classes) - 1, 1)
+        target = select(equal(coordinates(1, scores), label), 1 - self.smooth_alpha, elsewhere)
+        errors = subtract(output, target)
+        ignored = equal(label, self.ignore_label)
+        if self.use_ignore:
+            errors = select(ignored, 0, errors)
+        if self.normalization == "valid":
+            errors = divide(errors, _count(subtract(1, ignored)))
+        else:
+            divisor = product(positions) * (rows if self.normalization == "batch" else 1)
+            errors = errors if divisor == 1 else divide(errors, divisor)
+        return self._scaled(errors, head)

@@ -1,0 +1,1 @@
+"""What stands between a compiled network and a running executor."""

@@ -1,0 +1,5 @@
+"""Exists so that importing it explains why it is missing."""
+
+from graphc._scope import explanation
+
+raise ImportError(explanation("autograd"))

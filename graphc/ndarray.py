@@ -1,0 +1,269 @@
+"""Dense arrays in MXNet's layout: what executors are bound to."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import NDArray as HostArray
+
+from backends.backend import allocate
+from graphc._operators.arrangement import reshaped
+from graphc._operators.slots import RuleError
+from graphc._scope import refuse_out_of_scope
+from graphc.base import MXNetError
+from graphc.context import Context, current_context
+
+__all__ = [
+    "NDArray",
+    "array",
+    "empty",
+    "full",
+    "ones",
+    "ones_like",
+    "waitall",
+    "zeros",
+    "zeros_like",
+]
+__getattr__ = refuse_out_of_scope(__name__)
+
+_Function = Callable[[Any, Any], Any]
+
+
+class _Version:
+    """Counts the writes to some memory, through any of its views."""
+
+    writes = 0
+
+
+def _arithmetic(function: _Function) -> Callable[[NDArray, ArrayLike], NDArray]:
+    def method(self: NDArray, other: ArrayLike) -> NDArray:
+        with np.errstate(all="ignore"):
+            return array(function(self._cells, _host(other)), self.context, self.dtype)
+
+    return method
+
+
+def _reflected(function: _Function) -> Callable[[NDArray, ArrayLike], NDArray]:
+    return _arithmetic(lambda own, other: function(other, own))
+
+
+def _in_place(function: np.ufunc) -> Callable[[NDArray, ArrayLike], NDArray]:
+    def method(self: NDArray, other: ArrayLike) -> NDArray:
+        with np.errstate(all="ignore"):
+            function(self._cells, _host(other), out=self._cells, casting="unsafe")
+        self._version.writes += 1
+        return self
+
+    return method
+
+
+class NDArray:
+    """A dense array of at least one axis. Make one with `array`, `zeros` or their kin."""
+
+    __array_priority__ = 1000  # so that NumPy leaves `numpy_array + ndarray` to this class
+
+    def __init__(self, cells: HostArray[Any], context: Context, version: _Version | None = None):
+        assert cells.flags.c_contiguous, "kernels take an address and a shape, and no strides"
+        self._cells, self._context, self._version = cells, context, version or _Version()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._cells.shape)
+
+    @property
+    def size(self) -> int:
+        return self._cells.size
+
+    @property
+    def ndim(self) -> int:
+        return self._cells.ndim
+
+    @property
+    def dtype(self) -> type[np.generic]:
+        return self._cells.dtype.type
+
+    @property
+    def context(self) -> Context:
+        return self._context
+
+    ctx = context
+
+    def asnumpy(self) -> HostArray[Any]:
+        """A copy."""
+        return self._cells.copy()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray[Any]:
+        if copy is False:
+            raise ValueError("an NDArray has to know of every write, so NumPy gets only copies")
+        return np.array(self._cells, dtype)
+
+    def asscalar(self) -> Any:
+        """The one cell of an array of size 1."""
+        if self.size != 1:
+            raise ValueError(f"an array of shape {self.shape} is not a scalar")
+        return self._cells.flat[0]
+
+    def copy(self) -> NDArray:
+        return self.copyto(self.context)
+
+    def copyto(self, other: NDArray | Context) -> NDArray:
+        """Copies into an array of the same shape, or to a new array on a device."""
+        if isinstance(other, Context):
+            return array(self, other)
+        if not isinstance(other, NDArray):
+            raise TypeError(f"copyto takes an NDArray or a Context, not {type(other).__name__}")
+        if other.shape != self.shape:
+            raise _mismatch(self.shape, other.shape)
+        other[:] = self
+        return other
+
+    def as_in_context(self, context: Context) -> NDArray:
+        """This array if it is there already, else a copy."""
+        return self if context == self.context else self.copyto(context)
+
+    def astype(self, dtype: DTypeLike) -> NDArray:
+        return array(self, self.context, dtype)
+
+    def reshape(self, *sizes: Any, shape: Sequence[int] = (), reverse: bool = False) -> NDArray:
+        """A view with another shape, given in the codes of the Reshape operator."""
+        codes = tuple(map(operator.index, np.ravel(sizes or shape)))
+        try:
+            return self._view(self._cells.reshape(reshaped(self.shape, codes, reverse=reverse)))
+        except RuleError as error:
+            raise MXNetError(f"cannot reshape an array of shape {self.shape}: {error}") from None
+
+    def wait_to_read(self) -> None:
+        """Returns at once, since all work is done when the call that asks for it returns."""
+
+    def _view(self, cells: HostArray[Any]) -> NDArray:
+        return NDArray(cells, self._context, self._version)
+
+    def __getitem__(self, key: Any) -> NDArray:
+        """A view where the cells are contiguous, as for `a[i]` and `a[i:j]`, else a copy."""
+        key = _host_key(key)
+        cells = self._cells[key if any(part is Ellipsis for part in key) else (*key, ...)]
+        if cells.flags.c_contiguous and np.may_share_memory(cells, self._cells):
+            return self._view(np.atleast_1d(cells))
+        return array(cells, self.context, self.dtype)
+
+    def __setitem__(self, key: Any, value: ArrayLike) -> None:
+        key, cells = _host_key(key), np.asarray(_host(value), self.dtype)
+        target = np.shape(self._cells[key]) or (1,)
+        try:
+            self._cells[key] = cells.reshape(()) if cells.size == 1 else cells
+        except ValueError:
+            raise _mismatch(cells.shape, target) from None
+        self._version.writes += 1
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def __iter__(self) -> Iterator[NDArray]:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self._cells)
+
+    def __repr__(self) -> str:
+        return f"\n{self._cells}\n<NDArray {'x'.join(map(str, self.shape))} @{self.context}>"
+
+    def __neg__(self) -> NDArray:
+        return self * -1
+
+    __add__ = __radd__ = _arithmetic(np.add)
+    __mul__ = __rmul__ = _arithmetic(np.multiply)
+    __sub__, __rsub__ = _arithmetic(np.subtract), _reflected(np.subtract)
+    __truediv__, __rtruediv__ = _arithmetic(np.divide), _reflected(np.divide)
+    __pow__, __rpow__ = _arithmetic(np.power), _reflected(np.power)
+    __lt__, __le__ = _arithmetic(np.less), _arithmetic(np.less_equal)
+    __gt__, __ge__ = _arithmetic(np.greater), _arithmetic(np.greater_equal)
+    __eq__, __ne__ = _arithmetic(np.equal), _arithmetic(np.not_equal)  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+
+
+def _host(value: Any) -> Any:
+    return value._cells if isinstance(value, NDArray) else value
+
+
+def _host_key(key: Any) -> tuple[Any, ...]:
+    parts = key if isinstance(key, tuple) else (key,)
+    return tuple(
+        part._cells.astype(np.intp) if isinstance(part, NDArray) else part for part in parts
+    )
+
+
+def _mismatch(source: tuple[int, ...], destination: tuple[int, ...]) -> MXNetError:
+    return MXNetError(
+        f"cannot copy an array of shape {source} into one of shape {destination}. "
+        "To run an executor on another batch size, pass the array to forward(name=array)."
+    )
+
+
+def zeros(
+    shape: int | Sequence[int], ctx: Context | None = None, dtype: DTypeLike | None = None
+) -> NDArray:
+    """An array of zeros, in float32 unless `dtype` says otherwise."""
+    context, kind = ctx or current_context(), np.dtype(np.float32 if dtype is None else dtype)
+    if not isinstance(context, Context):
+        raise TypeError(f"ctx must be a Context, such as cpu(), not {context!r}")
+    if context.device_type == "gpu":
+        raise MXNetError(f"there is no back end for {context} yet; use cpu()")
+    if kind.kind not in "biuf":
+        raise TypeError(f"an NDArray holds numbers, not {kind}")
+    # Broadcasting has NumPy check the shape before anything is allocated.
+    layout = np.atleast_1d(np.broadcast_to(np.zeros((), kind), shape))
+    return NDArray(allocate(layout.nbytes).view(kind).reshape(layout.shape), context)
+
+
+empty = zeros
+
+
+def full(
+    shape: int | Sequence[int],
+    val: float,
+    ctx: Context | None = None,
+    dtype: DTypeLike | None = None,
+) -> NDArray:
+    """An array with `val` in every cell."""
+    result = zeros(shape, ctx, dtype)
+    result[:] = val
+    return result
+
+
+def ones(
+    shape: int | Sequence[int], ctx: Context | None = None, dtype: DTypeLike | None = None
+) -> NDArray:
+    """An array of ones."""
+    return full(shape, 1, ctx, dtype)
+
+
+def zeros_like(data: NDArray) -> NDArray:
+    """Zeros with the shape, type and device of `data`."""
+    return zeros(data.shape, data.context, data.dtype)
+
+
+def ones_like(data: NDArray) -> NDArray:
+    """Ones with the shape, type and device of `data`."""
+    return ones(data.shape, data.context, data.dtype)
+
+
+def array(
+    source_array: ArrayLike, ctx: Context | None = None, dtype: DTypeLike | None = None
+) -> NDArray:
+    """A copy of `source_array`. Its type defaults to an NDArray's own, and else to float32."""
+    if dtype is None and isinstance(source_array, NDArray):
+        dtype = source_array.dtype
+    cells = np.asarray(_host(source_array))
+    result = zeros(cells.shape, ctx, dtype)
+    result[:] = cells
+    return result
+
+
+def waitall() -> None:
+    """Returns at once, since all work is done when the call that asks for it returns."""

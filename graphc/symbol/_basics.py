@@ -1,0 +1,76 @@
+"""The functions of `graphc.symbol` that are not simply one operator."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from graphc._network.building import split_annotations
+from graphc._network.layers import Layer
+from graphc._runtime.binding import checked_dtype, checked_shape
+from graphc._scope import explanation
+from graphc.base import MXNetError
+from graphc.symbol._symbol import Symbol, apply, group
+
+
+def Variable(  # noqa: N802 - MXNet's name
+    name: str,
+    attr: Mapping[str, str] | None = None,
+    shape: Sequence[int] | None = None,
+    lr_mult: float | None = None,
+    wd_mult: float | None = None,
+    dtype: DTypeLike | None = None,
+    init: object = None,
+    stype: str | None = None,
+    **annotations: Any,
+) -> Symbol:
+    """An input of a network. `shape` and `dtype` hold unless others are given when binding."""
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"a Variable needs a string as its name, not {name!r}")
+    if stype not in (None, "default"):
+        raise MXNetError(f"Variable {name!r}: {explanation('sparse')}.")
+    named = {
+        "attr": attr,
+        "lr_mult": lr_mult,
+        "wd_mult": wd_mult,
+        "__init__": init,
+        "__shape__": shape,
+    }
+    attributes, unknown = split_annotations(
+        {k: v for k, v in named.items() if v is not None} | annotations
+    )
+    if unknown:
+        raise MXNetError(f"Variable {name!r}: there is no attribute {min(unknown)!r}.")
+    checked = None if dtype is None else checked_dtype(name, dtype)
+    return Symbol(Layer(name, None, (), attributes, checked_shape(name, shape), checked).outputs)
+
+
+def Group(symbols: Iterable[Symbol]) -> Symbol:  # noqa: N802 - MXNet's name
+    """One symbol with all the outputs of several."""
+    return group(symbols)
+
+
+def _commutative(
+    function: str, on_numbers: Callable[[Any, Any], Any], left: Any, right: Any
+) -> Any:
+    if isinstance(left, Symbol) and isinstance(right, Symbol):
+        return apply(function, {"lhs": left, "rhs": right}, {})
+    symbol, number = (left, right) if isinstance(left, Symbol) else (right, left)
+    if not isinstance(symbol, Symbol):
+        return on_numbers(left, right)
+    return apply(f"{function}Scalar", {"data": symbol}, {"scalar": number})
+
+
+def maximum(left: Symbol | float, right: Symbol | float) -> Any:
+    """The larger of two symbols or numbers, cell by cell."""
+    return _commutative("_Maximum", max, left, right)
+
+
+def minimum(left: Symbol | float, right: Symbol | float) -> Any:
+    """The smaller of two symbols or numbers, cell by cell."""
+    return _commutative("_Minimum", min, left, right)
+
+
+def power(base: Symbol | float, exp: Symbol | float) -> Any:
+    """`base ** exp`, for symbols or numbers."""
+    return base**exp

@@ -1,0 +1,41 @@
+"""Makes a function, with a signature and a docstring, of each operator's definition."""
+
+from collections.abc import Callable
+from dataclasses import MISSING, fields
+from inspect import Parameter, Signature
+from typing import Any
+
+from graphc._operators.catalogue import OPERATORS
+from graphc.symbol._symbol import Symbol, apply
+
+
+def operator_function(name: str) -> Callable[..., Symbol]:
+    definition = OPERATORS[name]
+    defaults: dict[str, Any] = dict.fromkeys(definition.inputs or ())
+    defaults |= {f.name: None if f.default is MISSING else f.default for f in fields(definition)}
+
+    def function(*ordered: Any, **keywords: Any) -> Symbol:
+        if definition.inputs is None:
+            return apply(name, {f"arg{n}": value for n, value in enumerate(ordered)}, keywords)
+        named = dict(zip(defaults, ordered, strict=False))
+        if len(named) < len(ordered):
+            raise TypeError(f"{name} takes at most {len(named)} values by position")
+        if twice := named.keys() & keywords.keys():
+            raise TypeError(f"{name} got {min(twice)} both by position and by name")
+        keywords |= named
+        inputs = {
+            key: value
+            for key in definition.inputs
+            if (value := keywords.pop(key, None)) is not None
+        }
+        return apply(name, inputs, keywords)
+
+    is_variadic = definition.inputs is None
+    kind = Parameter.KEYWORD_ONLY if is_variadic else Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [Parameter("data", Parameter.VAR_POSITIONAL)] * is_variadic
+    parameters += [Parameter(key, kind, default=default) for key, default in defaults.items()]
+    parameters += [Parameter(key, Parameter.KEYWORD_ONLY, default=None) for key in ("name", "attr")]
+    function.__dict__["__signature__"] = Signature(parameters)
+    function.__name__ = function.__qualname__ = name
+    function.__doc__, function.__module__ = definition.__doc__, "graphc.symbol"
+    return function

@@ -1,0 +1,312 @@
+"""The Symbol class."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphc._compiler.options import Optimizations
+from graphc._compiler.primitives.boundary import Role
+from graphc._network.building import build_layer, substitute
+from graphc._network.inference import infer_dtypes, infer_shapes
+from graphc._network.layers import Entry, Layer, variables, walk
+from graphc._reports.plan import MemoryPlan
+from graphc._runtime.binding import (
+    Arrays,
+    bind_arrays,
+    blueprint_for_shapes,
+    checked_dtype,
+    checked_shape,
+)
+from graphc._runtime.blueprint import GradientRequests
+from graphc.base import MXNetError
+from graphc.context import Context, current_context
+from graphc.executor import Executor
+from graphc.ndarray import NDArray
+
+T = TypeVar("T")
+Inferred = tuple[list[T], list[T], list[T]]  # for the arguments, outputs and auxiliary states
+Undetermined = tuple[None, None, None]
+Shape = tuple[int, ...]
+
+
+def _arithmetic(with_symbol: str | None, with_number: str) -> Callable[[Symbol, Any], Symbol]:
+    def method(self: Symbol, other: Symbol | float) -> Symbol:
+        if isinstance(other, Symbol) and with_symbol:
+            return apply(with_symbol, {"lhs": self, "rhs": other}, {})
+        if isinstance(other, Real):
+            return apply(with_number, {"data": self}, {"scalar": other})
+        raise TypeError(f"a Symbol combines with a Symbol or a number, not {type(other).__name__}")
+
+    return method
+
+
+class Symbol:
+    """The outputs of a network. Make one with `Variable`, an operator or `Group`."""
+
+    __array_priority__ = 1000  # so that NumPy leaves `numpy_scalar * symbol` to this class
+
+    def __init__(self, outputs: Iterable[Entry]) -> None:
+        self._outputs = tuple(outputs)
+
+    @property
+    def _layer(self) -> Layer | None:
+        layers = {entry.layer for entry in self._outputs}
+        return layers.pop() if len(layers) == 1 else None
+
+    @property
+    def name(self) -> str | None:
+        """The name of its last layer, or None for a group of several."""
+        return self._layer.name if self._layer else None
+
+    def attr(self, key: str) -> str | None:
+        """An attribute of its last layer, as text."""
+        attributes = self._layer.attributes if self._layer else {}
+        return attributes.get(key, attributes.get(f"__{key}__"))
+
+    def list_arguments(self) -> list[str]:
+        """The names of the data, labels and weights, in the order that lists of them take."""
+        return [layer.name for layer in variables(walk(self._outputs))[0]]
+
+    def list_auxiliary_states(self) -> list[str]:
+        """The names of the states that layers update themselves."""
+        return [layer.name for layer in variables(walk(self._outputs))[1]]
+
+    def list_inputs(self) -> list[str]:
+        """The names of all variables."""
+        return [layer.name for layer in walk(self._outputs) if layer.operator is None]
+
+    def list_outputs(self) -> list[str]:
+        return [entry.name for entry in self._outputs]
+
+    def get_internals(self) -> Symbol:
+        """A group of every variable and every layer's outputs. Index it by name."""
+        return Symbol(entry for layer in walk(self._outputs) for entry in layer.outputs)
+
+    def get_children(self) -> Symbol | None:
+        """A group of the inputs of its last layers, or None for a variable."""
+        layers = dict.fromkeys(entry.layer for entry in self._outputs)
+        inputs = [entry for layer in layers for entry in layer.inputs]
+        return Symbol(inputs) if inputs else None
+
+    def __getitem__(self, key: int | str | slice) -> Symbol:
+        """Some of its outputs, by number or by name."""
+        if isinstance(key, slice):
+            return group(Symbol([entry]) for entry in self._outputs[key])
+        if not isinstance(key, str):
+            return Symbol([self._outputs[operator.index(key)]])
+        found = [entry for entry in self._outputs if entry.name == key]
+        if len(found) != 1:
+            raise ValueError(
+                f"{len(found) or 'no'} outputs are called {key!r}, in {self.list_outputs()}"
+            )
+        return Symbol(found)
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return (Symbol([entry]) for entry in self._outputs)
+
+    def __call__(self, *inputs: Symbol, name: str | None = None, **named: Symbol) -> Symbol:
+        """A copy with other symbols in place of its arguments, given in order or by name."""
+        given = self._by_variable("composition", inputs, named)
+        replacements = {layer: single_output(symbol, layer.name) for layer, symbol in given.items()}
+        composed = Symbol(substitute(self._outputs, replacements))
+        if name is None or composed._layer is None:
+            return composed
+        renamed = replace(composed._layer, name=name)
+        return Symbol(Entry(renamed, entry.number) for entry in composed._outputs)
+
+    def _by_variable(
+        self, task: str, ordered: Sequence[T], named: Mapping[str, T]
+    ) -> dict[Layer, T]:
+        arguments, auxiliaries = variables(walk(self._outputs))
+        names = [layer.name for layer in arguments + auxiliaries]
+        if ordered and named:
+            raise MXNetError(f"{task} takes its values in order or by name, not both.")
+        if len(ordered) > len(arguments):
+            raise MXNetError(f"{task} got {len(ordered)} values for {len(arguments)} arguments.")
+        if unknown := named.keys() - names:
+            raise MXNetError(f"{task} got {sorted(unknown)}, but the variables are {names}.")
+        given = dict(zip(arguments, ordered, strict=False))
+        given |= {
+            layer: named[layer.name] for layer in arguments + auxiliaries if layer.name in named
+        }
+        return {layer: value for layer, value in given.items() if value is not None}
+
+    def _listed(self, inferred: Mapping[Entry, T]) -> Inferred[T]:
+        arguments, auxiliaries = variables(walk(self._outputs))
+        return (
+            [inferred[Entry(layer, 0)] for layer in arguments],
+            [inferred[entry] for entry in self._outputs],
+            [inferred[Entry(layer, 0)] for layer in auxiliaries],
+        )
+
+    def infer_shape_partial(
+        self, /, *shapes: Shape | None, **named: Shape | None
+    ) -> Inferred[Shape]:
+        """Like `infer_shape`, but gives () for an unknown shape and 0 for an unknown size."""
+        given = {
+            layer: checked
+            for layer, shape in self._by_variable("infer_shape", shapes, named).items()
+            if (checked := checked_shape(layer.name, shape))
+        }
+        inferred = infer_shapes(walk(self._outputs), given)
+        return self._listed({entry: shape or () for entry, shape in inferred.items()})
+
+    def infer_shape(
+        self, /, *shapes: Shape | None, **named: Shape | None
+    ) -> Inferred[Shape] | Undetermined:
+        """The shapes of the arguments, outputs and auxiliary states, from those of some variables.
+
+        Gives three Nones if those do not settle all.
+        """
+        inferred = self.infer_shape_partial(*shapes, **named)
+        is_complete = all(shape and all(shape) for part in inferred for shape in part)
+        return inferred if is_complete else (None, None, None)
+
+    def infer_type_partial(
+        self, /, *dtypes: DTypeLike | None, **named: DTypeLike | None
+    ) -> Inferred[Any]:
+        """Like `infer_type`, but gives what it can, with None for an unknown type."""
+        given = {
+            layer: checked_dtype(layer.name, dtype)
+            for layer, dtype in self._by_variable("infer_type", dtypes, named).items()
+            if dtype is not None
+        }
+        inferred = infer_dtypes(walk(self._outputs), given)
+        return self._listed(
+            {entry: name and np.dtype(name).type for entry, name in inferred.items()}
+        )
+
+    def infer_type(
+        self, /, *dtypes: DTypeLike | None, **named: DTypeLike | None
+    ) -> Inferred[Any] | Undetermined:
+        """The types of the arguments, outputs and auxiliary states, or three Nones."""
+        inferred = self.infer_type_partial(*dtypes, **named)
+        return inferred if all(map(all, inferred)) else (None, None, None)
+
+    def plan(
+        self,
+        /,
+        ctx: Context | None = None,
+        grad_req: GradientRequests = "write",
+        type_dict: Mapping[str, DTypeLike] | None = None,
+        *,
+        optimizations: Optimizations | None = None,
+        **shapes: Shape,
+    ) -> MemoryPlan:
+        """The plan that `simple_bind` would use. It allocates no tensor and compiles no kernel."""
+        context = ctx or current_context()
+        return MemoryPlan(
+            blueprint_for_shapes(self._outputs, context, grad_req, type_dict, optimizations, shapes)
+        )
+
+    def simple_bind(
+        self,
+        /,
+        ctx: Context,
+        grad_req: GradientRequests = "write",
+        type_dict: Mapping[str, DTypeLike] | None = None,
+        *,
+        optimizations: Optimizations | None = None,
+        **shapes: Shape,
+    ) -> Executor:
+        """An executor with zeroed arrays of its own, from the shapes of the data.
+
+        `grad_req` is "write", "add" or "null", for all arguments or in a list or dict of them.
+        """
+        blueprint = blueprint_for_shapes(
+            self._outputs, ctx, grad_req, type_dict, optimizations, shapes
+        )
+        return Executor(blueprint, {})
+
+    def bind(
+        self,
+        ctx: Context,
+        args: Arrays,
+        args_grad: Arrays | None = None,
+        grad_req: GradientRequests = "write",
+        aux_states: Arrays | None = None,
+        *,
+        optimizations: Optimizations | None = None,
+    ) -> Executor:
+        """An executor on the caller's arrays, in lists or dicts. Only `args_grad` get gradients."""
+        given = {Role.ARGUMENT: args, Role.GRADIENT: args_grad, Role.AUXILIARY: aux_states}
+        return bind_arrays(self._outputs, ctx, given, grad_req, optimizations)
+
+    def eval(self, /, ctx: Context | None = None, **args: Any) -> list[NDArray]:
+        """Binds to `args` and runs one forward pass."""
+        return self.bind(ctx or current_context(), args).forward()
+
+    def reshape(self, shape: Sequence[int], **attributes: Any) -> Symbol:
+        return apply("reshape", {"data": self}, {"shape": shape, **attributes})
+
+    def flatten(self, **attributes: Any) -> Symbol:
+        return apply("flatten", {"data": self}, attributes)
+
+    def __repr__(self) -> str:
+        names = ", ".join(entry.layer.name for entry in self._outputs)
+        return f"<Symbol {self.name or f'group [{names}]'}>"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a Symbol has no truth value, since it has no value until it is run")
+
+    def __copy__(self) -> Symbol:
+        return Symbol(self._outputs)
+
+    def __deepcopy__(self, memo: object) -> Symbol:
+        """Layers never change, so copies can share them."""
+        return Symbol(self._outputs)
+
+    def __neg__(self) -> Symbol:
+        return self * -1.0
+
+    def __abs__(self) -> Symbol:
+        return apply("abs", {"data": self}, {})
+
+    __add__ = __radd__ = _arithmetic("_Plus", "_PlusScalar")
+    __mul__ = __rmul__ = _arithmetic("_Mul", "_MulScalar")
+    __sub__, __rsub__ = _arithmetic("_Minus", "_MinusScalar"), _arithmetic(None, "_RMinusScalar")
+    __truediv__, __rtruediv__ = _arithmetic("_Div", "_DivScalar"), _arithmetic(None, "_RDivScalar")
+    __pow__, __rpow__ = _arithmetic("_Power", "_PowerScalar"), _arithmetic(None, "_rpower_scalar")
+    __gt__ = _arithmetic("_greater", "_greater_scalar")
+    __ge__ = _arithmetic("_greater_equal", "_greater_equal_scalar")
+    __lt__ = _arithmetic("_lesser", "_lesser_scalar")
+    __le__ = _arithmetic("_lesser_equal", "_lesser_equal_scalar")
+    __eq__ = _arithmetic("_equal", "_equal_scalar")  # type: ignore[assignment]
+    __ne__ = _arithmetic("_not_equal", "_not_equal_scalar")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+
+def single_output(symbol: object, what: str) -> Entry:
+    if not isinstance(symbol, Symbol):
+        raise TypeError(f"{what} must be a Symbol, not {type(symbol).__name__}")
+    if len(symbol) != 1:
+        raise MXNetError(
+            f"{what} must have one output, not {symbol.list_outputs()}. Pick one, as in symbol[0]."
+        )
+    return symbol._outputs[0]
+
+
+def apply(function: str, inputs: Mapping[str, object], keywords: Mapping[str, Any]) -> Symbol:
+    """A new layer of the operator that is registered as `function`."""
+    owner = f"{function} {keywords['name']!r}" if keywords.get("name") else function
+    entries = {
+        key: single_output(value, f"the input {key} of {owner}") for key, value in inputs.items()
+    }
+    return Symbol(build_layer(function, entries, keywords).outputs)
+
+
+def group(symbols: Iterable[Symbol]) -> Symbol:
+    members = list(symbols)
+    if not members or not all(isinstance(member, Symbol) for member in members):
+        raise TypeError(f"a group takes one or more Symbols, not {members}")
+    return Symbol(entry for member in members for entry in member._outputs)
