@@ -1,0 +1,36 @@
+"""Shows the memory plan of a small DenseNet, then trains it on scikit-learn's digits."""
+
+import time
+
+import numpy as np
+from densenet import accuracy, bind, densenet, train
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+
+import graphc as mx
+
+BATCH = 64
+
+
+def main() -> None:
+    start = time.perf_counter()
+    digits = load_digits()
+    images = (digits.images[:, None] / 8 - 1).astype(np.float32)
+    train_images, test_images, train_labels, test_labels = train_test_split(
+        images,
+        digits.target.astype(np.float32),
+        test_size=0.2,
+        random_state=0,
+        stratify=digits.target,
+    )
+    mx.random.seed(0)
+    executor = bind(densenet(blocks=(6, 6), growth=12, classes=10), (BATCH, *images.shape[1:]))
+    print(executor.memory_plan, end="\n\n", flush=True)
+    train(executor, train_images, train_labels, BATCH, epochs=12, rate=0.1)
+    score = accuracy(executor, test_images, test_labels, BATCH)
+    seconds = time.perf_counter() - start
+    print(f"Accuracy on {len(test_images)} held-out images: {score:.1%}, after {seconds:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
