@@ -1,0 +1,249 @@
+"""The one table of operator cases. Every back end runs all of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+import graphc as mx
+from tests import oracle
+from tests.harness import draw, expected_step, variables
+
+S = mx.sym
+x, y, w, b, g = variables("x y w b g")
+
+
+@dataclass
+class Case:
+    symbol: S.Symbol
+    function: Callable
+    inputs: dict  # a tuple is a shape to draw; anything else is the values
+    loss: Callable | None = None
+    constant: tuple = ()  # arguments that must get a gradient of zero
+
+    @cached_property
+    def values(self):
+        return draw(self.inputs)
+
+    @cached_property
+    def expected(self):
+        return expected_step(self.function, self.values, self.loss, self.constant)
+
+
+CASES = {}
+ONE, TWO = {"x": (2, 19)}, {"x": (3, 7), "y": (3, 7)}
+POSITIVE = {"x": [[0.25, 1, 1.5, 7]]}
+WIDE = {"x": [[-100, -20, -1.5, -1e-3, 1e-3, 0.5, 20, 100]]}
+TIED = {"x": [[0.5, 1, 2]], "y": [[0.5, 2, 1]]}
+
+for name, function, inputs in [
+    ("relu", oracle.relu, ONE),
+    ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), WIDE),
+    ("tanh", lambda x: np.tanh(x), WIDE),
+    ("softsign", lambda x: x / (1 + abs(x)), WIDE),
+    ("softrelu", lambda x: np.logaddexp(x, 0), WIDE),
+]:
+    CASES[f"Activation {name}"] = Case(S.Activation(x, act_type=name), function, inputs)
+    if name != "softrelu":
+        CASES[name] = Case(getattr(S, name)(x), function, inputs)
+
+CASES |= {
+    "identity": Case(S.identity(x), lambda x: x, ONE),
+    "negative": Case(S.negative(x), lambda x: -x, ONE),
+    "abs": Case(abs(x), lambda x: abs(x), ONE),
+    "square": Case(S.square(x), lambda x: x**2, ONE),
+    "sqrt": Case(S.sqrt(x), lambda x: x**0.5, POSITIVE),
+    "exp": Case(S.exp(x), lambda x: np.exp(x), ONE),
+    "log": Case(S.log(x), lambda x: np.log(x), POSITIVE),
+    "arithmetic": Case(
+        (x + y) * (x - y) / (y * y + 1), lambda x, y: (x * x - y * y) / (y * y + 1), TWO
+    ),
+    "scalars": Case(
+        (2 - x) * 3 / 4 - 1 + 5 / (x + 2), lambda x: (2 - x) * 0.75 - 1 + 5 / (x + 2), ONE
+    ),
+    "powers": Case((x + 2) ** y + x**3 + 2**y, lambda x, y: (x + 2) ** y + x**3 + 2**y, TWO),
+    "extremes": Case(
+        S.Group([S.maximum(x, y), S.minimum(x, y), S.maximum(0.2, x), S.minimum(y, 0.1)]),
+        lambda x, y: [np.maximum(x, y), np.minimum(x, y), np.maximum(x, 0.2), np.minimum(y, 0.1)],
+        TWO,
+    ),
+    "comparisons": Case(
+        S.Group([x > y, x >= y, x < y, x <= y, x == y, x != y]),
+        lambda x, y: [x > y, x >= y, x < y, x <= y, x == y, x != y],
+        TIED,
+        constant=("x", "y"),
+    ),
+    "scalar comparisons": Case(
+        S.Group([x > 1, x >= 1, x < 1, x <= 1, x == 1, x != 1]),
+        lambda x: [x > 1, x >= 1, x < 1, x <= 1, x == 1, x != 1],
+        POSITIVE,
+        constant=("x",),
+    ),
+    "add_n": Case(S.add_n(x, y, x * y, x), lambda x, y: 2 * x + y + x * y, TWO),
+    "BlockGrad": Case(x * S.BlockGrad(y), lambda x, y: x * y, TWO, constant=("y",)),
+    "Dropout of nothing": Case(S.Dropout(x, p=0), lambda x: x, ONE),
+    "Dropout of all": Case(S.Dropout(x, p=1), lambda x: 0 * x, ONE),
+    "Flatten": Case(S.Flatten(x), lambda x: x.reshape(2, 12), {"x": (2, 3, 2, 2)}),
+    "Reshape of an image": Case(
+        S.Reshape(S.Pooling(x, kernel=(1, 1)), shape=(-1, 2, 3)) * 2,
+        lambda x: 2 * x.reshape(-1, 2, 3),
+        {"x": (2, 3, 2, 2)},
+    ),
+    "FullyConnected": Case(
+        S.FullyConnected(x, w, b, num_hidden=5),
+        lambda x, w, b: x.reshape(3, 8) @ w.T + b,
+        {"x": (3, 2, 2, 2), "w": (5, 8), "b": (5,)},
+    ),
+    "FullyConnected on the last axis": Case(
+        S.FullyConnected(x, w, num_hidden=3, flatten=False, no_bias=True),
+        lambda x, w: x @ w.T,
+        {"x": (2, 3, 4), "w": (3, 4)},
+    ),
+    "Convolution over one axis": Case(
+        S.Convolution(x, w, b, kernel=3, stride=2, pad=1, num_filter=2),
+        lambda x, w, b: (
+            oracle.convolve(x[:, :, None], w[:, :, None], (1, 2), (0, 1))[:, :, 0] + b[:, None]
+        ),
+        {"x": (2, 3, 7), "w": (2, 3, 3), "b": (2,)},
+    ),
+    "Pooling over one axis": Case(
+        S.Pooling(x, kernel=2, stride=2),
+        lambda x: x.reshape(2, 3, 3, 2).max(3),
+        {"x": (2, 3, 6)},
+    ),
+}
+
+for dim in range(-4, 4):
+    other = [2, 3, 2, 2]
+    other[dim] = 1
+    CASES[f"Concat along {dim}"] = Case(
+        S.Concat(S.Pooling(x, kernel=(1, 1)), y, x * 2, dim=dim),
+        lambda x, y, dim=dim: np.concatenate([x, y, x * 2], dim),
+        {"x": (2, 3, 2, 2), "y": tuple(other)},
+    )
+
+for channels, filters, kernel, geometry in [
+    (3, 5, (3, 3), {"pad": (1, 1)}),
+    (18, 2, (1, 1), {}),
+    (2, 17, (1, 1), {"stride": (2, 3)}),
+    (2, 3, (3, 2), {"stride": (2, 1), "pad": (2, 0)}),
+    (2, 2, (2, 3), {"dilate": (3, 2), "pad": (0, 3), "stride": (1, 2)}),
+    (2, 2, (1, 2), {"pad": (2, 3)}),
+    (2, 2, (5, 6), {}),
+    (4, 6, (3, 3), {"num_group": 2, "pad": (1, 0)}),
+    (5, 5, (3, 3), {"num_group": 5, "pad": (1, 1), "stride": (2, 2)}),
+    (3, 6, (2, 2), {"num_group": 3, "dilate": (2, 1)}),
+]:
+    CASES[f"Convolution {channels} to {filters} {kernel} {geometry}"] = Case(
+        S.Convolution(x, w, b, kernel=kernel, num_filter=filters, **geometry),
+        lambda x, w, b, geometry=geometry: oracle.convolve(x, w, **geometry) + b[:, None, None],
+        {
+            "x": (2, channels, 5, 6),
+            "w": (filters, channels // geometry.get("num_group", 1), *kernel),
+            "b": (filters,),
+        },
+    )
+
+for kind in "max", "avg", "sum":
+    for geometry in [
+        {"kernel": (2, 2), "stride": (2, 2)},
+        {"kernel": (3, 2)},
+        {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1), "pooling_convention": "full"},
+        {"kernel": (3, 3), "stride": (1, 2), "pad": (1, 1), "count_include_pad": False},
+        {"kernel": (2, 2), "stride": (2, 3), "pad": (1, 1), "pooling_convention": "full"},
+        {"kernel": (1, 1), "pad": (1, 0)},
+    ]:
+        # Shifted below zero, so that padding would win a maximum if it counted.
+        CASES[f"Pooling {kind} {geometry}"] = Case(
+            S.Pooling(x - 2, pool_type=kind, **geometry),
+            lambda x, kind=kind, geometry=geometry: oracle.pool(x - 2, kind, **geometry),
+            {"x": (2, 3, 5, 6)},
+        )
+    CASES[f"Pooling {kind} global"] = Case(
+        S.Pooling(x, pool_type=kind, global_pool=True, kernel=(9, 9), pad=(1, 1)),
+        lambda x, kind=kind: oracle.pool(x, kind, (3, 4)),
+        {"x": (2, 3, 3, 4)},
+    )
+
+for shape, axis in [((4, 3, 2, 3), 1), ((5, 18), 1), ((3, 2, 4), -1), ((3, 20), 0)]:
+    CASES[f"BatchNorm {shape} axis {axis}"] = Case(
+        S.BatchNorm(x, g, b, fix_gamma=False, axis=axis),
+        lambda x, g, b, axis=axis: oracle.normalize(x, g, b, axis=axis),
+        {"x": shape, "g": (shape[axis],), "b": (shape[axis],)},
+    )
+
+NORMED = {"x": (3, 2, 2, 2), "g": (2,), "b": (2,)}
+CASES |= {
+    "BatchNorm with gamma fixed": Case(
+        S.BatchNorm(x, g, b, eps=0.1), lambda x, g, b: oracle.normalize(x, 1, b, eps=0.1), NORMED
+    ),
+    "BatchNorm with global statistics": Case(
+        S.BatchNorm(x, g, b, fix_gamma=False, use_global_stats=True),
+        lambda x, g, b: oracle.normalize(x, g, b, 0, 1),
+        NORMED,
+    ),
+    "MakeLoss": Case(
+        S.MakeLoss(x * x, grad_scale=3), lambda x: x * x, ONE, lambda x: 3 * np.sum(x * x)
+    ),
+    "MakeLoss by batch": Case(
+        S.MakeLoss(x, normalization="batch"), lambda x: x, ONE, lambda x: x.sum() / 2
+    ),
+    "MakeLoss by valid": Case(
+        S.MakeLoss(x, normalization="valid", valid_thresh=0.5),
+        lambda x: x,
+        POSITIVE,
+        lambda x: x.sum() / 3,
+    ),
+    "MakeLoss behind BlockGrad": Case(
+        S.BlockGrad(S.MakeLoss(x * 2)), lambda x: 2 * x, ONE, lambda x: 2 * x.sum()
+    ),
+}
+
+
+def softmax_case(shape, labels, divisor=1, grouped=None, axis=1, **attributes):
+    """`grouped` is the shape in which the softmax spans `axis`."""
+    grouped = grouped or shape
+
+    def probabilities(x):
+        return oracle.softmax(x.reshape(grouped), axis)
+
+    def cross_entropy(x, y):
+        logs = np.moveaxis(np.log(probabilities(x)), axis, -1).reshape(-1, grouped[axis])
+        chosen = y.reshape(-1, 1) == np.arange(grouped[axis])
+        alpha = attributes.get("smooth_alpha", 0)
+        targets = np.where(chosen, 1 - alpha, alpha / (grouped[axis] - 1))
+        return -np.sum((logs * targets)[y.ravel() != attributes.get("ignore_label")]) / divisor
+
+    return Case(
+        S.SoftmaxOutput(x, y, **attributes),
+        lambda x, y: probabilities(x).reshape(shape),
+        {"x": shape, "y": labels},
+        cross_entropy,
+        constant=("y",),
+    )
+
+
+IGNORING = {"use_ignore": True, "ignore_label": 1}
+CASES |= {
+    "SoftmaxOutput": softmax_case((3, 21), [0, 20, 7]),
+    "SoftmaxOutput scaled": softmax_case(
+        (3, 4), [0, 3, 1], 1.5, normalization="batch", grad_scale=2
+    ),
+    "SoftmaxOutput valid": softmax_case((3, 4), [0, 3, 1], 2, normalization="valid", **IGNORING),
+    "SoftmaxOutput smoothed": softmax_case((2, 4), [[0], [3]], smooth_alpha=0.3),
+    "SoftmaxOutput flattened": softmax_case((2, 3, 2), [5, 0], grouped=(2, 6)),
+    "SoftmaxOutput by position": softmax_case(
+        (2, 3, 1, 2), [[0, 2], [1, 1]], 2, multi_output=True, **IGNORING
+    ),
+    "SoftmaxOutput on the last axis": softmax_case(
+        (2, 2, 3), [[0, 2], [1, 1]], axis=2, preserve_shape=True
+    ),
+    "SoftmaxOutput of a distribution": Case(
+        S.SoftmaxOutput(x, y),
+        lambda x, y: oracle.softmax(x),
+        {"x": (2, 2), "y": [[0.25, 0.75], [1, 0]]},
+        lambda x, y: -np.sum(y * np.log(oracle.softmax(x))),
+        constant=("y",),
+    ),
+}

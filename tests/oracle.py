@@ -1,0 +1,62 @@
+"""Layers written straight from their definitions, sharing no code with graphc."""
+
+import math
+
+import numpy as np
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def join(*parts):
+    return np.concatenate(parts, axis=1)
+
+
+def softmax(x, axis=1):
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def convolve(x, weight, stride=(1, 1), pad=(0, 0), dilate=(1, 1), num_group=1):
+    padded = np.pad(x, [(0, 0), (0, 0), (pad[0], pad[0]), (pad[1], pad[1])])
+    reach = [(size - 1) * step + 1 for size, step in zip(weight.shape[2:], dilate, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=(2, 3))
+    windows = windows[:, :, :: stride[0], :: stride[1], :: dilate[0], :: dilate[1]]
+    groups = zip(np.split(windows, num_group, 1), np.split(weight, num_group), strict=True)
+    return join(*(np.einsum("nchwij,fcij->nfhw", cells, filters) for cells, filters in groups))
+
+
+def normalize(x, gamma, beta, mean=None, variance=None, eps=1e-3, axis=1):
+    last = np.moveaxis(x, axis, -1)
+    if mean is None:
+        rows = last.reshape(-1, last.shape[-1])
+        mean, variance = rows.mean(0), rows.var(0)
+    return np.moveaxis((last - mean) / np.sqrt(variance + eps) * gamma + beta, -1, axis)
+
+
+def pool(
+    x,
+    pool_type,
+    kernel,
+    stride=(1, 1),
+    pad=(0, 0),
+    pooling_convention="valid",
+    count_include_pad=True,
+):
+    rounding = math.ceil if pooling_convention == "full" else math.floor
+    axes = list(zip(x.shape[2:], kernel, stride, pad, strict=True))
+    counts = [rounding((size + 2 * p - k) / s) + 1 for size, k, s, p in axes]
+    result = np.zeros((*x.shape[:2], *counts))
+    for position in np.ndindex(*counts):
+        spans, area = [], 1
+        for index, (size, k, s, p) in zip(position, axes, strict=True):
+            start = index * s - p
+            spans.append(slice(max(start, 0), max(start + k, 0)))
+            area *= min(start + k, size + p) - start
+        cells = x[:, :, *spans].reshape(*x.shape[:2], -1)
+        if cells.size:
+            divisor = {"avg": area if count_include_pad else cells.shape[2], "sum": 1}
+            pooled = cells.max(2) if pool_type == "max" else cells.sum(2) / divisor[pool_type]
+            result[:, :, *position] = pooled
+    return result

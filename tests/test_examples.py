@@ -1,0 +1,69 @@
+"""The examples, run as their users run them."""
+
+import gzip
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(example, *arguments):
+    command = [sys.executable, ROOT / "examples" / example, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def accuracy(done):
+    assert done.returncode == 0, done.stderr
+    return float(re.search(r"Accuracy .*: ([\d.]+)%", done.stdout)[1])
+
+
+def test_demo_shows_its_plan_and_learns_digits():
+    done = run("digits.py")
+    assert accuracy(done) >= 97
+    assert "naive arena" in done.stdout
+
+
+@pytest.fixture
+def idx_folder(tmp_path):
+    """Images whose class is their brightness."""
+
+    def idx(array):
+        return (
+            bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+        )
+
+    generator = np.random.default_rng(0)
+    for split, count in ("train", 500), ("t10k", 37):
+        labels = generator.integers(2, size=count, dtype="uint8")
+        images = (
+            generator.integers(100, size=(count, 8, 8), dtype="uint8") + 150 * labels[:, None, None]
+        )
+        (tmp_path / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(images)))
+        (tmp_path / f"{split}-labels-idx1-ubyte").write_bytes(idx(labels))
+    return tmp_path
+
+
+def test_fashion_mnist_trains_from_idx_files(idx_folder):
+    assert accuracy(run("fashion_mnist.py", idx_folder, "--batch", "16")) == 100
+
+
+def test_fashion_mnist_names_a_truncated_file(idx_folder):
+    path = idx_folder / "t10k-labels-idx1-ubyte"
+    path.write_bytes(path.read_bytes()[:-1])
+    assert run("fashion_mnist.py", idx_folder).stderr.startswith(f"Cannot read {path}")
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_python_in_the_docs_runs(page):
+    program = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,168 @@
+"""Binding, running, and what an executor keeps between calls."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphc as mx
+from tests import oracle
+from tests.harness import assert_close, bind, check_step, draw, expected_step, variables
+
+S = mx.sym
+x, y, u, w = variables("x y u w")
+VALUES = draw({"x": (3, 4), "u": (4, 4), "w": (2, 4)})
+
+
+def dense(source, weight, hidden):
+    return S.FullyConnected(source, weight, num_hidden=hidden, no_bias=True)
+
+
+NETWORK = dense(S.tanh(dense(x, u, 4)), w, 2)
+EXPECTED = expected_step(lambda x, u, w: np.tanh(x @ u.T) @ w.T, VALUES)
+
+
+def assert_gradients(executor):
+    for name, expected in EXPECTED[2].items():
+        assert_close(executor.grad_dict[name], expected, what=name)
+
+
+def test_simple_bind_starts_with_zeros_and_all_gradients(context):
+    executor = S.BatchNorm(x, name="b").simple_bind(context, x=(2, 3), not_in_the_network=(1,))
+    assert list(executor.arg_dict) == list(executor.grad_dict) == ["x", "b_gamma", "b_beta"]
+    arrays = executor.arg_arrays + executor.grad_arrays + executor.aux_arrays + executor.outputs
+    assert not any(array.asnumpy().any() for array in arrays)
+    assert executor.output_dict["b_output"].context == context
+
+
+@pytest.mark.parametrize("grad_req", [{"x": "add", "w": "write"}, ["add", "null", "write"]])
+def test_mixed_requests(grad_req, context):
+    executor = bind(NETWORK, VALUES, context, grad_req=grad_req)
+    for _ in range(2):
+        executor.forward(is_train=True)
+        executor.backward(EXPECTED[1])
+    assert executor.grad_dict["u"] is None
+    assert_close(executor.grad_dict["x"], 2 * EXPECTED[2]["x"])
+    assert_close(executor.grad_dict["w"], EXPECTED[2]["w"])
+
+
+@pytest.mark.parametrize("convert", [mx.nd.array, lambda value: np.array(value, "float32")])
+def test_bind_uses_the_callers_arrays(convert, context):
+    arguments, gradient = [convert([1, 2]), convert([3, 4])], convert([0, 0])
+    executor = (x * y).bind(context, arguments, args_grad={"x": gradient})
+    arguments[1][:] = [5, 6]
+    assert_close(executor.forward(is_train=True)[0], [5, 12])
+    executor.backward(convert([1, 2]))
+    assert_close(gradient, [5, 12])
+    assert executor.grad_dict["y"] is None
+
+
+def test_bind_converts_other_numpy_arguments():
+    transposed = np.arange(6).reshape(2, 3).T
+    assert_close((x + 1).eval(x=transposed)[0], transposed + 1)
+
+
+def test_forward_overwrites_the_same_outputs_and_may_be_fed_them(context):
+    executor = (x + 1).simple_bind(context, x=(2,))
+    (output,) = executor.outputs
+    kept = executor.forward(x=np.array([1, 2]))[0].asnumpy()
+    assert executor.forward(x=output)[0] is output
+    assert (kept.tolist(), output.asnumpy().tolist()) == ([2, 3], [3, 4])
+
+
+def test_inputs_may_be_each_others_arrays(context):
+    executor = bind(x - y, {"x": np.array([5.0]), "y": np.array([2.0])}, context)
+    assert executor.forward(x=executor.arg_dict["y"], y=executor.arg_dict["x"])[0].asscalar() == -3
+
+
+def test_outputs_may_be_inputs_or_repeats(context):
+    doubled = x * 2
+    values = draw({"x": (2, 3)})
+    executor = bind(S.Group([doubled, x, doubled]), values, context)
+    check_step(executor, values, expected_step(lambda x: [2 * x, x, 2 * x], values))
+
+
+def test_forward_leaves_gradients_alone(context):
+    # The gradient of x is the very value of the second output.
+    executor = bind(
+        S.Group([S.MakeLoss(x * y), S.BlockGrad(S.exp(y * 1))]),
+        draw({"x": (3,), "y": (3,)}),
+        context,
+    )
+    executor.forward(is_train=True)
+    assert not executor.grad_dict["x"].asnumpy().any()
+
+
+def test_backward_twice(context):
+    executor = bind(NETWORK, VALUES, context)
+    executor.forward(is_train=True)
+    for _ in range(2):
+        executor.backward({NETWORK.list_outputs()[0]: EXPECTED[1][0]})
+        assert_gradients(executor)
+
+
+def test_backward_after_inference_differentiates_inference(context):
+    values = draw({"x": (3, 2), "u": (2,), "w": (2,)})
+    executor = bind(S.Dropout(S.BatchNorm(x, u, w, fix_gamma=False)), values, context)
+    _, heads, gradients = expected_step(lambda x, u, w: oracle.normalize(x, u, w, 0, 1), values)
+    executor.forward(is_train=False)
+    executor.backward(heads)
+    for name in values:
+        assert_close(executor.grad_dict[name], gradients[name])
+
+
+def test_a_replay_refuses_changed_inputs(context):
+    executor = bind(NETWORK, VALUES, context)
+    executor.forward(is_train=True)
+    executor.backward(EXPECTED[1])
+    executor.arg_dict["u"][0][:] = 0
+    with pytest.raises(mx.MXNetError, match="argument 'u' has changed"):
+        executor.backward(EXPECTED[1])
+    assert_gradients(executor)
+
+
+def test_a_label_may_be_set_between_forward_and_backward(context):
+    executor = S.SoftmaxOutput(x, y).simple_bind(context, x=(1, 2))
+    executor.forward(is_train=True)
+    for label, expected in (1, [[0.5, -0.5]]), (0, [[-0.5, 0.5]]):
+        executor.arg_dict["y"][:] = label
+        executor.backward()
+        assert_close(executor.grad_dict["x"], expected)
+
+
+def test_training_mode_without_gradients(context):
+    values = draw({"x": (4, 3), "u": (3,), "w": (3,)})
+    executor = bind(S.BatchNorm(x, u, w, fix_gamma=False), values, context, grad_req="null")
+    assert_close(executor.forward(is_train=True)[0], oracle.normalize(*values.values()))
+    assert executor.memory_plan.arena_bytes == executor._machine._arena.nbytes
+
+
+def test_copy_params_from_is_all_or_nothing():
+    executor = (x + y).simple_bind(mx.cpu(), x=(2,))
+    with pytest.raises(ValueError, match="no argument called 'z'"):
+        executor.copy_params_from({"x": [1, 2], "z": [0]})
+    with pytest.raises(mx.MXNetError, match=r"'y' must have the shape \(2,\), not \(1,\)"):
+        executor.copy_params_from({"x": [1, 2], "y": [0]})
+    assert not executor.arg_dict["x"].asnumpy().any()
+    executor.copy_params_from({"x": [1, 2], "z": [0]}, allow_extra_params=True)
+    assert_close(executor.forward()[0], [1, 2])
+
+
+def test_executors_in_separate_threads():
+    def train(_):
+        executor = bind(NETWORK, VALUES, mx.cpu())
+        for _ in range(20):
+            executor.forward(is_train=True)
+            executor.backward(EXPECTED[1])
+        return executor
+
+    with ThreadPoolExecutor(4) as pool:
+        for executor in pool.map(train, range(4)):
+            assert_gradients(executor)
+
+
+def test_names_stay_out_of_generated_code():
+    name = 'x"; call void @abort() \n%'
+    symbol = S.relu(S.Variable(name), name=name)
+    assert "abort" not in symbol.plan(**{name: (2,)}).stage("kernels")
+    assert_close(symbol.eval(**{name: np.array([-1, 1])})[0], [0, 1])
