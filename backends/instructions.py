@@ -155,7 +155,26 @@ class Unpool:
     sink: Sink
 
 
-Instruction = Map | Convolve | Correlate | Pool | Unpool
+@dataclass(frozen=True)
+class PoolBoxes:
+    """Writes to `pooled` the maximum of each bin of each box, as (box, channel, row, column).
+
+    The five `bounds` have that shape too, and do not differ by channel. They are a bin's image,
+    top, bottom, left and right, rounded down, with the far edges left out. They may hold anything:
+    edges are clipped to the image, and a bin with no cell, no image or a NaN gives 0.
+
+    With a `gradient`, that is written instead: zeros, plus each cell of `pooled` at the first
+    maximum of its bin.
+    """
+
+    dtype: str
+    images: View
+    bounds: tuple[View, ...]
+    pooled: View
+    gradient: View | None = None
+
+
+Instruction = Map | Convolve | Correlate | Pool | Unpool | PoolBoxes
 
 T = TypeVar("T")
 

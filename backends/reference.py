@@ -21,6 +21,7 @@ from backends.instructions import (
     Noise,
     Operand,
     Pool,
+    PoolBoxes,
     Pooling,
     Position,
     Scalar,
@@ -118,6 +119,14 @@ class _Interpreter:
             case Unpool(source=source, choice=choice, window=window, sink=sink):
                 chosen = None if choice is None else self.load(choice)
                 self.store(sink, _unpool(self.load(source), chosen, window, self.shape(sink.shape)))
+            case PoolBoxes(images=images, bounds=bounds, pooled=pooled, gradient=gradient):
+                bins = _bins(self.array(images).shape, [self.array(view) for view in bounds])
+                if gradient is None:
+                    _pool_boxes(self.array(images), bins, self.array(pooled))
+                else:
+                    _unpool_boxes(
+                        self.array(images), bins, self.array(pooled), self.array(gradient)
+                    )
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(evaluate(size, self.sizes) for size in shape)
@@ -248,3 +257,31 @@ def _unpool(image: Array, choice: Array | None, window: Window, shape: Sequence[
     for number, (_, cells) in enumerate(result.taps()):
         cells[...] += image if choice is None else np.where(choice == number, image, 0)
     return result.image
+
+
+_Bins = Iterator[tuple[Any, Any]]
+
+
+def _bins(shape: Sequence[int], bounds: Sequence[Array]) -> _Bins:
+    """For each bin that has cells, its index in the pooled tensor and theirs in the images."""
+    count, _, height, width = shape
+    for box, row, column in np.ndindex(bounds[0][:, 0].shape):
+        image, *edges = (bound[box, 0, row, column] for bound in bounds)
+        if 0 <= image < count and not np.isnan(edges).any():
+            top, bottom, left, right = np.clip(edges, 0, [height, height, width, width]).astype(int)
+            if top < bottom and left < right:
+                yield np.s_[box, :, row, column], np.s_[int(image), :, top:bottom, left:right]
+
+
+def _pool_boxes(images: Array, bins: _Bins, pooled: Array) -> None:
+    pooled[...] = 0
+    for place, cells in bins:
+        pooled[place] = images[cells].max(axis=(1, 2))
+
+
+def _unpool_boxes(images: Array, bins: _Bins, pooled: Array, gradient: Array) -> None:
+    gradient[...] = 0
+    for place, cells in bins:
+        channels, *sides = images[cells].shape
+        rows, columns = np.unravel_index(images[cells].reshape(channels, -1).argmax(axis=1), sides)
+        gradient[cells][np.arange(channels), rows, columns] += pooled[place]

@@ -20,9 +20,10 @@ class View:
     shape: Shape
     strides: tuple[int, ...]
 
-    def slice(self, axis: int, start: Size, length: Size) -> View:
+    def slice(self, axis: int, start: Size, length: Size, step: int = 1) -> View:
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
-        return View(self.buffer, self.offset + start * self.strides[axis], shape, self.strides)
+        strides = (*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :])
+        return View(self.buffer, self.offset + start * self.strides[axis], shape, strides)
 
     def broadcast(self, shape: Shape) -> View:
         strides = tuple(

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 
+from benchmarks.batches import time_varying_batches
 from benchmarks.networks import NETWORKS, weight_gradients
 
 _MEASURED = ("densenet-bc-100", "densenet-121", "resnet-50", "mobilenet")
@@ -78,8 +79,15 @@ def time(networks: Sequence[str]) -> Iterator[Row]:
         yield name, own, peer, f"{statistics.median(theirs / ours for ours, theirs in rounds):.2f}"
 
 
+def batches(networks: Sequence[str]) -> Iterator[Row]:
+    yield "Network", "One executor", "An executor for each size", "Ratio"
+    for name in networks or ["mobilenet"]:
+        shared, exact = time_varying_batches(NETWORKS[name])
+        yield name, f"{shared:.1f} s", f"{exact:.1f} s", f"{shared / exact:.3f}"
+
+
 def main() -> None:
-    tables = {table.__name__: table for table in (plans, memory, time)}
+    tables = {table.__name__: table for table in (plans, memory, time, batches)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")
     parser.add_argument("--network", choices=NETWORKS, action="append", default=[])

@@ -3,9 +3,10 @@
 import time
 
 import numpy as np
-from densenet import accuracy, bind, densenet, train
+from densenet import densenet
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
+from training import accuracy, bind, train
 
 import graphc as mx
 

@@ -6,7 +6,8 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from densenet import Images, accuracy, bind, densenet, train
+from densenet import densenet
+from training import Images, accuracy, bind, train
 
 import graphc as mx
 

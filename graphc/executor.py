@@ -1,20 +1,25 @@
 """A bound network."""
 
-import threading
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from backends.sizes import Sizes, Varying, evaluate
+from backends.sizes import Sizes
 from graphc._compiler.primitives.boundary import Array, Role
+from graphc._network.typed import TypedNetwork
 from graphc._reports.plan import MemoryPlan
-from graphc._runtime.batches import check_shape, solve_sizes
-from graphc._runtime.blueprint import Blueprint, Mode
-from graphc._runtime.machine import ForwardPass, Machine
+from graphc._runtime.batches import fitted_sizes, replan
+from graphc._runtime.blueprint import Mode
+from graphc._runtime.checks import checked_shapes, numbers_like
+from graphc._runtime.machine import ForwardPass, Machine, front
+from graphc._runtime.reshaping import reshaped_network
+from graphc._runtime.views import Views
 from graphc.base import MXNetError
-from graphc.ndarray import NDArray, _host
+from graphc.ndarray import NDArray, _numbers
 from graphc.random import _next_seed
 
 __all__ = ["Executor"]
@@ -30,26 +35,28 @@ class Executor:
         outputs: The results. Each forward pass writes into the same memory.
     """
 
-    def __init__(self, blueprint: Blueprint, given: Mapping[Array, NDArray]) -> None:
-        self._blueprint, self._network = blueprint, blueprint.network
-        self._machine = Machine(blueprint, given)
-        self._lock = threading.Lock()
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._views = machine, Views(machine)
+        # By `is_train`. Each grows alone, so that predicting on many rows costs training nothing.
+        self._machines = {False: machine, True: machine}
         self._last_forward: ForwardPass | None = None
-        # The present first size of each argument for which that can vary.
-        self._rows = {
-            name: first.capacity
-            for name, entry in self._network.arguments.items()
-            if isinstance(first := self._network.shapes[entry][0], Varying)
-        }
-        arrays, names = self._machine.arrays, self._network.arguments
-        self.arg_dict = {name: arrays[Array(Role.ARGUMENT, name)] for name in names}
-        self.grad_dict = {name: arrays.get(Array(Role.GRADIENT, name)) for name in names}
-        self.aux_dict = {
-            name: arrays[Array(Role.AUXILIARY, name)] for name in self._network.auxiliaries
-        }
-        self.outputs = [
-            arrays[Array(Role.OUTPUT, str(n))] for n in range(len(self._network.outputs))
-        ]
+        self.arg_dict: dict[str, NDArray] = {}
+        self.grad_dict: dict[str, NDArray | None] = {}
+        self.aux_dict: dict[str, NDArray] = {}
+        self.outputs: list[NDArray] = []
+        self._publish()
+
+    def _publish(self) -> None:
+        arrays, network = self._views.arrays, self._network
+        for name in network.argument_names:
+            self.arg_dict[name] = arrays[Array(Role.ARGUMENT, name)]
+            self.grad_dict[name] = arrays.get(Array(Role.GRADIENT, name))
+        self.aux_dict |= {name: arrays[Array(Role.AUXILIARY, name)] for name in network.auxiliaries}
+        self.outputs = [arrays[Array(Role.OUTPUT, str(n))] for n in range(len(network.outputs))]
+
+    @property
+    def _network(self) -> TypedNetwork:
+        return self._machine.blueprint.network
 
     @property
     def arg_arrays(self) -> list[NDArray]:
@@ -72,25 +79,31 @@ class Executor:
     @property
     def memory_plan(self) -> MemoryPlan:
         """The plan in use."""
-        return MemoryPlan(self._blueprint)
+        plans = [
+            MemoryPlan(machine.blueprint) for machine in dict.fromkeys(self._machines.values())
+        ]
+        return max(plans, key=lambda plan: plan.arena_bytes)
 
     def forward(self, is_train: bool = False, **inputs: ArrayLike) -> list[NDArray]:
         """Copies `inputs` into the arguments of those names, and computes the outputs.
 
-        An input may have fewer rows than it was bound with. Its entries in `arg_dict` and
-        `grad_dict`, and the outputs, then have the new size. If this raises, nothing has changed.
+        Each input may have another number of rows than it was bound with. Its entries in
+        `arg_dict` and `grad_dict`, and the outputs, then have the new size. More rows than ever
+        before need a new plan and a larger arena. If the inputs are refused, nothing has changed.
         """
-        mode = Mode(bool(is_train), bool(is_train and self._blueprint.requests))
-        with self._lock:
+        if not isinstance(is_train, int | np.bool):
+            raise TypeError("forward takes its inputs by name, as in forward(data=images)")
+        with self._machine.arena.lock:
+            mode = Mode(bool(is_train), bool(is_train and self._machine.blueprint.requests))
             values = {name: self._checked_input(name, value) for name, value in inputs.items()}
-            rows = self._rows | {name: len(values[name]) for name in values if name in self._rows}
-            sizes = self._sizes(mode, rows)
+            machine, sizes = self._fit(mode, {name: value.shape for name, value in values.items()})
+            machine.prepare(mode)
 
+            self._machine = self._machines[mode.is_train] = machine
             self._last_forward = None
-            self._resize(rows, sizes)
-            for name, value in values.items():
-                self._prefix(Array(Role.ARGUMENT, name), len(value))[:] = value
-            self._last_forward = self._machine.forward(mode, sizes, _next_seed())
+            if self._views.show(machine, values, sizes):
+                self._publish()
+            self._last_forward = machine.forward(mode, sizes, _next_seed())
             return self.outputs
 
     def backward(
@@ -103,19 +116,55 @@ class Executor:
         `out_grads` are the gradients of the outputs, in order or by name. Losses need none.
         `is_train` is accepted for MXNet's sake and has no effect.
         """
-        with self._lock:
+        with self._machine.arena.lock:
             forward = self._last_forward
             if forward is None:
                 raise MXNetError(
                     "backward needs a forward pass first: call forward(is_train=True)."
                 )
-            if not self._blueprint.requests:
+            if not self._machine.blueprint.requests:
                 return
             mode = Mode(forward.is_train, has_backward=True)
-            sizes = self._sizes(mode, self._rows)
+            machine, sizes = self._fit(mode, {})
+            if machine is not self._machine:
+                raise MXNetError(
+                    "The last forward pass had no labels. Call forward(is_train=True)."
+                )
+            machine.prepare(mode)
             for head, value in self._checked_heads(mode, out_grads).items():
-                self._prefix(head, len(value))[:] = value
-            self._machine.backward(forward, sizes)
+                front(machine.arrays[head], value.shape)[:] = value
+            machine.backward(forward, sizes)
+
+    def reshape(
+        self,
+        /,
+        partial_shaping: bool = False,
+        allow_up_sizing: bool = False,
+        **shapes: Sequence[int],
+    ) -> Executor:
+        """A new executor for other input shapes, which shares the arena and the weights.
+
+        An array that shrinks shares its memory too. One that grows needs `allow_up_sizing`, and
+        one that changes without being named, even a label, needs `partial_shaping`.
+        """
+        machine = self._machine
+        with machine.arena.lock:
+            bound = {key: x for key, x in self._views.arrays.items() if key.role is not Role.OUTPUT}
+            network = reshaped_network(
+                self._network,
+                {
+                    key.name: x.shape
+                    for key, x in bound.items()
+                    if key.role in (Role.ARGUMENT, Role.AUXILIARY)
+                },
+                checked_shapes(shapes),
+                partial_shaping=partial_shaping,
+                allow_up_sizing=allow_up_sizing,
+            )
+            offered = {key: machine.arrays.get(key, x) for key, x in bound.items()}
+            return Executor(
+                Machine(machine.blueprint.with_network(network), machine.arena, offered)
+            )
 
     def copy_params_from(
         self,
@@ -132,24 +181,39 @@ class Executor:
             for name, value in given.items():
                 if name in held:
                     copies.append(
-                        (held[name], _like(held[name], value, f"the {role.value} {name!r}"))
+                        (held[name], numbers_like(held[name], value, f"the {role.value} {name!r}"))
                     )
                 elif not allow_extra_params:
                     raise ValueError(f"the network has no {role.value} called {name!r}")
         for array, value in copies:
             array[:] = value
 
+    def _fit(self, mode: Mode, given: Mapping[str, tuple[int, ...]]) -> tuple[Machine, Sizes]:
+        """The present machine if its plan can run inputs of these shapes, or else a new one."""
+        machine, views = self._machines[mode.is_train], self._views
+        names = views.changeable if machine is self._machine else self._network.argument_names
+        sizes = fitted_sizes(machine.blueprint, mode, views.shapes(names) | dict(given))
+        if sizes is not None:
+            return machine, sizes
+        shapes = views.shapes(self._network.argument_names) | dict(given)
+        blueprint = replan(machine.blueprint, mode, shapes)
+        sizes = fitted_sizes(blueprint, mode, shapes)
+        assert sizes is not None
+        return Machine(blueprint, machine.arena, views.arrays | machine.arrays), sizes
+
     def _checked_input(self, name: str, value: ArrayLike) -> Any:
-        entry = self._network.arguments.get(name)
-        if entry is None:
+        held = self._views.arrays.get(Array(Role.ARGUMENT, name))
+        if held is None:
             raise TypeError(f"forward got {name!r}, which is not an argument of the network")
-        cells = _numbers(value, self._network.dtypes[entry], repr(name))
-        check_shape(name, cells.shape, self._network.shapes[entry])
-        # One input may be another's bound array, which an earlier copy would overwrite.
-        is_bound = isinstance(value, NDArray) and any(
-            value._version is array._version for array in self.arg_dict.values()
-        )
-        return cells.copy() if is_bound else cells
+        cells = _numbers(value, repr(name))
+        if not (cells.ndim and cells.size):
+            raise MXNetError(f"{name!r} got the shape {cells.shape}, which has no rows.")
+        if name in self._network.predictor_names and cells.shape[1:] != held.shape[1:]:
+            raise MXNetError(
+                f"{name!r} got the shape {cells.shape}, but has {held.shape} and forward changes "
+                "only the first size. Use reshape for others."
+            )
+        return cells
 
     def _checked_heads(self, mode: Mode, out_grads: Any) -> dict[Array, Any]:
         names = [entry.name for entry in self._network.outputs]
@@ -162,54 +226,12 @@ class Executor:
         heads = {}
         for number, (name, output) in enumerate(zip(names, self.outputs, strict=True)):
             head = Array(Role.HEAD, str(number))
-            if head not in self._blueprint.compiled(mode).reads:
+            if head not in self._machine.blueprint.compiled(mode).reads:
                 continue
             if number >= len(out_grads) or out_grads[number] is None:
                 raise MXNetError(
                     f"backward needs the gradient of {name!r}, which is not a loss. "
                     "Pass it in out_grads, or wrap that output in MakeLoss or BlockGrad."
                 )
-            heads[head] = _like(output, out_grads[number], f"the gradient of {name!r}")
+            heads[head] = numbers_like(output, out_grads[number], f"the gradient of {name!r}")
         return heads
-
-    def _sizes(self, mode: Mode, rows: Mapping[str, int]) -> Sizes:
-        program, network = self._machine.prepare(mode), self._network
-        read = {}
-        for name, count in rows.items():
-            first = network.shapes[network.arguments[name]][0]
-            if Array(Role.ARGUMENT, name) in program.reads and isinstance(first, Varying):
-                read[name] = first, count
-        return solve_sizes(read, program.varying_sizes)
-
-    def _resize(self, rows: Mapping[str, int], sizes: Sizes) -> None:
-        for name, count in rows.items():
-            if count != self._rows[name]:
-                self.arg_dict[name] = self._prefix(Array(Role.ARGUMENT, name), count)
-                if name in self._blueprint.requests:
-                    self.grad_dict[name] = self._prefix(Array(Role.GRADIENT, name), count)
-                self._rows[name] = count
-        counts = [
-            evaluate(self._network.shapes[entry][0], sizes) for entry in self._network.outputs
-        ]
-        if counts != [len(output) for output in self.outputs]:
-            self.outputs = [
-                self._prefix(Array(Role.OUTPUT, str(n)), count) for n, count in enumerate(counts)
-            ]
-
-    def _prefix(self, array: Array, rows: int) -> NDArray:
-        whole = self._machine.arrays[array]
-        return whole if rows == len(whole) else whole[:rows]
-
-
-def _numbers(value: ArrayLike, dtype: Any, what: str) -> Any:
-    try:
-        return np.asarray(_host(value), dtype)
-    except (TypeError, ValueError) as error:
-        raise MXNetError(f"{what} must be an array of numbers: {error}") from None
-
-
-def _like(array: NDArray, value: ArrayLike, what: str) -> Any:
-    cells = _numbers(value, array.dtype, what)
-    if cells.shape != array.shape:
-        raise MXNetError(f"{what} must have the shape {array.shape}, not {cells.shape}.")
-    return cells

@@ -42,7 +42,7 @@ class _Version:
 def _arithmetic(function: _Function) -> Callable[[NDArray, ArrayLike], NDArray]:
     def method(self: NDArray, other: ArrayLike) -> NDArray:
         with np.errstate(all="ignore"):
-            return array(function(self._cells, _host(other)), self.context, self.dtype)
+            return array(function(self._cells, _operand(self, other)), self.context, self.dtype)
 
     return method
 
@@ -54,7 +54,7 @@ def _reflected(function: _Function) -> Callable[[NDArray, ArrayLike], NDArray]:
 def _in_place(function: np.ufunc) -> Callable[[NDArray, ArrayLike], NDArray]:
     def method(self: NDArray, other: ArrayLike) -> NDArray:
         with np.errstate(all="ignore"):
-            function(self._cells, _host(other), out=self._cells, casting="unsafe")
+            function(self._cells, _operand(self, other), out=self._cells, casting="unsafe")
         self._version.writes += 1
         return self
 
@@ -108,14 +108,19 @@ class NDArray:
         return self._cells.flat[0]
 
     def copy(self) -> NDArray:
-        return self.copyto(self.context)
+        return array(self, self.context)
 
-    def copyto(self, other: NDArray | Context) -> NDArray:
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> NDArray:
+        return self.copy()
+
+    def copyto(self, other: NDArray | HostArray[Any] | Context) -> Any:
         """Copies into an array of the same shape, or to a new array on a device."""
         if isinstance(other, Context):
             return array(self, other)
-        if not isinstance(other, NDArray):
-            raise TypeError(f"copyto takes an NDArray or a Context, not {type(other).__name__}")
+        if not isinstance(other, NDArray | np.ndarray):
+            raise TypeError(f"copyto takes an array or a Context, not {type(other).__name__}")
         if other.shape != self.shape:
             raise _mismatch(self.shape, other.shape)
         other[:] = self
@@ -123,7 +128,7 @@ class NDArray:
 
     def as_in_context(self, context: Context) -> NDArray:
         """This array if it is there already, else a copy."""
-        return self if context == self.context else self.copyto(context)
+        return self if context == self.context else array(self, context)
 
     def astype(self, dtype: DTypeLike) -> NDArray:
         return array(self, self.context, dtype)
@@ -151,7 +156,7 @@ class NDArray:
         return array(cells, self.context, self.dtype)
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
-        key, cells = _host_key(key), np.asarray(_host(value), self.dtype)
+        key, cells = _host_key(key), _numbers(value, "an assigned value")
         target = np.shape(self._cells[key]) or (1,)
         try:
             self._cells[key] = cells.reshape(()) if cells.size == 1 else cells
@@ -187,8 +192,23 @@ class NDArray:
     __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
 
 
-def _host(value: Any) -> Any:
-    return value._cells if isinstance(value, NDArray) else value
+def _numbers(value: ArrayLike, what: str) -> HostArray[Any]:
+    """The cells as they are, with no copy or conversion."""
+    try:
+        cells = value._cells if isinstance(value, NDArray) else np.asarray(value)
+    except ValueError as error:
+        raise MXNetError(f"{what} must be an array of numbers: {error}") from None
+    if cells.dtype.kind not in "biuf":
+        raise MXNetError(f"{what} must be an array of real numbers, not of {cells.dtype}")
+    return cells
+
+
+def _operand(own: NDArray, other: Any) -> Any:
+    if not isinstance(other, NDArray):
+        return other
+    if other.dtype is not own.dtype:
+        raise MXNetError(f"cannot combine {own._cells.dtype} with {other._cells.dtype}; use astype")
+    return other._cells
 
 
 def _host_key(key: Any) -> tuple[Any, ...]:
@@ -216,6 +236,7 @@ def zeros(
         raise MXNetError(f"there is no back end for {context} yet; use cpu()")
     if kind.kind not in "biuf":
         raise TypeError(f"an NDArray holds numbers, not {kind}")
+    kind = kind.newbyteorder("=")
     # Broadcasting has NumPy check the shape before anything is allocated.
     layout = np.atleast_1d(np.broadcast_to(np.zeros((), kind), shape))
     return NDArray(allocate(layout.nbytes).view(kind).reshape(layout.shape), context)
@@ -243,14 +264,14 @@ def ones(
     return full(shape, 1, ctx, dtype)
 
 
-def zeros_like(data: NDArray) -> NDArray:
+def zeros_like(data: NDArray | HostArray[Any]) -> NDArray:
     """Zeros with the shape, type and device of `data`."""
-    return zeros(data.shape, data.context, data.dtype)
+    return zeros(data.shape, getattr(data, "context", None), data.dtype)
 
 
-def ones_like(data: NDArray) -> NDArray:
+def ones_like(data: NDArray | HostArray[Any]) -> NDArray:
     """Ones with the shape, type and device of `data`."""
-    return ones(data.shape, data.context, data.dtype)
+    return ones(data.shape, getattr(data, "context", None), data.dtype)
 
 
 def array(
@@ -259,7 +280,7 @@ def array(
     """A copy of `source_array`. Its type defaults to an NDArray's own, and else to float32."""
     if dtype is None and isinstance(source_array, NDArray):
         dtype = source_array.dtype
-    cells = np.asarray(_host(source_array))
+    cells = _numbers(source_array, "source_array")
     result = zeros(cells.shape, ctx, dtype)
     result[:] = cells
     return result

@@ -33,7 +33,7 @@ def assert_close(actual, expected, tolerance=TOLERANCES["float32"], what=""):
 
 def poison(executor):
     """Fills the arena with NaN, so that reading what was never written shows."""
-    executor._machine._arena[:] = 0xFF
+    executor._machine.arena.memory[:] = 0xFF
 
 
 def bind(symbol, values, context, dtype="float32", **options):

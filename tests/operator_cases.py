@@ -187,7 +187,7 @@ CASES |= {
         S.MakeLoss(x * x, grad_scale=3), lambda x: x * x, ONE, lambda x: 3 * np.sum(x * x)
     ),
     "MakeLoss by batch": Case(
-        S.MakeLoss(x, normalization="batch"), lambda x: x, ONE, lambda x: x.sum() / 2
+        S.MakeLoss(x, normalization="batch"), lambda x: x, {"x": (4, 3, 2)}, lambda x: x.sum() / 12
     ),
     "MakeLoss by valid": Case(
         S.MakeLoss(x, normalization="valid", valid_thresh=0.5),
@@ -245,5 +245,70 @@ CASES |= {
         {"x": (2, 2), "y": [[0.25, 0.75], [1, 0]]},
         lambda x, y: -np.sum(y * np.log(oracle.softmax(x))),
         constant=("y",),
+    ),
+}
+
+
+def assigned(target, key, value):
+    """Works on symbols and on NumPy arrays alike."""
+    target = target * 1
+    target[key] = value
+    return target
+
+
+BLOCK = {"x": (3, 4, 2, 5)}
+for key in [
+    np.s_[:, 1:3], np.s_[..., ::-1], np.s_[-2:, -1], np.s_[None, 1, :, None, ..., 3:0:-2],
+    np.s_[::2, 1:99, :, -4:-1], np.s_[0, 1, -1, 2:3], np.s_[::-1, 3::-2],
+]:  # fmt: skip
+    CASES[f"index {key}"] = Case(S.tanh(x[key]), lambda x, key=key: np.tanh(x[key]), BLOCK)
+    CASES[f"assign {key}"] = Case(
+        assigned(x, key, y),
+        lambda x, y, key=key: assigned(x, key, y),
+        BLOCK | {"y": np.empty(BLOCK["x"])[key].shape},
+    )
+
+ROIS = [
+    [0, 0, 0, 11, 9],
+    [1, 3, 1, 5, 5],
+    [1, 4, 4, 4, 4],
+    [0, 9, 7, 2, 1],
+    [1, -5, -5, 5, 3],
+    [0, 30, 30, 40, 40],
+    [-1, 0, 0, 9, 9],
+]
+CASES |= {
+    "assign a number": Case(
+        assigned(x, np.s_[1:, ::2], 7), lambda x: assigned(x, np.s_[1:, ::2], 7), BLOCK
+    ),
+    "assign by broadcasting": Case(
+        assigned(x, np.s_[:, 1:3, 0], y),
+        lambda x, y: assigned(x, np.s_[:, 1:3, 0], y),
+        BLOCK | {"y": (1, 1, 2, 1)},
+    ),
+    "assign to a row": Case(assigned(x, 1, y), lambda x, y: assigned(x, 1, y), BLOCK | {"y": (5,)}),
+    "slice": Case(S.slice(x, (None, 3), (2, None), (None, -2)), lambda x: x[:2, 3::-2], BLOCK),
+    "slice_axis": Case(S.slice_axis(x, -1, -3, None), lambda x: x[..., -3:], BLOCK),
+    "split": Case(S.split(x, 2), lambda x: np.split(x, 2, 1), BLOCK),
+    "split and squeeze": Case(
+        S.split(x, 3, axis=0, squeeze_axis=True)[::2], lambda x: [x[0], x[2]], BLOCK
+    ),
+    "constants": Case(
+        x * S.full((0, 19), 3) + S.ones((2, 19)) + S.zeros(()), lambda x: 3 * x + 1, ONE
+    ),
+    "tile": Case(S.tile(x, (2, 1, 3)), lambda x: np.tile(x, (2, 1, 3)), {"x": (2, 2, 1, 2)}),
+    "tile to more axes": Case(S.tile(x, (2, 3, 2)), lambda x: np.tile(x, (2, 3, 2)), {"x": (2, 1)}),
+    "ROIPooling": Case(
+        S.ROIPooling(x, y, pooled_size=(2, 3), spatial_scale=0.5),
+        lambda x, y: oracle.pool_rois(x, y, (2, 3), 0.5),
+        {"x": (2, 2, 5, 6), "y": ROIS},
+        constant=("y",),
+    ),
+    "SeparableConvolution": Case(
+        S.SeparableConvolution(
+            x, 3, (3, 2), (2, 1), (1, 0), (1, 2), 2, depthwise_weight=w, pointwise_weight=y
+        ),
+        lambda x, w, y: oracle.convolve(oracle.convolve(x, w, (2, 1), (1, 0), (1, 2), 2), y),
+        {"x": (2, 2, 4, 5), "w": (4, 1, 3, 2), "y": (3, 4, 1, 1)},
     ),
 }

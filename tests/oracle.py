@@ -60,3 +60,21 @@ def pool(
             pooled = cells.max(2) if pool_type == "max" else cells.sum(2) / divisor[pool_type]
             result[:, :, *position] = pooled
     return result
+
+
+def pool_rois(x, rois, pooled_size, scale):
+    result = np.zeros((len(rois), x.shape[1], *pooled_size))
+    for box, (image, *corners) in enumerate(rois):
+        left, top, right, bottom = (int(math.copysign(abs(c) * scale + 0.5, c)) for c in corners)
+        for place in np.ndindex(*pooled_size):
+            spans = []
+            for index, count, first, last in zip(
+                place, pooled_size, (top, left), (bottom, right), strict=True
+            ):
+                extent = max(last - first + 1, 1)
+                start, stop = index * extent // count, math.ceil((index + 1) * extent / count)
+                spans.append(slice(max(first + start, 0), max(first + stop, 0)))
+            cells = x[int(image), :, *spans]
+            if image >= 0 and cells.size:
+                result[box, :, *place] = cells.max((1, 2))
+    return result

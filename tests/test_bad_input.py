@@ -44,6 +44,16 @@ def conv(**attributes):
         (lambda: S.Activation(x, act_type="rleu", name="bad"), "one of 'relu', 'sigmoid'"),
         (lambda: S.Pooling(x, name="bad"), "needs a kernel"),
         (lambda: S.Dropout(x, p=float("nan"), name="bad"), "p must be from 0 to 1"),
+        (lambda: conv(layout="NCW"), "layout must be NCHW"),
+        (lambda: S.Pooling(x, kernel=(20000, 20000), name="bad"), "more than 2**24 cells"),
+        (lambda: S.slice(x, (0, 0), (1,), name="bad"), "equally long"),
+        (lambda: S.slice(x, (0,), (1,), (0,), name="bad"), "step cannot be 0"),
+        (lambda: S.tile(x, (0, 2), name="bad"), "at least 1"),
+        (lambda: S.ROIPooling(x, y, (0, 2), 1, name="bad"), "two positive sizes"),
+        (
+            lambda: S.SeparableConvolution(x, 2, (3, 3), depth_multiplier=0, name="bad"),
+            "at least 1",
+        ),
         (lambda: S.Concat(name="bad"), "at least one input"),
         (lambda: S.Concat(x, y, num_args=3, name="bad"), "num_args=3, but it got 2"),
         (lambda: S.BatchNorm(x, moving_mean=y * 2, name="bad"), "must therefore be a Variable"),
@@ -79,6 +89,11 @@ def test_attributes(build, rule):
         (S.Reshape(x, shape=(-1, -1), name="bad"), {"x": (2, 3)}, "only one -1"),
         (S.Reshape(x, shape=(0, 0, 0), name="bad"), {"x": (2, 3)}, "more sizes than there are"),
         (S.Reshape(x, shape=(0, -4, 2, -1), name="bad"), {"x": (2, 3)}, "cannot split 3"),
+        (S.slice(x, (0, 3), (2, 9), name="bad"), {"x": (2, 3)}, "3:9 takes nothing from axis 1"),
+        (S.slice(x, (0, 0, 0), (1, 1, 1), name="bad"), {"x": (2, 3)}, "names 3 axes"),
+        (S.slice_axis(x, 1, 0, 4, name="bad"), {"x": (2, 3)}, "within axis 1, of size 3"),
+        (S.split(x, 2, name="bad"), {"x": (2, 3)}, "num_outputs=2 must divide the 3 cells"),
+        (S.ROIPooling(x, y, (2, 2), 1, name="bad"), {"x": IMAGES, "y": (3, 4)}, "(any, 5)"),
         (S.Dropout(x, axes=(2,), name="bad"), {"x": (2, 3)}, "axes=2 is out of range"),
         (S.SoftmaxOutput(x, y, name="bad"), {"x": (4, 3), "y": (3,)}, "each of 4 rows"),
     ],
@@ -141,7 +156,9 @@ def test_missing_arrays():
         )
 
 
-@pytest.mark.parametrize("value", [np.ones((2, 4)), np.ones(6), np.ones((0, 3)), 1.0, "text", None])
+@pytest.mark.parametrize(
+    "value", [np.ones((2, 4)), np.ones(6), np.ones((0, 3)), 1.0, "text", None, [[None] * 3] * 2]
+)
 def test_a_bad_input_changes_nothing(value):
     executor = (x + y).simple_bind(mx.cpu(), x=(2, 3))
     with raises("'y'"):
@@ -178,3 +195,14 @@ def test_what_is_out_of_scope_says_so(name):
         getattr(mx, name)
     with raises("out of scope", kind=ImportError):
         importlib.import_module(f"graphc.{name}")
+
+
+def test_a_state_that_one_layer_updates_and_another_reads():
+    shared = {"moving_mean": S.Variable("mean")}
+    with raises("updates 'mean'", "another reads it"):
+        (S.BatchNorm(x, **shared) + S.BatchNorm(x, use_global_stats=True, **shared)).plan(x=(2, 3))
+
+
+def test_an_input_by_position():
+    with raises("by name", kind=TypeError):
+        x.simple_bind(mx.cpu(), x=(1,)).forward(np.ones(1))

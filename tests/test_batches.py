@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 
 import graphc as mx
+from backends.cpu import jit
+from benchmarks.networks import NETWORKS
+from graphc._runtime import blueprint
+from tests import oracle
 from tests.harness import (
     assert_close,
     assert_same_results,
     bind,
+    draw,
     fill_like_a_network,
     poison,
     run_step,
@@ -16,7 +21,8 @@ from tests.harness import (
 from tests.test_dense_blocks import dense_network
 
 S = mx.sym
-x, y = variables("x y")
+x, y, w = variables("x y w")
+INPUTS = ("data", "softmax_label")
 
 
 @pytest.mark.parametrize("threads", [2, 5])
@@ -24,9 +30,11 @@ def test_any_batch_trains_as_if_bound_for_it(context, threads, use_cpu):
     use_cpu(threads=threads)
     symbol = dense_network(2)
     values = fill_like_a_network(symbol, data=(9, 3, 20, 20))
-    executor = bind(symbol, values, context, "float64")
-    for rows in 4, 1, 9, 2:
-        inputs = {name: values[name][-rows:] for name in ("data", "softmax_label")}
+    executor = bind(
+        symbol, values | {name: values[name][:6] for name in INPUTS}, context, "float64"
+    )
+    for rows in 4, 1, 6, 9, 2:
+        inputs = {name: values[name][-rows:] for name in INPUTS}
         exact = bind(symbol, values | inputs, mx.reference(), "float64")
         executor.copy_params_from({}, exact.aux_dict)
         poison(executor)
@@ -53,7 +61,7 @@ def test_each_input_has_its_own_size(context):
 def test_prediction_ignores_the_label_and_training_does_not(context):
     executor = S.SoftmaxOutput(x, y).simple_bind(context, x=(4, 2))
     assert executor.forward(x=np.zeros((3, 2)))[0].shape == (3, 2)
-    with pytest.raises(mx.MXNetError, match="'x' has 2, 'y' has 4, but 'y' must have 2"):
+    with pytest.raises(mx.MXNetError, match=r"an entry for each of 2 rows.*y \(4,\)"):
         executor.forward(is_train=True, x=np.ones((2, 2)))
     assert_close(executor.arg_dict["x"], np.zeros((3, 2)))
 
@@ -61,5 +69,160 @@ def test_prediction_ignores_the_label_and_training_does_not(context):
 def test_rows_that_a_reshape_cannot_regroup_are_refused(context):
     executor = S.Reshape(x, shape=(-1, 4), name="fours").simple_bind(context, x=(4, 6))
     assert executor.forward(x=np.ones((2, 6)))[0].shape == (3, 4)
-    with pytest.raises(mx.MXNetError, match="'fours' would get 9/2 rows"):
+    with pytest.raises(mx.MXNetError, match=r"'fours'.*cannot hold the data's 18 cells"):
         executor.forward(x=np.ones((3, 6)))
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Grows by one for each program that is compiled."""
+    calls, compile_network = [], blueprint.compile_network
+    monkeypatch.setattr(
+        blueprint, "compile_network", lambda *a, **k: calls.append(a) or compile_network(*a, **k)
+    )
+    return calls
+
+
+def test_smaller_batches_need_no_plan_arena_or_kernel(plans):
+    executor = dense_network(2).simple_bind(mx.cpu(), "null", data=(48, 3, 8, 8))
+    executor.forward()
+    arena, kernels = executor._machine.arena.memory, len(jit._loaded)
+    for rows in 46, 1, 17, 48:
+        assert executor.forward(data=np.ones((rows, 3, 8, 8)))[0].shape == (rows, 3)
+    assert (len(plans), len(jit._loaded)) == (1, kernels)
+    assert executor._machine.arena.memory is arena
+
+
+@pytest.mark.parametrize("bound", [1, 4])
+def test_a_larger_batch_grows_once_and_keeps_the_weights(bound, context, plans):
+    values = draw({"x": (9, 3), "w": (2, 3)})
+    symbol = S.tanh(S.FullyConnected(x, w, num_hidden=2, no_bias=True))
+    executor = bind(symbol, values | {"x": values["x"][:bound]}, context, grad_req="null")
+    weight, earlier = executor.arg_dict["w"], executor.forward()[0]
+    expected = np.tanh(values["x"] @ values["w"].T)
+    for rows in 9, 2, 7, 9:
+        assert_close(executor.forward(x=values["x"][:rows])[0], expected[:rows])
+    assert len(plans) == 2
+    assert executor.arg_dict["w"] is weight
+    assert_close(earlier, expected[:bound])
+
+
+def test_growing_keeps_accumulated_gradients_and_other_inputs(context):
+    symbol = S.MakeLoss(S.Concat(S.FullyConnected(x, w, num_hidden=1, no_bias=True), y, dim=0))
+    executor = bind(
+        symbol, {"x": np.ones((2, 1)), "y": np.full((3, 1), 5)}, context, grad_req="add"
+    )
+    for rows in 2, 6:
+        (output,) = executor.forward(True, x=np.ones((rows, 1)))
+        executor.backward()
+    assert_close(output[6:], np.full((3, 1), 5))
+    assert executor.grad_dict["w"].asscalar() == 8
+
+
+def test_predicting_on_many_rows_does_not_plan_training_for_them(context, plans):
+    symbol = dense_network(4)
+    executor = symbol.simple_bind(context, data=(4, 3, 8, 8))
+    for _ in range(3):
+        executor.forward(True, data=np.ones((4, 3, 8, 8)), softmax_label=np.ones(4))
+        executor.backward()
+        executor.forward(data=np.ones((40, 3, 8, 8)))
+    assert len(plans) == 2
+    assert (
+        executor.memory_plan.arena_bytes
+        == symbol.plan(context, "null", data=(40, 3, 8, 8)).arena_bytes
+    )
+
+
+def test_a_network_that_depends_on_its_batch_size_is_planned_for_each(context):
+    executor = (x[-2:, :] * 2).simple_bind(context, x=(4, 3))
+    for rows in 3, 1, 6:
+        values = np.arange(3.0 * rows).reshape(rows, 3)
+        assert_close(executor.forward(x=values)[0], 2 * values[-2:])
+
+
+def test_a_weight_cannot_change_its_rows(context):
+    executor = S.FullyConnected(x, w, num_hidden=2, name="fc").simple_bind(context, x=(4, 3))
+    with pytest.raises(mx.MXNetError, match=r"'fc'.*weight must have the shape"):
+        executor.forward(w=np.ones((1, 3)))
+
+
+class TestLabelsBehindOperators:
+    symbol = S.SoftmaxOutput(x, S.Reshape(S.Flatten(y) - 1, shape=(-1,)))
+    scores, labels = draw({"x": (6, 4)})["x"], np.array([[1, 3, 2], [4, 4, 1]])
+
+    def train(self, executor, rows):
+        executor.forward(True, x=self.scores[: 3 * rows], y=self.labels[:rows])
+        executor.backward()
+        expected = oracle.softmax(self.scores) - np.eye(4)[self.labels.ravel() - 1]
+        assert_close(executor.grad_dict["x"], expected[: 3 * rows])
+
+    @pytest.mark.parametrize("grad_req", ["null", "write"])
+    def test_prediction_needs_none(self, context, grad_req):
+        executor = self.symbol.simple_bind(context, grad_req, x=(4, 4))
+        assert list(executor.arg_dict) == ["x", "y"]
+        assert_close(executor.forward(x=self.scores)[0], oracle.softmax(self.scores))
+        assert_close(self.symbol.eval(context, x=self.scores)[0], oracle.softmax(self.scores))
+
+    def test_training_needs_one_but_not_when_binding(self, context):
+        executor = self.symbol.simple_bind(context, x=(6, 4))
+        with pytest.raises(mx.MXNetError, match="an entry for each of 6 rows"):
+            executor.forward(is_train=True)
+        self.train(executor, 2)
+
+    def test_they_vary_with_the_data(self, context):
+        executor = self.symbol.simple_bind(context, x=(3, 4), y=(1, 3))
+        for rows in 1, 2, 1:
+            self.train(executor, rows)
+            assert executor.forward(x=np.ones((7, 4)))[0].shape == (7, 4)
+        with pytest.raises(mx.MXNetError, match="an entry for each of 7 rows"):
+            executor.backward()
+
+
+class TestReshape:
+    symbol = S.SoftmaxOutput(S.FullyConnected(x, w, num_hidden=2, no_bias=True), y)
+
+    def test_shares_weights_inputs_and_arena(self, context):
+        first = self.symbol.simple_bind(context, x=(4, 3))
+        second = first.reshape(x=(2, 3), y=(2,))
+        second.arg_dict["x"][:] = 1
+        assert first.arg_dict["x"].asnumpy().sum(1).tolist() == [3, 3, 0, 0]
+        assert second.arg_dict["w"] is first.arg_dict["w"]
+        assert second.grad_dict["w"] is first.grad_dict["w"]
+        assert second._machine.arena is first._machine.arena
+        assert (first.forward()[0].shape, second.forward()[0].shape) == ((4, 2), (2, 2))
+
+    def test_asks_before_growing_or_changing_what_is_not_named(self, context):
+        executor = self.symbol.simple_bind(context, x=(4, 3))
+        with pytest.raises(mx.MXNetError, match=r"'y' from \(4,\) to \(2,\).*partial_shaping"):
+            executor.reshape(x=(2, 3))
+        with pytest.raises(mx.MXNetError, match=r"'x'.*allow_up_sizing"):
+            executor.reshape(x=(8, 3), y=(8,))
+        assert executor.reshape(True, True, x=(8, 3)).forward()[0].shape == (8, 2)
+
+    def test_backward_survives_the_other_executor_and_a_new_arena(self, context):
+        symbol = S.MakeLoss(
+            S.tanh(
+                S.FullyConnected(
+                    S.tanh(S.FullyConnected(x, w, num_hidden=3, no_bias=True)),
+                    w,
+                    num_hidden=3,
+                    no_bias=True,
+                )
+            )
+        )
+        first = bind(symbol, draw({"x": (4, 3), "w": (3, 3)}), context)
+        first.forward(is_train=True)
+        first.backward()
+        expected = first.grad_dict["w"].asnumpy()
+        first.forward(is_train=True)
+        first.reshape(allow_up_sizing=True, x=(50, 3)).forward(True, x=np.ones((50, 3)))
+        first.backward()
+        assert_close(first.grad_dict["w"], expected)
+
+    def test_a_new_image_size_needs_no_new_kernel(self):
+        symbol = NETWORKS["densenet-bc-40"].symbol()
+        executor = symbol.simple_bind(mx.cpu(), data=(2, 3, 32, 32))
+        kernels = set(executor.memory_plan.stage("kernels").splitlines())
+        for side in 20, 57:
+            resized = executor.reshape(allow_up_sizing=True, data=(2, 3, side, side + 8))
+            assert set(resized.memory_plan.stage("kernels").splitlines()) <= kernels

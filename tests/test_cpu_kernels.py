@@ -83,6 +83,19 @@ def test_matches_the_reference(symbol, shape, width, threads, dtype, use_cpu):
     check_against_reference(symbol, fill_like_a_network(symbol, data=shape), dtype)
 
 
+@pytest.mark.parametrize(("width", "threads"), [("host", 1), ("host", 5), ("sse", 3)])
+@pytest.mark.parametrize(
+    "source", [data, pooled(kernel=(1, 1))], ids=["row-major", "channels last"]
+)
+def test_many_boxes(source, width, threads, use_cpu):
+    use_cpu(width, threads)
+    symbol = S.ROIPooling(source, S.Variable("rois"), pooled_size=(4, 3), spatial_scale=0.25)
+    generator = np.random.default_rng(0)
+    rois = np.c_[generator.integers(-1, 4, 50), generator.integers(-20, 90, (50, 4))]
+    values = fill_like_a_network(symbol, data=(3, 37, 17, 19), rois=rois.shape)
+    check_against_reference(symbol, values | {"rois": rois})
+
+
 def test_results_repeat_bit_for_bit(use_cpu):
     use_cpu(threads=5)
     symbol, shape = LARGE["rows of an image"]
@@ -93,7 +106,7 @@ def test_results_repeat_bit_for_bit(use_cpu):
 def test_a_step_allocates_no_tensor():
     symbol, shape = S.MakeLoss(LARGE["rows of an image"][0]), LARGE["rows of an image"][1]
     executor = symbol.simple_bind(mx.cpu(), data=shape)
-    images = np.ones(shape, "float32")
+    images = np.ones(shape)
 
     def step():
         executor.forward(is_train=True, data=images)

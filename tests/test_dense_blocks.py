@@ -120,7 +120,9 @@ def test_total_is_what_the_executor_holds(context):
     symbol = S.Group([dense_network(2), x * 2])
     executor = symbol.simple_bind(context, data=SHAPE, x=(5,))
     machine = executor._machine
-    held = machine._arena.nbytes + sum(array._cells.nbytes for array in machine.arrays.values())
+    held = machine.arena.memory.nbytes + sum(
+        array._cells.nbytes for array in machine.arrays.values()
+    )
     assert (
         executor.memory_plan.total_bytes
         == held

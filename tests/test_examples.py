@@ -67,3 +67,27 @@ def test_python_in_the_docs_runs(page):
         [sys.executable, "-c", program], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_fast_rcnn_classifies_and_tightens_boxes():
+    done = run("fast_rcnn.py")
+    assert accuracy(done) >= 97
+    proposed, corrected = map(float, re.findall(r"([\d.]+) as ", done.stdout))
+    assert corrected < 0.75 * proposed
+
+
+@pytest.mark.parametrize(
+    ("example", "pattern"),
+    [
+        (
+            "shared_volume.py",
+            r"argument: False\nWith assignment: (\d+) bytes\nWith Concat: \1 bytes",
+        ),
+        ("varying_batches.py", r"\(46, 10\).* (\d+) bytes\n.*\(1, 10\).* \1 bytes\n.*\(60, 10\)"),
+        ("separable.py", r"separable: output \(10, 64, 28, 28\), 2336 weights"),
+        ("odd_concats.py", r"channels \[32\]\n.*channels \[0\]\n\(1, 39, 512, 512\)"),
+    ],
+)
+def test_short_examples(example, pattern):
+    done = run(example)
+    assert re.search(pattern, done.stdout), done.stdout + done.stderr

@@ -83,14 +83,19 @@ def test_outputs_may_be_inputs_or_repeats(context):
 
 
 def test_forward_leaves_gradients_alone(context):
-    # The gradient of x is the very value of the second output.
-    executor = bind(
-        S.Group([S.MakeLoss(x * y), S.BlockGrad(S.exp(y * 1))]),
-        draw({"x": (3,), "y": (3,)}),
-        context,
+    # The compiler merges these zeros with the gradient of y, which nothing reaches.
+    symbol = S.MakeLoss(S.FullyConnected(x, S.zeros((2, 3)), num_hidden=2, no_bias=True))
+    executor = S.Group([symbol, S.BlockGrad(y)]).simple_bind(
+        context, x=(1, 3), y=(2, 3), grad_req={"y": "write"}
     )
+    executor.grad_dict["y"][:] = 7
     executor.forward(is_train=True)
-    assert not executor.grad_dict["x"].asnumpy().any()
+    assert executor.grad_dict["y"].asnumpy().min() == 7
+
+
+def test_inputs_may_be_each_others_bound_numpy_arrays():
+    first, second = np.float32([1, 2]), np.float32([10, 20])
+    assert_close((x - y).bind(mx.cpu(), [first, second]).forward(x=second, y=first)[0], [9, 18])
 
 
 def test_backward_twice(context):
@@ -134,7 +139,7 @@ def test_training_mode_without_gradients(context):
     values = draw({"x": (4, 3), "u": (3,), "w": (3,)})
     executor = bind(S.BatchNorm(x, u, w, fix_gamma=False), values, context, grad_req="null")
     assert_close(executor.forward(is_train=True)[0], oracle.normalize(*values.values()))
-    assert executor.memory_plan.arena_bytes == executor._machine._arena.nbytes
+    assert executor.memory_plan.arena_bytes == executor._machine.arena.memory.nbytes
 
 
 def test_copy_params_from_is_all_or_nothing():

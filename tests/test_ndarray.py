@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 
@@ -64,3 +66,20 @@ def test_seeds_repeat():
 
     assert draws(1) == draws(1) != draws(2)
     assert all(2 <= draw <= 3 for draw in draws(1))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda a: a.copyto(np.empty(2))])
+def test_copies_share_nothing(duplicate):
+    array = mx.nd.ones(2)
+    kept = duplicate(array)
+    array[:] = 0
+    assert_close(kept, [1, 1])
+
+
+def test_foreign_byte_order_is_converted():
+    assert_close((mx.sym.Variable("x") * 2).eval(x=mx.nd.array([1, 2], dtype=">f4"))[0], [2, 4])
+
+
+def test_mixed_types_are_refused():
+    with pytest.raises(mx.MXNetError, match="float32 with float64"):
+        mx.nd.ones(2) + mx.nd.ones(2, dtype="float64")

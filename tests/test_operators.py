@@ -208,3 +208,35 @@ class TestDropout:
     def test_acts_in_inference_only_if_always(self, context):
         assert predict(mx.sym.Dropout(x), context, x=np.ones(100)).min() == 1
         assert predict(mx.sym.Dropout(x, mode="always"), context, x=np.ones(100)).min() == 0
+
+
+def test_losses_that_look_alike_both_count(context):
+    loss = mx.sym.MakeLoss(y)
+    assert gradient(mx.sym.Group([loss(y=x * 2), loss(y=x * 2)]), context, x=[1]) == 4
+
+
+def test_global_max_pooling_sends_its_gradient_to_the_first_maximum(context):
+    images = np.zeros((1, 1, 300, 200))
+    images[0, 0, [250, 251], [199, 0]] = 1
+    result = gradient(mx.sym.Pooling(x, global_pool=True), context, x=images)
+    assert np.argwhere(result).tolist() == [[0, 0, 250, 199]]
+
+
+@pytest.mark.parametrize(
+    "roi",
+    [[2, 0, 0, 3, 3], [1e30, 0, 0, 3, 3], [np.nan, 0, 0, 3, 3], [0, np.nan, 0, 3, 3],
+     [0, 0, 0, 3, np.nan], [0, 0, 0, np.inf, 3],
+     [0, 0, -np.inf, 3, 3], [0, 1e30, 1e30, 3e38, 3e38]],
+)  # fmt: skip
+def test_a_box_that_means_nothing_gives_zeros(roi, context):
+    symbol = mx.sym.ROIPooling(x, y, pooled_size=(2, 2), spatial_scale=1)
+    executor = bind(symbol, {"x": np.ones((3, 2, 4, 4)), "y": np.array([roi])}, context)
+    (output,) = executor.forward(True, x=np.ones((2, 2, 4, 4)))  # image 2 is now a stale row
+    executor.backward(np.ones(output.shape))
+    assert not output.asnumpy().any()
+    assert not executor.grad_dict["x"].asnumpy().any()
+
+
+def test_a_huge_box_is_clipped_to_the_map(context):
+    symbol = mx.sym.ROIPooling(x, y, pooled_size=(1, 1), spatial_scale=1)
+    assert predict(symbol, context, x=[[[[1, 5], [2, 3]]]], y=[[0, -1e30, -1e30, 1e30, 1e30]]) == 5

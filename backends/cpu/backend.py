@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from backends.backend import ARENA, Memory, Routine, Task
+from backends.cpu.boxes import lower_boxes
 from backends.cpu.builder import Kernel
 from backends.cpu.correlation import lower_correlation
 from backends.cpu.maps import lower_map
@@ -11,7 +12,7 @@ from backends.cpu.records import Address, Stage, Workshop
 from backends.cpu.runner import Leader, NativeRoutine, Worker
 from backends.cpu.sweeps import lower_sweeps
 from backends.cpu.target import Target, host_target, host_threads
-from backends.instructions import Correlate, Instruction, Map
+from backends.instructions import Correlate, Instruction, Map, PoolBoxes
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class CpuBackend:
                 stages = lower_map(shop, instruction.sink)
             case Correlate():
                 stages = lower_correlation(shop, instruction)
+            case PoolBoxes():
+                stages = lower_boxes(shop, instruction)
             case _:
                 stages = lower_sweeps(shop, instruction)
         return stages, shop.scratch_bytes

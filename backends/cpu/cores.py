@@ -130,7 +130,7 @@ class Core(Kernel):
             case Combination.MAXIMUM:
                 total.value = total.value.maximum(cells)
             case Combination.CHOICE:
-                wins = ~((highest.value >= cells) | highest.value.is_nan())
+                wins = cells.beats(highest.value)
                 total.value = wins.choose(factor.to(code.element).splat(code.lanes), total.value)
                 highest.value = wins.choose(cells, highest.value)
             case Combination.CHOSEN:

@@ -78,7 +78,7 @@ def _memory_order(sink: Sink) -> list[int]:
         key=lambda strides: sum(map(bool, strides)),
         default=strides_of(sink.operands[0], rank),
     )
-    return [0, *sorted(range(1, rank), key=lambda axis: -leader[axis] or -float("inf"))]
+    return [0, *sorted(range(1, rank), key=lambda axis: -abs(leader[axis]) or -float("inf"))]
 
 
 def _loops(sink: Sink, order: Sequence[int], all_strides: Sequence[Strides]) -> list[_Loop]:

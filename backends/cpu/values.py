@@ -81,7 +81,9 @@ class Value:
         own = element_of(self.raw.type)
         if own == element:
             return self
-        if self.is_float:
+        if self.is_float and isinstance(element, ir.IntType):
+            cast = "fptosi"
+        elif self.is_float:
             cast = "fpext" if element == DOUBLE else "fptrunc"
         elif isinstance(element, ir.IntType):
             cast = "zext" if element.width > own.width else "trunc"
@@ -163,6 +165,10 @@ class Value:
 
     def is_nan(self) -> Value:
         return ~self.equals(self)
+
+    def beats(self, highest: Value) -> Value:
+        """Whether it replaces the highest so far, in a search for the first maximum or NaN."""
+        return ~((highest >= self) | highest.is_nan())
 
     def choose(self, if_true: Value, if_false: Number) -> Value:
         return self._new(self.builder.select(self.raw, *if_true._pair(if_false)))
@@ -263,7 +269,9 @@ class Pointer:
         call_external(self.builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
 
     def _spread(self, stride: Value, lanes: int, mask: Value | None) -> tuple[Any, Value]:
-        addresses = lane_numbers(self.builder, lanes) * (stride * self._item_bytes) + self.address
+        """`stride` is the step from lane to lane or, if a vector, the offset of each."""
+        offsets = stride if stride.lanes else lane_numbers(self.builder, lanes) * stride
+        addresses = offsets * self._item_bytes + self.address
         pointers = self.builder.inttoptr(addresses.raw, ir.VectorType(POINTER, lanes))
         return pointers, mask or Value(self.builder, ir.VectorType(BOOLEAN, lanes)([1] * lanes))
 

@@ -13,10 +13,10 @@ from backends.sizes import Shape
 from graphc._compiler.graph import Node, Phase, Program, ancestors
 from graphc._compiler.inlining import choose_inlined
 from graphc._compiler.options import Optimizations
+from graphc._compiler.primitives.anchored import Anchored
 from graphc._compiler.primitives.arrangement import Viewing
 from graphc._compiler.primitives.boundary import Input
 from graphc._compiler.primitives.cellwise import Elementwise, Generated, Reduce
-from graphc._compiler.primitives.windowed import Windowed
 
 _MOST_GROUP_NODES = 64
 
@@ -112,7 +112,7 @@ class _Grouper:
             self._last_readers |= dict.fromkeys(operands, draft)
         else:
             draft = _Draft(phase, node.shape, next(self._positions), node, reduced_axes=PER_CHANNEL)
-            draft.has_sink = isinstance(node.primitive, Windowed) and node.primitive.makes_image
+            draft.has_sink = isinstance(node.primitive, Anchored) and node.primitive.has_sink
 
         self._makers[node] = draft
         for operand, maker in makers.items():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from backends.sizes import Shape
 from graphc._compiler.graph import Node, Program, ancestors
+from graphc._compiler.primitives.arrangement import Slice
 from graphc._compiler.primitives.boundary import Array, Input, Role, deliver
 from graphc._compiler.primitives.cellwise import add, full
 
@@ -52,10 +53,12 @@ def differentiate(program: Program, requests: Mapping[str, Request]) -> Program:
             deliveries[name] = deliver(gradient, array)
         # Last input first: a weight's gradient then frees a saved input before the data's is made.
         for index, operand in reversed(list(enumerate(node.inputs))):
-            if operand in leads_to_request:
-                part = node.primitive.gradient(node, index, gradient)
-                if part is not None:
-                    contribute(operand, part)
+            if operand in gradients and isinstance(node.primitive, Slice):
+                gradients[operand] = node.primitive.add_gradient(gradient, gradients[operand])
+            elif operand in leads_to_request and (
+                part := node.primitive.gradient(node, index, gradient)
+            ):
+                contribute(operand, part)
 
     for name, (accumulates, shape, dtype) in requests.items():
         if name not in deliveries and not accumulates:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from graphc._compiler.graph import Node
 from graphc._compiler.options import Optimizations
+from graphc._compiler.primitives.anchored import Anchored
 from graphc._compiler.primitives.cellwise import Elementwise, Generated, Reduce
-from graphc._compiler.primitives.windowed import Windowed
 
 # With one reader, inlining costs nothing. The limits bound the size of a kernel, and how many
 # tensors wait for it.
@@ -53,7 +53,7 @@ def _can_compute(reader: Node, node: Node, options: Optimizations) -> bool:
             return options.fuse_elementwise and reader.shape == node.shape
         case Reduce():
             return options.fuse_elementwise
-        case Windowed(source_count=count):
+        case Anchored(source_count=count):
             return options.fuse_loads and node not in reader.inputs[count:]
     return False
 

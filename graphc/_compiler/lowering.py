@@ -13,10 +13,10 @@ from backends.views import View
 from graphc._compiler.formulas import write_formula
 from graphc._compiler.fusion import FusedProgram, Group, base_of
 from graphc._compiler.graph import Node, Phase
-from graphc._compiler.primitives.arrangement import Concat, Viewing
+from graphc._compiler.primitives.anchored import Anchored
+from graphc._compiler.primitives.arrangement import Concat, Overlay, Viewing, view_box
 from graphc._compiler.primitives.boundary import Deliver, Input
 from graphc._compiler.primitives.cellwise import Elementwise, Reduce
-from graphc._compiler.primitives.windowed import Windowed
 from graphc._compiler.storage import Order, Storage, channels_last, order_like, row_major
 from planner.schedule import Compute, Copy, Schedule, Step, Tensor
 
@@ -63,6 +63,8 @@ class _Lowering:
         match leader.primitive:
             case Concat() as primitive:
                 self._add_concat(leader, primitive)
+            case Overlay() as primitive:
+                self._add_overlay(leader, primitive)
             case Deliver() as primitive:
                 self._add_delivery(leader, primitive)
             case _:
@@ -114,11 +116,21 @@ class _Lowering:
         whole = self._views[node] = self.storage.new(node.layer, node.shape, node.dtype, order)
         varies = not isinstance(node.shape[concat.axis], int)
         forced = "its place depends on the batch size" if varies else None
-        for part, view, start in zip(node.inputs, parts, concat.starts, strict=True):
-            place = whole.slice(concat.axis, start, view.shape[concat.axis])
+        for index, (part, view) in enumerate(zip(node.inputs, parts, strict=True)):
+            place = view_box(whole, concat.place(node, index))
             self.jobs.append(
                 replace(self._copy(node, view, place, order, forced), joins=part.layer)
             )
+
+    def _add_overlay(self, node: Node, overlay: Overlay) -> None:
+        parts = [self._locate(part) for part in node.inputs]
+        order = order_like(parts[:1], len(node.shape))
+        whole = self._views[node] = self.storage.new(node.layer, node.shape, node.dtype, order)
+        for part, view, place in zip(
+            node.inputs, parts, (whole, view_box(whole, overlay.box)), strict=True
+        ):
+            job = self._copy(node, view, place, order, "the slice has a step")
+            self.jobs.append(replace(job, joins=part.layer))
 
     def _add_delivery(self, node: Node, delivery: Deliver) -> None:
         (value,) = node.inputs
@@ -135,9 +147,9 @@ class _Lowering:
         operands, formula = write_formula(
             results, group.shape, lambda n: n in self._inlined or n in members, self._locate, anchor
         )
-        windowed = anchor.primitive if anchor else None
-        if isinstance(windowed, Windowed):
-            order = channels_last(rank) if windowed.makes_image else row_major(rank)
+        anchored = anchor.primitive if anchor else None
+        if isinstance(anchored, Anchored):
+            order = channels_last(rank) if anchored.makes_image else row_major(rank)
         else:
             order = order_like(filter(_is_whole, _views(operands)), rank)
 
@@ -152,10 +164,10 @@ class _Lowering:
                 outputs.append(Output(view))
         sink = Sink(group.shape, operands, formula, tuple(outputs), reduced_axes)
 
-        if anchor and isinstance(windowed, Windowed):
-            sources = [self._source(node) for node in anchor.inputs[: windowed.source_count]]
-            weights = [self._locate(node) for node in anchor.inputs[windowed.source_count :]]
-            instruction = windowed.instruction(dtype, sources, weights, sink)
+        if anchor and isinstance(anchored, Anchored):
+            sources = [self._source(node) for node in anchor.inputs[: anchored.source_count]]
+            weights = [self._locate(node) for node in anchor.inputs[anchored.source_count :]]
+            instruction = anchored.instruction(dtype, sources, weights, sink)
             loaded = [*weights, *(view for source in sources for view in _views(source.operands))]
         else:
             instruction, loaded = Map(dtype, sink), []

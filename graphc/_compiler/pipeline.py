@@ -28,7 +28,7 @@ class Compiled:
     lowered: LoweredProgram
     layout: Layout
     reads: Mapping[Array, Phase]  # the first phase that reads each
-    varying_sizes: Mapping[Varying, str]  # each with a layer that has it
+    varying_sizes: frozenset[Varying]
 
     def runs(self, job: Job) -> bool:
         return not isinstance(job.step, Copy) or job.step in self.layout.kept_copies
@@ -80,12 +80,11 @@ def _simplify(node: Node, inputs: list[Node]) -> Node | None:
     return node.primitive.simplified(inputs)
 
 
-def _interface(program: Program) -> tuple[dict[Array, Phase], dict[Varying, str]]:
-    reads: dict[Array, Phase] = {}
-    varying_sizes: dict[Varying, str] = {}
-    for node, phase in program.phases().items():
-        if isinstance(node.primitive, Input):
-            reads[node.primitive.array] = phase
-        if node.shape and isinstance(node.shape[0], Varying):
-            varying_sizes.setdefault(node.shape[0], node.layer)
-    return reads, varying_sizes
+def _interface(program: Program) -> tuple[dict[Array, Phase], frozenset[Varying]]:
+    phases = program.phases()
+    reads = {
+        x.primitive.array: phase for x, phase in phases.items() if isinstance(x.primitive, Input)
+    }
+    return reads, frozenset(
+        size for x in phases for size in x.shape[:1] if isinstance(size, Varying)
+    )

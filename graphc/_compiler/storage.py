@@ -37,7 +37,7 @@ def order_like(views: Iterable[View], rank: int) -> Order:
             stride for size, stride in zip(view.shape, view.strides, strict=True) if size != 1
         ]
         if rank > 2 and view.shape[1] != 1 and len(spread) > 1 + (view.shape[0] != 1):
-            votes.add(view.strides[1] < spread[-1])
+            votes.add(abs(view.strides[1]) < abs(spread[-1]))
     return row_major(rank) if votes == {False} else channels_last(rank)
 
 
@@ -60,7 +60,7 @@ class Storage:
         """An array that is read and then replaced gets two tensors, one for each value.
 
         The planner may then make the new value in the old one's place. That is sound because the
-        one node that reads the old value does so cell by cell, to make the new.
+        old value is read only cell by cell, to make the new: `expand` refuses other readers.
         """
         return self.new(str(array), shape, dtype, row_major(len(shape)), external=True)
 
@@ -97,7 +97,7 @@ class Storage:
             column = capacity(offset) % width
             offset = (offset - column) // width * pitch + column
             strides = tuple(
-                stride if stride < width else stride // width * pitch for stride in strides
+                stride if abs(stride) < width else stride // width * pitch for stride in strides
             )
         buffer = owner.name if owner.external else ARENA
         return View(buffer, offset + start // item_bytes, view.shape, strides)

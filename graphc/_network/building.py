@@ -1,12 +1,13 @@
 """Makes layers from what users pass, and copies of networks with other inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from graphc._network.layers import Entry, Layer, walk
 from graphc._operators.attributes import configure
 from graphc._operators.catalogue import OPERATORS
+from graphc._operators.creation import Full
 from graphc._operators.definition import Operator
 from graphc._operators.slots import RuleError, require
 from graphc.base import MXNetError
@@ -19,7 +20,10 @@ _ANNOTATIONS = ("lr_mult", "wd_mult", "ctx_group", "mirror_stage", "force_mirror
 def split_annotations(keywords: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, Any]]:
     """Those that only describe a layer, `attr` included, and the rest."""
     rest = dict(keywords)
-    annotations = {key: str(value) for key, value in (rest.pop("attr", None) or {}).items()}
+    given = rest.pop("attr", None) or {}
+    if not isinstance(given, Mapping):
+        raise TypeError(f"attr must be a dict, not {given!r}")
+    annotations = {key: str(value) for key, value in given.items()}
     for key in list(rest):
         if key in _ANNOTATIONS or (key.startswith("__") and key.endswith("__")):
             annotations[f"__{key.strip('_')}__"] = str(rest.pop(key))
@@ -69,9 +73,33 @@ def _check_states(operator: Operator, inputs: Sequence[Entry]) -> None:
 
 def substitute(outputs: Sequence[Entry], replacements: Mapping[Layer, Entry]) -> list[Entry]:
     """The same outputs, with other entries in place of some variables."""
-    changed = {Entry(layer, 0): entry for layer, entry in replacements.items()}
+    return _rewire(outputs, {Entry(old, 0): new for old, new in replacements.items()}, {})
+
+
+def without_labels(outputs: Sequence[Entry], drop: Callable[[Entry], bool]) -> list[Entry]:
+    """The same outputs, with zeros of whatever shape fits in place of some labels."""
+    blanks = {
+        (layer, position): Entry(Layer(entry.layer.name, Full()), 0)
+        for layer in walk(outputs)
+        if layer.operator
+        for position, (key, entry) in enumerate(
+            zip(layer.operator.input_names, layer.inputs, strict=False)
+        )
+        if key in layer.operator.label_names and drop(entry)
+    }
+    return _rewire(outputs, {}, blanks)
+
+
+def _rewire(
+    outputs: Sequence[Entry],
+    changed: dict[Entry, Entry],
+    new_inputs: Mapping[tuple[Layer, int], Entry],
+) -> list[Entry]:
     for layer in walk(outputs):
-        inputs = tuple(changed.get(entry, entry) for entry in layer.inputs)
+        inputs = tuple(
+            new_inputs.get((layer, position)) or changed.get(entry, entry)
+            for position, entry in enumerate(layer.inputs)
+        )
         if layer.operator and inputs != layer.inputs:
             try:
                 _check_states(layer.operator, inputs)

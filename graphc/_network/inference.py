@@ -24,6 +24,14 @@ def infer_shapes(
         for entry in layer.outputs
     }
     _propagate(layers, slots, _shape_rule)
+    # Layers without inputs guess last, since what is done with them says more.
+    for layer in sorted(layers, key=lambda layer: not layer.inputs):
+        touched = [slots[entry] for entry in (*layer.inputs, *layer.outputs)]
+        if layer.operator and not all(slot.complete for slot in touched):
+            before = [slot.value for slot in touched]
+            _apply(layer, slots, lambda operator, ins, outs: operator.guess_shapes(ins, outs))
+            if before != [slot.value for slot in touched]:
+                _propagate(layers, slots, _shape_rule)
     return {entry: capacities(slot.value) if slot.value else None for entry, slot in slots.items()}
 
 
@@ -33,9 +41,11 @@ def infer_dtypes(layers: Sequence[Layer], given: Mapping[Layer, str]) -> dict[En
         for layer in layers
         for entry in layer.outputs
     }
-    _propagate(
-        layers, slots, lambda operator, inputs, outputs: operator.infer_types(inputs, outputs)
-    )
+    _propagate(layers, slots, _type_rule)
+    for entry, slot in slots.items():
+        if entry.layer.operator and not entry.layer.inputs and slot.value is None:
+            slot.value = "float32"
+    _propagate(layers, slots, _type_rule)
     return {entry: slot.value for entry, slot in slots.items()}
 
 
@@ -47,7 +57,10 @@ def vary_leading_sizes(
     The rules run once more on unknowns, and what they require of those becomes equations. That
     fixes the leading size of a weight, and ties that of a label to the data's.
     """
-    equations = Equations([layer.name for layer in layers if layer.operator is None])
+    # Operators without inputs can take their size from their use, so they get unknowns too.
+    leaves = sorted((x for x in layers if not x.inputs), key=lambda x: x.operator is not None)
+    names = {x: f"{x.name}#{n}" if x.operator else x.name for n, x in enumerate(leaves)}
+    equations = Equations(list(names.values()))
     slots = {entry: ShapeSlot(None, equations.equate) for entry in shapes}
 
     def resolved(slot: ShapeSlot) -> Shape:
@@ -55,10 +68,11 @@ def vary_leading_sizes(
         return tuple(map(equations.resolve, slot.value))
 
     for layer in layers:
-        if layer.operator is None:
+        if layer in names:
             rows, *rest = shapes[Entry(layer, 0)]
-            leading = Varying.of(Leading(layer.name, rows)) if rows > 1 else rows
+            leading = Varying.of(Leading(names[layer], rows)) if rows > 1 else rows
             slots[Entry(layer, 0)].value = (leading, *rest)
+        if layer.operator is None:
             continue
         for entry in layer.inputs:
             slots[entry].value = resolved(slots[entry])
@@ -71,6 +85,10 @@ def vary_leading_sizes(
 
 def _shape_rule(operator: Operator, inputs: list[ShapeSlot], outputs: list[ShapeSlot]) -> None:
     operator.infer_shapes(inputs, outputs)
+
+
+def _type_rule(operator: Operator, inputs: list[TypeSlot], outputs: list[TypeSlot]) -> None:
+    operator.infer_types(inputs, outputs)
 
 
 def _propagate(layers: Sequence[Layer], slots: Mapping[Entry, Slot], rule: Rule[Slot]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from backends.backend import DTYPES
 from backends.sizes import Shape, capacities
+from graphc._network.building import without_labels
 from graphc._network.inference import infer_dtypes, infer_shapes, vary_leading_sizes
 from graphc._network.layers import Entry, Layer, variables, walk
 from graphc.base import MXNetError
@@ -18,6 +19,11 @@ _MOST_CELLS = 2**44  # far beyond any memory, and far enough below 2 ** 63 for e
 
 @dataclass(frozen=True)
 class TypedNetwork:
+    """It may be the declared network less some labels, and can then only predict."""
+
+    declared: Sequence[Entry]
+    argument_names: Sequence[str]  # of the declared network
+    predictor_names: frozenset[str]  # the variables that are more than part of a label
     layers: Sequence[Layer]
     outputs: Sequence[Entry]
     arguments: Mapping[str, Entry]
@@ -28,44 +34,80 @@ class TypedNetwork:
     def size_bytes(self, entry: Entry) -> int:
         return prod(capacities(self.shapes[entry])) * np.dtype(self.dtypes[entry]).itemsize
 
+    def retyped(
+        self, shapes: Mapping[str, tuple[int, ...]], *, drop_labels: bool = False
+    ) -> "TypedNetwork":
+        dtypes = {name: self.dtypes[entry] for name, entry in self.arguments.items()}
+        return type_network(self.declared, shapes, dtypes, drop_labels=drop_labels)
+
+
+def predictor_names(outputs: Sequence[Entry]) -> frozenset[str]:
+    layers = walk(without_labels(outputs, lambda label: True))
+    return frozenset(layer.name for layer in layers if layer.operator is None)
+
 
 def type_network(
-    outputs: Sequence[Entry], shapes: Mapping[str, tuple[int, ...]], dtypes: Mapping[str, str]
+    declared: Sequence[Entry],
+    shapes: Mapping[str, tuple[int, ...]],
+    dtypes: Mapping[str, str],
+    *,
+    drop_labels: bool = False,
 ) -> TypedNetwork:
-    """Shapes and types are by variable name. Names that the network lacks are ignored."""
-    layers = walk(outputs)
-    arguments, auxiliaries = variables(layers)
-    leaves = arguments + auxiliaries
+    """Shapes and types are by variable name. Names that the network lacks are ignored.
+
+    A label is dropped in any case if its shape is neither given nor implied.
+    """
+    declared_arguments, declared_states = variables(walk(declared))
+    leaves = declared_arguments + declared_states
     for name, count in Counter(layer.name for layer in leaves).items():
         if count > 1:
             raise MXNetError(
                 f"{count} different variables are called {name!r}. "
                 "Give each its own name, or use one Variable in every place."
             )
-    known = _complete_shapes(layers, {x: shapes[x.name] for x in leaves if x.name in shapes})
+    given = {layer: shapes[layer.name] for layer in leaves if layer.name in shapes}
+    outputs = without_labels(declared, lambda label: drop_labels)
+    inferred = infer_shapes(walk(outputs), given)
+    if not all(map(_is_complete, inferred.values())):
+        unsettled: set[Entry] = set()
+        for entry, shape in inferred.items():
+            if not (_is_complete(shape) and unsettled.isdisjoint(entry.layer.inputs)):
+                unsettled.add(entry)
+        outputs = without_labels(outputs, unsettled.__contains__)
+        inferred = infer_shapes(walk(outputs), given)
+
+    layers = walk(outputs)
+    arguments, auxiliaries = variables(layers)
     return TypedNetwork(
+        declared,
+        [layer.name for layer in declared_arguments],
+        predictor_names(declared),
         layers,
         outputs,
         {layer.name: Entry(layer, 0) for layer in arguments},
         {layer.name: Entry(layer, 0) for layer in auxiliaries},
-        vary_leading_sizes(layers, known),
+        vary_leading_sizes(layers, _complete_shapes(layers, inferred)),
         _complete_dtypes(layers, {x: dtypes[x.name] for x in leaves if x.name in dtypes}),
     )
 
 
+def _is_complete(shape: tuple[int, ...] | None) -> bool:
+    return shape is not None and all(shape)
+
+
 def _complete_shapes(
-    layers: Sequence[Layer], given: Mapping[Layer, tuple[int, ...]]
+    layers: Sequence[Layer], inferred: Mapping[Entry, tuple[int, ...] | None]
 ) -> dict[Entry, tuple[int, ...]]:
-    inferred = infer_shapes(layers, given)
     known = {entry: shape for entry, shape in inferred.items() if shape and all(shape)}
     missing = [entry for entry in inferred if entry not in known]
     if missing:
-        first = missing[0]
+        first = min(missing, key=lambda entry: entry.layer.operator is not None)
         reader = next((layer for layer in layers if first in layer.inputs), None)
+        advice = "Give it" if first.layer.operator else f"Pass {first.name}=(...) with"
         raise MXNetError(
             f"The shape of {first.name!r} is {inferred[first] or 'not given'}"
             f"{f', and {reader!r} cannot complete it' if reader else ''}. "
-            f"Pass all of its sizes, each at least 1, as {first.name}=(...)."
+            f"{advice} all of its sizes, each at least 1."
         )
     for entry, shape in known.items():
         if prod(shape) > _MOST_CELLS:

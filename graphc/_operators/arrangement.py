@@ -1,10 +1,12 @@
 """Operators that rearrange cells."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from backends.sizes import Shape, Size, capacities, capacity, product, quotient
 from graphc._compiler.graph import Node
 from graphc._compiler.primitives.arrangement import concat, reshape
+from graphc._compiler.primitives.cellwise import broadcast
 from graphc._operators.definition import Expansion, Operator, operator
 from graphc._operators.slots import UNKNOWN, RuleError, ShapeSlot, axis_of, require
 
@@ -52,6 +54,38 @@ class Flatten(Operator):
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
         return reshape(inputs[0], context.output_shape)
+
+
+@operator("tile")
+class Tile(Operator):
+    """Repeats the whole tensor `reps` times along each axis, matching them from the right."""
+
+    reps: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        require(
+            min(self.reps, default=1) > 0, f"every count of reps={self.reps} must be at least 1"
+        )
+
+    def _pairs(self, shape: Shape) -> list[tuple[int, Size]]:
+        return list(zip_longest(self.reps[::-1], shape[::-1], fillvalue=1))[::-1]
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        if shape := inputs[0].value:
+            pairs = self._pairs(shape)
+            if pairs[0][0] > 1:
+                inputs[0].fix(0)
+            outputs[0].unify([size * count for count, size in pairs], "the output")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        """Broadcasts along a new axis before each that repeats. One of size 1 needs no other."""
+        axes: list[tuple[Size, Size]] = []
+        for count, size in self._pairs(inputs[0].shape):
+            axes += (
+                [(1, count), (size, size)] if count > 1 and size != 1 else [(size, size * count)]
+            )
+        before, after = zip(*axes, strict=True)
+        return reshape(broadcast(reshape(inputs[0], before), after), context.output_shape)
 
 
 _COPY, _INFER, _COPY_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4

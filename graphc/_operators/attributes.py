@@ -40,6 +40,10 @@ def _convert(kind: Any, value: Any) -> Any:
         return None if value is None or str(value) == "None" else _convert(get_args(kind)[0], value)
     if get_origin(kind) is Literal:
         return get_args(kind)[get_args(kind).index(value)]
+    if kind is object:
+        return value
+    if kind is np.dtype:
+        return np.dtype(value)
     if kind is bool:
         return bool(["false", "true", "0", "1"].index(str(value).lower()) % 2)
     if kind is float:
@@ -48,7 +52,9 @@ def _convert(kind: Any, value: Any) -> Any:
         value = ast.literal_eval(value)
     if kind is int:
         return _integer(value)
-    return tuple(map(_integer, value if np.ndim(value) else [value]))
+    return tuple(
+        _convert(get_args(kind)[0], item) for item in (value if np.ndim(value) else [value])
+    )
 
 
 def _integer(value: Any) -> int:
@@ -62,5 +68,10 @@ def _describe(kind: Any) -> str:
         return f"{_describe(get_args(kind)[0])} or None"
     if get_origin(kind) is Literal:
         return "one of " + ", ".join(map(repr, get_args(kind)))
-    plain = {bool: "True or False", float: "a number", int: "a 32-bit integer"}
+    plain = {
+        bool: "True or False",
+        float: "a number",
+        int: "a 32-bit integer",
+        np.dtype: "a NumPy dtype",
+    }
     return plain.get(kind, "a tuple of 32-bit integers")

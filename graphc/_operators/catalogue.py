@@ -1,14 +1,16 @@
 """Every operator by name. Importing a module of operators is what registers them."""
 
-from graphc._operators import arrangement, convolution, elementwise, losses, normalization, pooling
+from graphc._operators import (  # noqa: F401
+    arrangement,
+    convolution,
+    creation,
+    detection,
+    elementwise,
+    losses,
+    normalization,
+    pooling,
+    slicing,
+)
 from graphc._operators.definition import OPERATORS
 
-__all__ = [
-    "OPERATORS",
-    "arrangement",
-    "convolution",
-    "elementwise",
-    "losses",
-    "normalization",
-    "pooling",
-]
+__all__ = ["OPERATORS"]

@@ -1,6 +1,7 @@
 """Convolution, and the fully connected layer, which is a convolution of one pixel."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
@@ -52,7 +53,7 @@ class Convolution(Operator):
 
     @cached_property
     def geometry(self) -> Geometry:
-        return Geometry.checked(self.kernel, self.stride, self.pad, self.dilate)
+        return Geometry.checked(self.kernel, self.stride, self.pad, self.dilate, layout=self.layout)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -86,6 +87,65 @@ class Convolution(Operator):
     def expand(self, context: Expansion, *inputs: Node) -> Node:
         primitive = Convolve(self.geometry.window, self.num_group)
         return reshape(_convolve(primitive, context.output_shape, *inputs), context.output_shape)
+
+
+@operator("SeparableConvolution")
+class SeparableConvolution(Operator):
+    """A depthwise convolution of `depth_multiplier` filters a channel, then a 1x1. No bias."""
+
+    inputs = ("data", "depthwise_weight", "pointwise_weight")
+    by_position = (
+        "data",
+        "num_filter",
+        "kernel",
+        "stride",
+        "pad",
+        "dilate",
+        "depth_multiplier",
+        "name",
+    )
+
+    num_filter: int
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...] = ()
+    pad: tuple[int, ...] = ()
+    dilate: tuple[int, ...] = ()
+    depth_multiplier: int = 1
+
+    def __post_init__(self) -> None:
+        require(
+            self.depth_multiplier > 0,
+            f"depth_multiplier must be at least 1, not {self.depth_multiplier}",
+        )
+        self._halves(channels=1)
+
+    def _halves(self, channels: int) -> tuple[Convolution, Convolution]:
+        depthwise = Convolution(
+            kernel=self.kernel,
+            stride=self.stride,
+            dilate=self.dilate,
+            pad=self.pad,
+            num_filter=channels * self.depth_multiplier,
+            num_group=channels,
+        )
+        return depthwise, Convolution(kernel=(1,) * len(self.kernel), num_filter=self.num_filter)
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        data, depthwise_weight, pointwise_weight = inputs
+        if data.value and (channels := self._halves(1)[0].geometry.images(data, "the data")[1]):
+            depthwise, pointwise = self._halves(capacity(channels))
+            between = ShapeSlot(None, data.equate)
+            depthwise.infer_shapes([data, depthwise_weight], [between])
+            pointwise.infer_shapes([between, pointwise_weight], outputs)
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        data, depthwise_weight, pointwise_weight = inputs
+        depthwise, pointwise = self._halves(capacity(data.shape[1]))
+        batch, _, *sides = context.output_shape
+        halfway = replace(context, output_shape=(batch, depthwise.num_filter, *sides))
+        return pointwise.expand(
+            context, depthwise.expand(halfway, data, depthwise_weight), pointwise_weight
+        )
 
 
 @operator("FullyConnected")

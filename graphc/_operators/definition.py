@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from backends.sizes import Shape
-from graphc._compiler.graph import Node
+from graphc._compiler.graph import Graph, Node
 from graphc._operators.slots import ShapeSlot, TypeSlot, same_shape, same_type
 
 
@@ -14,9 +14,11 @@ from graphc._operators.slots import ShapeSlot, TypeSlot, same_shape, same_type
 class Expansion:
     """What an operator may know while it expands."""
 
+    graph: Graph
     is_train: bool
     output_shape: Shape
-    stream: int  # of random numbers; each layer has its own
+    output_dtype: str
+    layer_number: int  # keeps apart layers that only look alike, such as two Dropouts
     updates: dict[Node, Node]
 
     def update(self, state: Node, change: Callable[[Node], Node]) -> None:
@@ -33,7 +35,10 @@ class Operator(ABC):
 
     # All that it can take, in order. None means any number, given by position.
     inputs: ClassVar[tuple[str, ...] | None] = ("data",)
+    # What its function takes by position, if not the inputs and then the attributes.
+    by_position: ClassVar[tuple[str, ...]] = ()
     auxiliary_names: ClassVar[tuple[str, ...]] = ()
+    label_names: ClassVar[tuple[str, ...]] = ()  # the inputs that only its gradient reads
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -47,6 +52,10 @@ class Operator(ABC):
     def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
         """Narrows the slots, in both directions, or raises RuleError. Kernels rely on it alone."""
         same_shape([*inputs, *outputs], "every operand")
+
+    def guess_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        """Narrows the slots by what is usual, once no rule of any layer can."""
+        return
 
     def infer_types(self, inputs: Sequence[TypeSlot], outputs: Sequence[TypeSlot]) -> None:
         same_type([*inputs, *outputs])

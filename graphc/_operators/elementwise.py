@@ -153,7 +153,7 @@ class Dropout(Operator):
             return x
         shared = {axis % len(x.shape) for axis in self.axes}
         shape = tuple(1 if axis in shared else size for axis, size in enumerate(x.shape))
-        kept = greater_equal(generate(Uniform(context.stream), shape, like=x), self.p)
+        kept = greater_equal(generate(Uniform(context.layer_number), shape, like=x), self.p)
         return multiply(x, multiply(kept, 1 / (1 - self.p) if self.p < 1 else 0))
 
 

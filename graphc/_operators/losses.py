@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
+
 from backends.instructions import Statistic
 from backends.sizes import Shape, capacities, capacity, product
 from graphc._compiler.graph import Node
@@ -18,6 +20,7 @@ from graphc._compiler.primitives.cellwise import (
     greater,
     maximum,
     multiply,
+    negate,
     reduce,
     select,
     subtract,
@@ -38,7 +41,8 @@ def _count(flags: Node) -> Node:
 class MakeLoss(Operator):
     """Makes its input a loss: the output is the input, and the gradient is `grad_scale`.
 
-    `batch` divides that by the first size, and `valid` by the cells above `valid_thresh`.
+    `batch` divides that by the product of all sizes but the last, and `valid` by the number of
+    cells above `valid_thresh`.
     """
 
     grad_scale: float = 1.0
@@ -46,14 +50,18 @@ class MakeLoss(Operator):
     normalization: Normalization = "null"
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
-        return as_loss(inputs[0], self._gradient, inputs[0])
+        return as_loss(context.layer_number, inputs[0], self._gradient, inputs[0])
 
     def _gradient(self, head: Node, output: Node, data: Node) -> Node:
         if self.normalization == "valid":
             scale = divide(self.grad_scale, _count(greater(data, self.valid_thresh)))
             return broadcast(scale, data.shape)
         gradient = full(self.grad_scale, like=data)
-        return divide(gradient, data.shape[0]) if self.normalization == "batch" else gradient
+        return (
+            divide(gradient, product(data.shape[:-1]))
+            if self.normalization == "batch"
+            else gradient
+        )
 
 
 @operator("SoftmaxOutput", "Softmax")
@@ -66,6 +74,7 @@ class SoftmaxOutput(Operator):
     """
 
     inputs = ("data", "label")
+    label_names = ("label",)
 
     grad_scale: float = 1.0
     ignore_label: float = -1.0
@@ -89,7 +98,8 @@ class SoftmaxOutput(Operator):
         if not data.value:
             return
         rows, classes, *positions = self._classes_second(data.value)
-        data.agree(classes, capacity(classes), "the number of classes cannot vary")
+        if not isinstance(classes, int):
+            data.fix(0)
         if not label.complete:
             usual: Shape = (rows, product(positions)) if positions else (rows,)
             if self.preserve_shape and not self.multi_output:
@@ -114,7 +124,9 @@ class SoftmaxOutput(Operator):
                 self._class_gradient,
                 reshape(label, (scores.shape[0], 1, *scores.shape[2:])),
             )
-        return reshape(as_loss(probabilities, rule, scores, label), data.shape)
+        return reshape(
+            as_loss(context.layer_number, probabilities, rule, scores, label), data.shape
+        )
 
     def _scaled(self, errors: Node, head: Node) -> Node:
         errors = multiply(errors, self.grad_scale)
@@ -125,11 +137,11 @@ class SoftmaxOutput(Operator):
 
     def _class_gradient(self, head: Node, output: Node, scores: Node, label: Node) -> Node:
         rows, classes, *positions = scores.shape
-        label = floor(label)
+        label = select(greater(0, label), negate(floor(negate(label))), floor(label))
         elsewhere = self.smooth_alpha / max(capacity(classes) - 1, 1)
         target = select(equal(coordinates(1, scores), label), 1 - self.smooth_alpha, elsewhere)
         errors = subtract(output, target)
-        ignored = equal(label, self.ignore_label)
+        ignored = equal(label, float(np.trunc(self.ignore_label)))
         if self.use_ignore:
             errors = select(ignored, 0, errors)
         if self.normalization == "valid":

@@ -47,13 +47,14 @@ class Pooling(Operator):
     layout: Literal["NCHW", "NCW"] | None = None
 
     def __post_init__(self) -> None:
-        require(self.global_pool or self.kernel, "it needs a kernel, or global_pool=True")
-        if not self.global_pool:
-            Geometry.checked(self.kernel, self.stride, self.pad)
+        require(
+            self.global_pool or (self.kernel and self.geometry),
+            "it needs a kernel, or global_pool=True",
+        )
 
     @cached_property
     def geometry(self) -> Geometry:
-        return Geometry.checked(self.kernel, self.stride, self.pad)
+        return Geometry.checked(self.kernel, self.stride, self.pad, layout=self.layout)
 
     def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
         (data,), (output,) = inputs, outputs

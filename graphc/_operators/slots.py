@@ -32,6 +32,11 @@ class ShapeSlot:
         if first != second:
             self.equate(first, second)
 
+    def fix(self, axis: int) -> None:
+        """Keeps a size from varying."""
+        assert self.value
+        self.equate(self.value[axis], capacity(self.value[axis]))
+
     def unify(self, shape: Sequence[Size] | None, what: str) -> Shape | None:
         """Takes on what `shape` knows, and returns the result. `what` names the tensor."""
         if shape is None or self.value == shape:

@@ -1,49 +1,71 @@
-"""Works out the leading sizes of a run from the shapes of its inputs, and checks that they fit."""
+"""Decides whether a plan can run inputs of other leading sizes, and plans again if it cannot."""
 
 from collections.abc import Mapping
 
-from backends.sizes import Leading, Shape, Varying, capacities
+from backends.sizes import Leading, Shape, Sizes, Varying, capacities, evaluate
+from graphc._runtime.blueprint import Blueprint, Mode
 from graphc.base import MXNetError
 
-
-def check_shape(name: str, shape: tuple[int, ...], bound: Shape) -> None:
-    """Whether an array may stand in for an argument."""
-    largest = capacities(bound)
-    if shape == largest:
-        return
-    if len(shape) != len(largest) or shape[1:] != largest[1:]:
-        reason = "only its first size may differ"
-    elif not isinstance(bound[0], Varying):
-        reason = "the network fixes its first size"
-    elif not 1 <= shape[0] <= largest[0]:
-        reason = f"it takes from 1 to {largest[0]} rows"
-    else:
-        return
-    raise MXNetError(f"{name!r} got the shape {shape}, but was bound as {largest} and {reason}.")
+Shapes = Mapping[str, tuple[int, ...]]
 
 
-def solve_sizes(
-    rows: Mapping[str, tuple[Varying, int]], in_use: Mapping[Varying, str]
-) -> dict[Leading, int]:
-    """`rows` has the expression and the value of the first size of each argument that is read.
+def fitted_sizes(blueprint: Blueprint, mode: Mode, shapes: Shapes) -> Sizes | None:
+    """The sizes at which the blueprint has these shapes, if they are within its capacity.
 
-    `in_use` has every varying size of the program, with a layer to blame for it.
+    Arguments that are left out keep the shape that they were planned with.
     """
-    sizes: dict[Leading, int] = {}
-    for expression, count in rows.values():
-        if len(expression.terms) == 1:
-            ((leading, factor),) = expression.terms
-            sizes.setdefault(leading, int((count - expression.constant) / factor))
-
-    given = ", ".join(f"{name!r} has {count}" for name, (_, count) in rows.items())
-    for name, (expression, count) in rows.items():
-        if expression.value(sizes) != count:
-            raise MXNetError(
-                f"The inputs' rows do not fit each other: {given}, but {name!r} must have "
-                f"{expression.value(sizes)}. Pass them all to forward."
-            )
-    for expression, layer in in_use.items():
+    sizes = _solve(blueprint, _needed(blueprint, mode, shapes))
+    if sizes is None or any(count > leading.capacity for leading, count in sizes.items()):
+        return None
+    for expression in blueprint.compiled(mode).varying_sizes:
         value = expression.value(sizes)
         if value.denominator != 1 or not 1 <= value <= expression.capacity:
-            raise MXNetError(f"{layer!r} would get {value} rows when {given}.")
+            return None
+    return sizes
+
+
+def replan(blueprint: Blueprint, mode: Mode, shapes: Shapes) -> Blueprint:
+    """A blueprint that fits `shapes`, which has every argument. Raises if the network cannot.
+
+    Where it can, it keeps room for all the sizes that fitted before.
+    """
+    network, needed = blueprint.network, _needed(blueprint, mode, shapes)
+    if sizes := _solve(blueprint, needed):
+        largest = {leading: max(count, leading.capacity) for leading, count in sizes.items()}
+        grown = {
+            name: _at(network.shapes[entry], largest) for name, entry in network.arguments.items()
+        }
+        try:
+            roomy = blueprint.with_network(network.retyped(grown), mode)
+            if fitted_sizes(roomy, mode, shapes) is not None:
+                return roomy
+        except MXNetError:
+            pass  # the exact shapes may still do, and else give the error that the user needs
+    return blueprint.with_network(network.retyped(needed, drop_labels=not mode.has_backward), mode)
+
+
+def _needed(blueprint: Blueprint, mode: Mode, shapes: Shapes) -> Shapes:
+    names = blueprint.network.predictor_names
+    return {name: shape for name, shape in shapes.items() if mode.has_backward or name in names}
+
+
+def _at(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
+    return tuple(evaluate(size, sizes) for size in shape)
+
+
+def _solve(blueprint: Blueprint, shapes: Shapes) -> dict[Leading, int] | None:
+    """The leading sizes that give these shapes, however large."""
+    network = blueprint.network
+    if not shapes.keys() <= network.arguments.keys():
+        return None
+    planned = {name: network.shapes[network.arguments[name]] for name in shapes}
+    sizes: dict[Leading, int] = {}
+    for name, (first, *_) in planned.items():
+        if isinstance(first, Varying) and len(first.terms) == 1:
+            ((leading, factor),) = first.terms
+            sizes.setdefault(leading, int((shapes[name][0] - first.constant) / factor))
+    for name, (first, *rest) in planned.items():
+        rows = first.value(sizes) if isinstance(first, Varying) else first
+        if (rows, *capacities(tuple(rest))) != shapes[name]:
+            return None
     return sizes

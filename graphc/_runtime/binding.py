@@ -1,6 +1,5 @@
-"""Checks the arrays and shapes that users bind a symbol to."""
+"""Makes blueprints and executors from the shapes or arrays that users bind a symbol to."""
 
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,34 +10,17 @@ from backends.sizes import capacities
 from graphc._compiler.options import Optimizations
 from graphc._compiler.primitives.boundary import Array, Role
 from graphc._network.layers import Entry, variables, walk
-from graphc._network.typed import type_network
+from graphc._network.typed import predictor_names, type_network
+from graphc._runtime.arena import Arena
 from graphc._runtime.blueprint import Blueprint, GradientRequests, requests_by_name
+from graphc._runtime.checks import checked_dtype, checked_shapes
+from graphc._runtime.machine import Machine
 from graphc.base import MXNetError
 from graphc.context import Context
 from graphc.executor import Executor
 from graphc.ndarray import NDArray, array
 
 Arrays = Sequence[Any] | Mapping[str, Any]
-
-
-def checked_shape(name: str, shape: Any) -> tuple[int, ...] | None:
-    """None for a shape that says nothing."""
-    try:
-        sizes = () if shape is None else tuple(map(operator.index, shape))
-    except TypeError:
-        raise MXNetError(
-            f"The shape of {name!r} must be a tuple of integers, not {shape!r}."
-        ) from None
-    if min(sizes, default=0) < 0:
-        raise MXNetError(f"The shape of {name!r} is {sizes}, but a size cannot be negative.")
-    return sizes or None
-
-
-def checked_dtype(name: str, dtype: DTypeLike) -> str:
-    try:
-        return np.dtype(dtype).name
-    except TypeError:
-        raise MXNetError(f"The type of {name!r} must be a NumPy dtype, not {dtype!r}.") from None
 
 
 def blueprint_for_shapes(
@@ -49,11 +31,13 @@ def blueprint_for_shapes(
     options: Optimizations | None,
     shapes: Mapping[str, Any],
 ) -> Blueprint:
-    checked = {
-        name: sizes for name, shape in shapes.items() if (sizes := checked_shape(name, shape))
-    }
+
+    if not isinstance(type_dict, Mapping | None):
+        raise TypeError(f"type_dict must be a dict of names to types, not {type_dict!r}")
     dtypes = {name: checked_dtype(name, dtype) for name, dtype in (type_dict or {}).items()}
-    return Blueprint(type_network(outputs, checked, dtypes), context, grad_req, options)
+    return Blueprint(
+        type_network(outputs, checked_shapes(shapes), dtypes), context, grad_req, options
+    )
 
 
 def bind_arrays(
@@ -73,17 +57,24 @@ def bind_arrays(
         for name, request in requests_by_name(arguments, grad_req).items()
         if request != "null" and Array(Role.GRADIENT, name) in gradients
     }
+    required = {*arguments, *auxiliaries} if requests else predictor_names(outputs)
+    for role, names in (Role.ARGUMENT, arguments), (Role.AUXILIARY, auxiliaries):
+        for name in names:
+            if name in required and Array(role, name) not in inputs:
+                raise MXNetError(f"bind got no array for the {role.value} {name!r}.")
     shapes = {key.name: np.shape(value) for key, value in inputs.items()}
     dtypes = {key.name: value.dtype for key, value in inputs.items() if isinstance(value, NDArray)}
     blueprint = blueprint_for_shapes(outputs, context, requests, dtypes, options, shapes)
 
     network, held = blueprint.network, {}
     for key, value in (inputs | gradients).items():
-        entry = (network.auxiliaries if key.role is Role.AUXILIARY else network.arguments)[key.name]
-        held[key] = _adopt(
-            key, value, capacities(network.shapes[entry]), network.dtypes[entry], context
-        )
-    return Executor(blueprint, held)
+        if entry := (network.auxiliaries if key.role is Role.AUXILIARY else network.arguments).get(
+            key.name
+        ):
+            held[key] = _adopt(
+                key, value, capacities(network.shapes[entry]), network.dtypes[entry], context
+            )
+    return Executor(Machine(blueprint, Arena(), held))
 
 
 def _by_name(
@@ -97,9 +88,6 @@ def _by_name(
     if isinstance(arrays, list | tuple) and len(arrays) != len(names):
         raise MXNetError(f"bind needs one {role.value} for each of {names}, and got {len(arrays)}.")
     named = arrays if isinstance(arrays, Mapping) else dict(zip(names, arrays or (), strict=False))
-    for name in names:
-        if named.get(name) is None and role is not Role.GRADIENT:
-            raise MXNetError(f"bind got no array for the {role.value} {name!r}.")
     return {Array(role, name): named[name] for name in names if named.get(name) is not None}
 
 

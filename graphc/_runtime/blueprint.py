@@ -41,6 +41,8 @@ def requests_by_name(names: Sequence[str], grad_req: GradientRequests) -> dict[s
         requests = dict.fromkeys(names, grad_req)
     elif isinstance(grad_req, Mapping):
         requests = {name: grad_req.get(name, "null") for name in names}
+    elif not isinstance(grad_req, list | tuple):
+        raise TypeError(f"grad_req must be a string, a list or a dict, not {grad_req!r}")
     elif len(grad_req) == len(names):
         requests = dict(zip(names, grad_req, strict=True))
     else:
@@ -62,24 +64,29 @@ class Blueprint:
         context: Context,
         grad_req: GradientRequests,
         options: Optimizations | None,
+        main_mode: Mode | None = None,
     ) -> None:
         if not isinstance(options, Optimizations | None):
             raise TypeError(f"optimizations must be an Optimizations, not {options!r}")
         self.network, self.context, self.backend = network, context, backend_for(context)
         self._options = options or Optimizations()
+        self._grad_req = requests_by_name(network.argument_names, grad_req)
         self.requests = {
-            name: Request(request == "add", network.shapes[entry], network.dtypes[entry])
-            for (name, request), entry in zip(
-                requests_by_name(list(network.arguments), grad_req).items(),
-                network.arguments.values(),
-                strict=True,
+            name: Request(
+                self._grad_req[name] == "add", network.shapes[entry], network.dtypes[entry]
             )
-            if request != "null"
+            for name, entry in network.arguments.items()
+            if self._grad_req[name] != "null"
         }
         self._programs: dict[Mode, Compiled] = {}
         # The mode that the executor is planned for. Others are compiled when they are first run.
-        self.main_mode = Mode(is_train=bool(self.requests), has_backward=bool(self.requests))
+        self.main_mode = main_mode or Mode(
+            is_train=bool(self.requests), has_backward=bool(self.requests)
+        )
         self.compiled(self.main_mode)
+
+    def with_network(self, network: TypedNetwork, main_mode: Mode | None = None) -> "Blueprint":
+        return Blueprint(network, self.context, self._grad_req, self._options, main_mode)
 
     def compiled(self, mode: Mode) -> Compiled:
         if mode not in self._programs:

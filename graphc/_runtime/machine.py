@@ -1,18 +1,21 @@
-"""Runs a blueprint's programs on one arena and one set of bound arrays."""
+"""Runs a blueprint's programs on an arena and one set of bound arrays."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from backends.backend import ARENA, Routine, allocate
+from backends.backend import ARENA
 from backends.sizes import Sizes, capacities
 from graphc._compiler.graph import Phase
-from graphc._compiler.pipeline import Compiled
 from graphc._compiler.primitives.boundary import Array, Role
+from graphc._runtime.arena import Arena
 from graphc._runtime.blueprint import Blueprint, Mode
 from graphc.base import MXNetError
 from graphc.ndarray import NDArray, zeros
+
+_WRITTEN = {Phase.FORWARD: Role.OUTPUT, Phase.UPDATE: Role.AUXILIARY, Phase.BACKWARD: Role.GRADIENT}
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,78 +27,85 @@ class ForwardPass:
     versions: Mapping[Array, int]  # of the arrays that it read
 
 
-class Machine:
-    """Knows which forward pass the arena holds, and replays one when backward needs another."""
+def front(array: NDArray, shape: tuple[int, ...]) -> NDArray:
+    """The array's first cells in a shape, or the array itself if it has that shape."""
+    if array.shape == shape:
+        return array
+    return array._view(array._cells.reshape(-1)[: math.prod(shape)].reshape(shape))
 
-    def __init__(self, blueprint: Blueprint, given: Mapping[Array, NDArray]) -> None:
-        self.blueprint = blueprint
-        self.arrays = dict(given)  # at their capacity
-        self._arena = allocate(0)
-        self._routines: dict[tuple[Mode, Phase], Routine] = {}
+
+class Machine:
+    """Replays a forward pass when backward finds that the arena no longer holds it."""
+
+    def __init__(
+        self, blueprint: Blueprint, arena: Arena, offered: Mapping[Array, NDArray]
+    ) -> None:
+        """It uses the memory of each offered array that is large enough, and allocates the rest."""
+        self.blueprint, self.arena = blueprint, arena
+        self.arrays: dict[Array, NDArray] = {}  # each as large as was planned, or larger
         self._prepared: set[Mode] = set()
-        self._saved: ForwardPass | None = None
+        self._add_arrays(offered)
         self.prepare(blueprint.main_mode)
 
-    def prepare(self, mode: Mode) -> Compiled:
+    def _add_arrays(self, offered: Mapping[Array, NDArray]) -> None:
+        network = self.blueprint.network
+        for key, entry in self.blueprint.arrays().items():
+            shape, dtype, array = (
+                capacities(network.shapes[entry]),
+                network.dtypes[entry],
+                offered.get(key),
+            )
+            if array is None or array.size < math.prod(shape) or array.dtype != np.dtype(dtype):
+                array = zeros(shape, self.blueprint.context, dtype)
+            self.arrays[key] = array
+
+    def prepare(self, mode: Mode) -> None:
         """Compiles a mode and makes room for it. Call it before running in that mode."""
-        blueprint, network = self.blueprint, self.blueprint.network
-        program = blueprint.compiled(mode)
-        if mode in self._prepared:
-            return program
-        arena_bytes = program.layout.arena_bytes
-        if arena_bytes > len(self._arena):
-            self._saved = None
-            self._routines.clear()
-            self._arena = allocate(arena_bytes)
-        for array, entry in blueprint.arrays().items():
-            if array not in self.arrays:
-                shape = capacities(network.shapes[entry])
-                self.arrays[array] = zeros(shape, blueprint.context, network.dtypes[entry])
-        self._prepared.add(mode)
-        return program
+        if mode not in self._prepared:
+            self.arena.reserve(self.blueprint.compiled(mode).layout.arena_bytes)
+            self._add_arrays(self.arrays)
+            self._prepared.add(mode)
 
     def forward(self, mode: Mode, sizes: Sizes, seed: int) -> ForwardPass:
-        self._saved = None
+        self.arena.stamp = None
         self._run(mode, Phase.FORWARD, sizes, seed)
         if mode.is_train:
             self._run(mode, Phase.UPDATE, sizes, seed)
-        reads = self.blueprint.compiled(mode).reads
         versions = {
             array: self.arrays[array]._version.writes
-            for array, phase in reads.items()
+            for array, phase in self.blueprint.compiled(mode).reads.items()
             if phase is Phase.FORWARD
         }
         done = ForwardPass(mode.is_train, seed, versions)
-        self._saved = done if mode.has_backward else None
+        self.arena.stamp = done if mode.has_backward else None
         return done
 
     def backward(self, forward: ForwardPass, sizes: Sizes) -> None:
         mode = Mode(forward.is_train, has_backward=True)
-        saved, self._saved = self._saved, None  # the backward pass overwrites what was saved
-        if saved is not forward:
-            for array, writes in forward.versions.items():
-                if self.arrays[array]._version.writes != writes:
-                    raise MXNetError(
-                        f"backward has to repeat the forward pass, but the {array.role.value} "
-                        f"{array.name!r} has changed since. Call forward(is_train=True) again."
-                    )
+        must_replay = self.arena.stamp is not forward
+        for array, writes in forward.versions.items() if must_replay else ():
+            if self.arrays[array]._version.writes != writes:
+                raise MXNetError(
+                    f"backward has to repeat the forward pass, but the {array.role.value} "
+                    f"{array.name!r} has changed since. Call forward(is_train=True) again."
+                )
+        self.arena.stamp = None  # the backward pass overwrites what was saved
+        if must_replay:
             self._run(mode, Phase.FORWARD, sizes, forward.seed)
         self._run(mode, Phase.BACKWARD, sizes, forward.seed)
 
     def _run(self, mode: Mode, phase: Phase, sizes: Sizes, seed: int) -> None:
-        if (mode, phase) not in self._routines:
+        routines = self.arena.routines.setdefault(self, {})
+        if (mode, phase) not in routines:
             buffers = {
                 str(key): array._cells.reshape(-1).view(np.uint8)
                 for key, array in self.arrays.items()
             }
             tasks = self.blueprint.compiled(mode).tasks(phase)
-            self._routines[mode, phase] = self.blueprint.backend.load(
-                tasks, buffers | {ARENA: self._arena}
+            routines[mode, phase] = self.blueprint.backend.load(
+                tasks, buffers | {ARENA: self.arena.memory}
             )
         for key, array in self.arrays.items():
             if key.role is _WRITTEN[phase]:
                 array._version.writes += 1
-        self._routines[mode, phase].run(sizes, seed)
-
-
-_WRITTEN = {Phase.FORWARD: Role.OUTPUT, Phase.UPDATE: Role.AUXILIARY, Phase.BACKWARD: Role.GRADIENT}
+        routines[mode, phase].run(sizes, seed)

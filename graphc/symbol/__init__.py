@@ -4,7 +4,7 @@ import typing as _typing
 
 from graphc._operators.catalogue import OPERATORS as _OPERATORS
 from graphc._scope import refuse_out_of_scope as _refuse_out_of_scope
-from graphc.symbol._basics import Group, Variable, maximum, minimum, power
+from graphc.symbol._basics import Group, Variable, full, maximum, minimum, ones, power, zeros
 from graphc.symbol._functions import operator_function as _operator_function
 from graphc.symbol._symbol import Symbol
 
@@ -14,7 +14,19 @@ pow = power  # noqa: A001 - MXNet's name
 _functions = {name: _operator_function(name) for name in _OPERATORS if not name.startswith("_")}
 globals().update(_functions)
 
-__all__ = ["Group", "Symbol", "Variable", "maximum", "minimum", "pow", "power", "var"]
+__all__ = [
+    "Group",
+    "Symbol",
+    "Variable",
+    "full",
+    "maximum",
+    "minimum",
+    "ones",
+    "pow",
+    "power",
+    "var",
+    "zeros",
+]
 __all__.extend(_functions)
 
 if _typing.TYPE_CHECKING:

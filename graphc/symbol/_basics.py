@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from graphc._network.building import split_annotations
 from graphc._network.layers import Layer
-from graphc._runtime.binding import checked_dtype, checked_shape
+from graphc._runtime.checks import checked_dtype, checked_shape
 from graphc._scope import explanation
 from graphc.base import MXNetError
 from graphc.symbol._symbol import Symbol, apply, group
@@ -48,6 +48,31 @@ def Variable(  # noqa: N802 - MXNet's name
 def Group(symbols: Iterable[Symbol]) -> Symbol:  # noqa: N802 - MXNet's name
     """One symbol with all the outputs of several."""
     return group(symbols)
+
+
+def zeros(shape: int | Sequence[int], dtype: DTypeLike | None = None, **keywords: Any) -> Symbol:
+    """Zeros, like `full`."""
+    return _filled("_zeros", shape, 0, dtype, keywords)
+
+
+def ones(shape: int | Sequence[int], dtype: DTypeLike | None = None, **keywords: Any) -> Symbol:
+    """Ones, like `full`."""
+    return _filled("_ones", shape, 1, dtype, keywords)
+
+
+def full(
+    shape: int | Sequence[int], val: float, dtype: DTypeLike | None = None, **keywords: Any
+) -> Symbol:
+    """`val` in every cell. A size of 0, and a dtype that is left out, follow from its use."""
+    return _filled("_full", shape, val, dtype, keywords)
+
+
+def _filled(
+    function: str, shape: Any, value: float, dtype: DTypeLike | None, keywords: dict[str, Any]
+) -> Symbol:
+    keywords.pop("ctx", None)  # the executor's context decides
+    attributes = {"shape": shape, "value": value, "dtype": dtype}
+    return apply(function, {}, keywords | attributes)
 
 
 def _commutative(

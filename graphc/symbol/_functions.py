@@ -11,7 +11,7 @@ from graphc.symbol._symbol import Symbol, apply
 
 def operator_function(name: str) -> Callable[..., Symbol]:
     definition = OPERATORS[name]
-    defaults: dict[str, Any] = dict.fromkeys(definition.inputs or ())
+    defaults: dict[str, Any] = dict.fromkeys((*definition.by_position, *(definition.inputs or ())))
     defaults |= {f.name: None if f.default is MISSING else f.default for f in fields(definition)}
 
     def function(*ordered: Any, **keywords: Any) -> Symbol:
@@ -34,7 +34,11 @@ def operator_function(name: str) -> Callable[..., Symbol]:
     kind = Parameter.KEYWORD_ONLY if is_variadic else Parameter.POSITIONAL_OR_KEYWORD
     parameters = [Parameter("data", Parameter.VAR_POSITIONAL)] * is_variadic
     parameters += [Parameter(key, kind, default=default) for key, default in defaults.items()]
-    parameters += [Parameter(key, Parameter.KEYWORD_ONLY, default=None) for key in ("name", "attr")]
+    parameters += [
+        Parameter(key, Parameter.KEYWORD_ONLY, default=None)
+        for key in ("name", "attr")
+        if key not in defaults
+    ]
     function.__dict__["__signature__"] = Signature(parameters)
     function.__name__ = function.__qualname__ = name
     function.__doc__, function.__module__ = definition.__doc__, "graphc.symbol"

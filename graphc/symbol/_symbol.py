@@ -16,15 +16,17 @@ from graphc._compiler.primitives.boundary import Role
 from graphc._network.building import build_layer, substitute
 from graphc._network.inference import infer_dtypes, infer_shapes
 from graphc._network.layers import Entry, Layer, variables, walk
+from graphc._network.volumes import find_storage, without_storage
 from graphc._reports.plan import MemoryPlan
+from graphc._runtime.arena import Arena
 from graphc._runtime.binding import (
     Arrays,
     bind_arrays,
     blueprint_for_shapes,
-    checked_dtype,
-    checked_shape,
 )
 from graphc._runtime.blueprint import GradientRequests
+from graphc._runtime.checks import checked_dtype, checked_shape
+from graphc._runtime.machine import Machine
 from graphc.base import MXNetError
 from graphc.context import Context, current_context
 from graphc.executor import Executor
@@ -56,6 +58,11 @@ class Symbol:
         self._outputs = tuple(outputs)
 
     @property
+    def _network(self) -> Sequence[Entry]:
+        """Its outputs, with the variables that are only storage taken out."""
+        return without_storage(self._outputs)
+
+    @property
     def _layer(self) -> Layer | None:
         layers = {entry.layer for entry in self._outputs}
         return layers.pop() if len(layers) == 1 else None
@@ -72,22 +79,23 @@ class Symbol:
 
     def list_arguments(self) -> list[str]:
         """The names of the data, labels and weights, in the order that lists of them take."""
-        return [layer.name for layer in variables(walk(self._outputs))[0]]
+        return [layer.name for layer in variables(walk(self._network))[0]]
 
     def list_auxiliary_states(self) -> list[str]:
         """The names of the states that layers update themselves."""
-        return [layer.name for layer in variables(walk(self._outputs))[1]]
+        return [layer.name for layer in variables(walk(self._network))[1]]
 
     def list_inputs(self) -> list[str]:
         """The names of all variables."""
-        return [layer.name for layer in walk(self._outputs) if layer.operator is None]
+        return [layer.name for layer in walk(self._network) if layer.operator is None]
 
     def list_outputs(self) -> list[str]:
         return [entry.name for entry in self._outputs]
 
     def get_internals(self) -> Symbol:
         """A group of every variable and every layer's outputs. Index it by name."""
-        return Symbol(entry for layer in walk(self._outputs) for entry in layer.outputs)
+        storage = find_storage(self._outputs)
+        return Symbol(entry for x in walk(self._outputs) if x not in storage for entry in x.outputs)
 
     def get_children(self) -> Symbol | None:
         """A group of the inputs of its last layers, or None for a variable."""
@@ -95,8 +103,10 @@ class Symbol:
         inputs = [entry for layer in layers for entry in layer.inputs]
         return Symbol(inputs) if inputs else None
 
-    def __getitem__(self, key: int | str | slice) -> Symbol:
-        """Some of its outputs, by number or by name."""
+    def __getitem__(self, key: Any) -> Symbol:
+        """Cells, indexed as in NumPy. A lone int, str or slice picks outputs instead."""
+        if isinstance(key, tuple) or key is None or key is Ellipsis:
+            return apply("_index", {"data": self}, {"key": key})
         if isinstance(key, slice):
             return group(Symbol([entry]) for entry in self._outputs[key])
         if not isinstance(key, str):
@@ -107,6 +117,14 @@ class Symbol:
                 f"{len(found) or 'no'} outputs are called {key!r}, in {self.list_outputs()}"
             )
         return Symbol(found)
+
+    def __setitem__(self, key: Any, value: Symbol | float) -> None:
+        """Assigns to cells, indexed as in NumPy. Symbols made from it earlier keep the old ones."""
+        if isinstance(value, Real):
+            assigned = apply("_assign", {"data": self}, {"key": key, "scalar": value})
+        else:
+            assigned = apply("_assign", {"data": self, "value": value}, {"key": key})
+        self._outputs = assigned._outputs
 
     def __len__(self) -> int:
         return len(self._outputs)
@@ -127,7 +145,7 @@ class Symbol:
     def _by_variable(
         self, task: str, ordered: Sequence[T], named: Mapping[str, T]
     ) -> dict[Layer, T]:
-        arguments, auxiliaries = variables(walk(self._outputs))
+        arguments, auxiliaries = variables(walk(self._network))
         names = [layer.name for layer in arguments + auxiliaries]
         if ordered and named:
             raise MXNetError(f"{task} takes its values in order or by name, not both.")
@@ -141,11 +159,17 @@ class Symbol:
         }
         return {layer: value for layer, value in given.items() if value is not None}
 
-    def _listed(self, inferred: Mapping[Entry, T]) -> Inferred[T]:
-        arguments, auxiliaries = variables(walk(self._outputs))
+    def _infer(
+        self,
+        infer: Callable[[list[Layer], Mapping[Layer, Any]], Mapping[Entry, T]],
+        given: Mapping[Layer, Any],
+    ) -> Inferred[T]:
+        outputs = self._network
+        layers = walk(outputs)
+        inferred, (arguments, auxiliaries) = infer(layers, given), variables(layers)
         return (
             [inferred[Entry(layer, 0)] for layer in arguments],
-            [inferred[entry] for entry in self._outputs],
+            [inferred[entry] for entry in outputs],
             [inferred[Entry(layer, 0)] for layer in auxiliaries],
         )
 
@@ -158,8 +182,10 @@ class Symbol:
             for layer, shape in self._by_variable("infer_shape", shapes, named).items()
             if (checked := checked_shape(layer.name, shape))
         }
-        inferred = infer_shapes(walk(self._outputs), given)
-        return self._listed({entry: shape or () for entry, shape in inferred.items()})
+        arguments, outputs, states = (
+            [x or () for x in part] for part in self._infer(infer_shapes, given)
+        )
+        return arguments, outputs, states
 
     def infer_shape(
         self, /, *shapes: Shape | None, **named: Shape | None
@@ -181,10 +207,10 @@ class Symbol:
             for layer, dtype in self._by_variable("infer_type", dtypes, named).items()
             if dtype is not None
         }
-        inferred = infer_dtypes(walk(self._outputs), given)
-        return self._listed(
-            {entry: name and np.dtype(name).type for entry, name in inferred.items()}
+        arguments, outputs, states = (
+            [x and np.dtype(x).type for x in part] for part in self._infer(infer_dtypes, given)
         )
+        return arguments, outputs, states
 
     def infer_type(
         self, /, *dtypes: DTypeLike | None, **named: DTypeLike | None
@@ -206,7 +232,7 @@ class Symbol:
         """The plan that `simple_bind` would use. It allocates no tensor and compiles no kernel."""
         context = ctx or current_context()
         return MemoryPlan(
-            blueprint_for_shapes(self._outputs, context, grad_req, type_dict, optimizations, shapes)
+            blueprint_for_shapes(self._network, context, grad_req, type_dict, optimizations, shapes)
         )
 
     def simple_bind(
@@ -224,9 +250,9 @@ class Symbol:
         `grad_req` is "write", "add" or "null", for all arguments or in a list or dict of them.
         """
         blueprint = blueprint_for_shapes(
-            self._outputs, ctx, grad_req, type_dict, optimizations, shapes
+            self._network, ctx, grad_req, type_dict, optimizations, shapes
         )
-        return Executor(blueprint, {})
+        return Executor(Machine(blueprint, Arena(), {}))
 
     def bind(
         self,
@@ -240,7 +266,7 @@ class Symbol:
     ) -> Executor:
         """An executor on the caller's arrays, in lists or dicts. Only `args_grad` get gradients."""
         given = {Role.ARGUMENT: args, Role.GRADIENT: args_grad, Role.AUXILIARY: aux_states}
-        return bind_arrays(self._outputs, ctx, given, grad_req, optimizations)
+        return bind_arrays(self._network, ctx, given, grad_req, optimizations)
 
     def eval(self, /, ctx: Context | None = None, **args: Any) -> list[NDArray]:
         """Binds to `args` and runs one forward pass."""

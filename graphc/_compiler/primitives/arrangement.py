@@ -1,12 +1,53 @@
-"""Primitives that rearrange cells and compute nothing."""
+"""Primitives that rearrange cells and compute nothing.
+
+Reading and assigning slices simplify as they are built. An assignment becomes a concat of what
+lies before, the value and what lies after, and a slice that falls within one part of a concat reads
+that part. So a volume that is filled slice by slice is the same graph as nested concats.
+"""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from backends.sizes import Shape, Size
+from backends.sizes import Shape, Size, capacity
 from backends.views import View
 from graphc._compiler.graph import Node, Primitive
+from graphc._compiler.primitives.cellwise import add, broadcast, constant_of, full, is_zero
+
+
+class Range(NamedTuple):
+    """Cells along one axis. One that is not the whole axis may vary only in a concat's gradient."""
+
+    start: Size
+    length: Size
+    step: int = 1
+
+    def __repr__(self) -> str:
+        return f"{self.start}+{self.length}" + (f"*{self.step}" if self.step != 1 else "")
+
+
+Box = tuple[Range, ...]
+
+
+def whole(shape: Shape) -> Box:
+    return tuple(Range(0, size) for size in shape)
+
+
+def along(shape: Shape, axis: int, cells: Range) -> Box:
+    return (*whole(shape[:axis]), cells, *whole(shape[axis + 1 :]))
+
+
+def lengths(box: Box) -> Shape:
+    return tuple(cells.length for cells in box)
+
+
+def view_box(view: View, box: Box) -> View:
+    for axis, cells in enumerate(box):
+        view = view.slice(axis, *cells)
+    return view
 
 
 @dataclass(frozen=True)
@@ -40,14 +81,21 @@ class Reshape(Viewing):
 
 @dataclass(frozen=True)
 class Slice(Viewing):
-    axis: int
-    start: Size
+    box: Box
 
     def view(self, source: View, shape: Shape) -> View | None:
-        return source.slice(self.axis, self.start, shape[self.axis])
+        return view_box(source, self.box)
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        return assign(full(0, like=node.inputs[0]), self.box, head)
+
+    def add_gradient(self, head: Node, total: Node) -> Node:
+        """Touches only its own cells, so the gradients of a split are simply concatenated."""
+        earlier = take(total, self.box)
+        return assign(total, self.box, head if is_zero(earlier) else add(earlier, head))
 
     def __str__(self) -> str:
-        return f"slice[axis {self.axis} from {self.start}]"
+        return f"slice{list(self.box)}"
 
 
 @dataclass(frozen=True)
@@ -55,13 +103,31 @@ class Concat(Primitive):
     axis: int
     starts: tuple[Size, ...]
 
-    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
-        return head.graph.add(
-            Slice(self.axis, self.starts[index]), [head], node.inputs[index].shape
+    def place(self, node: Node, index: int) -> Box:
+        return along(
+            node.shape, self.axis, Range(self.starts[index], node.inputs[index].shape[self.axis])
         )
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        return take(head, self.place(node, index))
 
     def __str__(self) -> str:
         return f"concat[axis {self.axis}]"
+
+
+@dataclass(frozen=True)
+class Overlay(Primitive):
+    """The first input with the second in `box`: the assignment that no concat can express."""
+
+    box: Box
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        return (
+            take(head, self.box) if index else assign(head, self.box, full(0, like=node.inputs[1]))
+        )
+
+    def __str__(self) -> str:
+        return f"overlay{list(self.box)}"
 
 
 def reshape(x: Node, shape: Shape) -> Node:
@@ -79,3 +145,74 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
         edges.append(edges[-1] + part.shape[axis])
     shape = (*first.shape[:axis], edges.pop(), *first.shape[axis + 1 :])
     return first.graph.add(Concat(axis, tuple(edges)), parts, shape)
+
+
+def take(x: Node, box: Box) -> Node:
+    while box != whole(x.shape):
+        if constant := constant_of(x):
+            return broadcast(constant, lengths(box))
+        if isinstance(x.primitive, Slice):
+            pairs = zip(x.primitive.box, box, strict=True)
+            box = tuple(
+                Range(a.start + b.start * a.step, b.length, a.step * b.step) for a, b in pairs
+            )
+            (x,) = x.inputs
+        elif inside := _within_one_part(x, box):
+            x, box = inside
+        else:
+            return x.graph.add(Slice(box), [x], lengths(box))
+    return x
+
+
+def _within_one_part(x: Node, box: Box) -> tuple[Node, Box] | None:
+    if not isinstance(x.primitive, Concat) or not isinstance(x.shape[x.primitive.axis], int):
+        return None
+    axis = x.primitive.axis
+    first, length, step = box[axis]
+    low, high = sorted(map(capacity, (first, first + (length - 1) * step)))
+    for part, start in zip(x.inputs, x.primitive.starts, strict=True):
+        if capacity(start) <= low and high < capacity(start + part.shape[axis]):
+            return part, (*box[:axis], Range(first - start, length, step), *box[axis + 1 :])
+    return None
+
+
+def assign(base: Node, box: Box, value: Node) -> Node:
+    """A new value: `base` with `value`, which has the box's shape, in its place."""
+    partial = [axis for axis, size in enumerate(base.shape) if box[axis] != Range(0, size)]
+    if not partial:
+        return value
+    if any(box[axis].step != 1 or not isinstance(base.shape[axis], int) for axis in partial):
+        return base.graph.add(Overlay(box), [base, value], base.shape)
+
+    axis = partial[0]
+    start, length, size = map(capacity, (*box[axis][:2], base.shape[axis]))
+    layer = take(base, along(base.shape, axis, box[axis]))
+    value = assign(layer, (*box[:axis], Range(0, length), *box[axis + 1 :]), value)
+    before, after = _cut(base, axis, 0, start), _cut(base, axis, start + length, size)
+    # The value is joined first to the side that has been assigned, which is the next to be read.
+    if all(map(_is_unassigned, before)) and not all(map(_is_unassigned, after)):
+        return concat([*before, concat([value, *after], axis)], axis)
+    return concat([concat([*before, value], axis), *after], axis)
+
+
+def _is_unassigned(piece: Node) -> bool:
+    return isinstance(piece.primitive, Slice) or constant_of(piece) is not None
+
+
+def _cut(x: Node, axis: int, start: int, stop: int) -> list[Node]:
+    """A stretch of an axis as the fewest pieces that hold nothing else."""
+    pieces = []
+    pending = [(x, 0)]
+    while pending:
+        node, offset = pending.pop()
+        size = capacity(node.shape[axis])
+        low, high = max(start - offset, 0), min(stop - offset, size)
+        if low >= high:
+            continue
+        joined = node.primitive
+        if high - low < size and isinstance(joined, Concat) and joined.axis == axis:
+            places = [offset + capacity(place) for place in joined.starts]
+            pending += reversed(list(zip(node.inputs, places, strict=True)))
+        else:
+            pieces.append(take(node, along(node.shape, axis, Range(low, high - low))))
+    return pieces

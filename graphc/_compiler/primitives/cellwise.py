@@ -10,7 +10,7 @@ from backends.formula import Function
 from backends.instructions import Noise, Operand, Position, Scalar, Statistic
 from backends.sizes import Shape, Size, Varying, product
 from backends.views import dense_strides
-from graphc._compiler.graph import Node, Primitive
+from graphc._compiler.graph import Graph, Node, Primitive
 
 Term = Node | float | Size
 
@@ -114,13 +114,25 @@ def apply(function: Function, *terms: Term) -> Node:
         next((size for size in sizes if size != 1), 1)
         for sizes in zip(*(node.shape for node in nodes if node.shape), strict=True)
     )
-    inputs = [term if isinstance(term, Node) else _constant(term, nodes[0]) for term in terms]
-    return nodes[0].graph.add(Elementwise(function), inputs, shape)
+    graph, dtype = nodes[0].graph, nodes[0].dtype
+    inputs = [term if isinstance(term, Node) else constant(term, graph, dtype) for term in terms]
+    return graph.add(Elementwise(function), inputs, shape)
 
 
-def _constant(value: float | Size, like: Node) -> Node:
-    primitive = Constant(value if isinstance(value, Varying) else repr(float(value)))
-    return like.graph.add(primitive, [], (), like.dtype)
+def constant(value: float | Size, graph: Graph, dtype: str) -> Node:
+    return graph.add(
+        Constant(value if isinstance(value, Varying) else repr(float(value))), [], (), dtype
+    )
+
+
+def constant_of(x: Node) -> Node | None:
+    """The constant that fills `x`, if it was made by `full`."""
+    is_filled = x.primitive == Elementwise(Function.COPY) and not x.inputs[0].shape
+    return x.inputs[0] if is_filled else None
+
+
+def is_zero(x: Node) -> bool:
+    return constant_of(x) is constant(0, x.graph, x.dtype)
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
@@ -128,7 +140,7 @@ def broadcast(x: Node, shape: Shape) -> Node:
 
 
 def full(value: float, like: Node) -> Node:
-    return broadcast(_constant(value, like), like.shape)
+    return broadcast(constant(value, like.graph, like.dtype), like.shape)
 
 
 def generate(primitive: Generated, shape: Shape, like: Node) -> Node:

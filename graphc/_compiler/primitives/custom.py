@@ -15,11 +15,11 @@ class CustomGradient(Primitive):
     """Has the value of its first input, and sends a gradient to its second alone."""
 
     rule: Rule | None
-    loss: bool = False
+    loss: int | None = None  # a number for each loss, since equal ones must all count
 
     @property
     def is_loss(self) -> bool:
-        return self.loss
+        return self.loss is not None
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         return self.rule(head, node, *node.inputs[1:]) if self.rule and index == 1 else None
@@ -28,15 +28,15 @@ class CustomGradient(Primitive):
         return inputs[0]
 
     def __str__(self) -> str:
-        return "loss" if self.loss else "custom_gradient" if self.rule else "no_gradient"
+        return "loss" if self.is_loss else "custom_gradient" if self.rule else "no_gradient"
 
 
 def with_gradient(value: Node, rule: Rule, x: Node, *others: Node) -> Node:
     return value.graph.add(CustomGradient(rule), [value, x, *others], value.shape)
 
 
-def as_loss(value: Node, rule: Rule, x: Node, *others: Node) -> Node:
-    return value.graph.add(CustomGradient(rule, loss=True), [value, x, *others], value.shape)
+def as_loss(number: int, value: Node, rule: Rule, x: Node, *others: Node) -> Node:
+    return value.graph.add(CustomGradient(rule, number), [value, x, *others], value.shape)
 
 
 def without_gradient(value: Node) -> Node:

@@ -1,31 +1,19 @@
 """Convolution, pooling and their gradients, over images of (batch, channel, row, column)."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from backends import instructions
 from backends.instructions import Instruction, Pooling, Sink, Source, Window
 from backends.views import View
-from graphc._compiler.graph import Node, Primitive
+from graphc._compiler.graph import Node
+from graphc._compiler.primitives.anchored import Anchored
+from graphc._compiler.primitives.cellwise import add, coordinates, equal, multiply, select
 
 
 @dataclass(frozen=True)
-class Windowed(Primitive, ABC):
-    """Becomes one instruction, which elementwise work can join on either side."""
-
+class Windowed(Anchored):
     window: Window
-
-    # How many inputs, from the first, can be computed as they are loaded. The rest need memory.
-    source_count: ClassVar[int] = 1
-    # Whether its result is an image that goes through a sink, or a weight that is just stored.
-    makes_image: ClassVar[bool] = True
-
-    @abstractmethod
-    def instruction(
-        self, dtype: str, sources: Sequence[Source], views: Sequence[View], sink: Sink
-    ) -> Instruction: ...
 
     def _describe(self, name: str) -> str:
         window = self.window
@@ -71,7 +59,7 @@ class Convolve(Windowed):
 class Correlate(Windowed):
     groups: int
     source_count = 2
-    makes_image = False
+    has_sink = makes_image = False
 
     def instruction(
         self, dtype: str, sources: Sequence[Source], views: Sequence[View], sink: Sink
@@ -94,6 +82,10 @@ class Pool(Windowed):
         if self.pooling is Pooling.MAXIMUM:
             # Found again in the backward pass, so that the forward pass saves nothing.
             inputs.append(head.graph.add(Pool(self.window, Pooling.CHOICE), [data], node.shape))
+            if (self.window.kernel, self.window.padding) == (data.shape[2:], (0, 0)):
+                # One window covers the map, so a cell's tap number is its own position.
+                taps = add(multiply(coordinates(2, data), data.shape[3]), coordinates(3, data))
+                return select(equal(taps, inputs[1]), head, 0)
         return head.graph.add(Unpool(self.window), inputs, data.shape)
 
     def instruction(

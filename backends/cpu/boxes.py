@@ -1,0 +1,166 @@
+"""Lowers the pooling of boxes, with channels across the lanes.
+
+Forward, threads share the boxes. Backward they share images and channels, so that each cell of
+the gradient has one writer and gets its terms in a fixed order.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from backends.cpu.builder import Builder, Kernel, share
+from backends.cpu.records import Address, Field, Launch, Stage, Workshop
+from backends.cpu.values import WORD, Pointer, Value, lane_numbers
+from backends.instructions import PoolBoxes
+from backends.sizes import capacities
+
+F = TypeVar("F")
+
+_CELLS_PER_BIN = 8  # a guess, only to choose a number of threads
+
+
+class _Tensor(NamedTuple, Generic[F]):
+    address: F
+    by_item: F
+    by_channel: F
+    by_row: F
+    by_column: F
+
+
+class _Pooling(NamedTuple, Generic[F]):
+    tensors: F  # the images, the pooled cells, the five bounds and any gradient
+    images: F
+    channels: F
+    height: F
+    width: F
+    boxes: F
+    bin_rows: F
+    bin_columns: F
+
+
+def lower_boxes(shop: Workshop, instruction: PoolBoxes) -> list[Stage]:
+    images, pooled, gradient = instruction.images, instruction.pooled, instruction.gradient
+    views = [images, pooled, *instruction.bounds, gradient or images]
+    tensors = [_Tensor[Field](Address.of(view, shop.dtype), *view.strides) for view in views]
+    (count, channels, height, width), (boxes, _, rows, columns) = images.shape, pooled.shape
+    record = _Pooling[Field](tensors, count, channels, height, width, boxes, rows, columns)
+    kernel = UnpoolBins if gradient else PoolBins
+    is_contiguous = images.strides[1] == pooled.strides[1] == views[-1].strides[1] == 1
+    threads = shop.threads_for(math.prod(capacities(pooled.shape)) * _CELLS_PER_BIN)
+    return [[Launch(kernel(shop.dtype, is_contiguous), record, threads)]]
+
+
+class _Emitter:
+    """What the two kernels share. `channel` is the first of the vector at hand."""
+
+    def __init__(self, code: Builder, is_contiguous: bool) -> None:
+        self.code, self._is_contiguous = code, is_contiguous
+        self.job = job = code.record(_Pooling[Value], code.arguments[0])
+        tensors = [code.record(_Tensor[Value], job.tensors, index) for index in range(8)]
+        self.images, self.pooled, *self._bounds, self.gradient = tensors
+        self.vectors = job.channels.ceiling_division(code.lanes)
+        self.channel = code.word(0)
+
+    @contextmanager
+    def jobs(self, items: Value) -> Iterator[Value]:
+        """Loops over this thread's share of items times vectors of channels."""
+        with self.code.loop(*share(items * self.vectors, *self.code.arguments[1:])) as number:
+            self.channel = number % self.vectors * self.code.lanes
+            yield number // self.vectors
+
+    @property
+    def mask(self) -> Value:
+        return self.code.first_lanes(self.job.channels - self.channel)
+
+    def at(
+        self, tensor: _Tensor[Value], item: Value, row: Value | int, column: Value | int
+    ) -> Pointer:
+        offset = tensor.by_item * item + tensor.by_row * row + tensor.by_column * column
+        return self.code.pointer(tensor.address) + offset + tensor.by_channel * self.channel
+
+    def load(self, tensor: _Tensor[Value], *cell: Value) -> Value:
+        if self._is_contiguous:
+            return self.at(tensor, *cell).load(self.code.lanes, self.mask)
+        return self.at(tensor, *cell).gather(tensor.by_channel, self.code.lanes, self.mask)
+
+    def store(self, vector: Value, tensor: _Tensor[Value], *cell: Value) -> None:
+        if self._is_contiguous:
+            self.at(tensor, *cell).store(vector, self.mask)
+        else:
+            self.at(tensor, *cell).scatter(tensor.by_channel, vector, self.mask)
+
+    def bounds(self, *place: Value) -> tuple[Value, Value, list[Value]]:
+        """Whether a bin has cells, its image, and its top, bottom, left and right."""
+        job = self.job
+        image, *edges = (self.at(tensor, *place)[0] for tensor in self._bounds)
+        # Comparisons with NaN fail, so these also turn it into a harmless number.
+        exists = (image >= 0) & (image < job.images.to(self.code.element))
+        limits = job.height, job.height, job.width, job.width
+        clipped = []
+        for edge, limit in zip(edges, limits, strict=True):
+            exists &= ~edge.is_nan()
+            clipped.append((edge > 0).choose(edge.minimum(2**31), 0).to(WORD).minimum(limit))
+        exists &= (clipped[0] < clipped[1]) & (clipped[2] < clipped[3])
+        return exists, exists.choose(image, 0).to(WORD), clipped
+
+    def search(self, image: Value, edges: list[Value]) -> tuple[Value, Value]:
+        """A bin's maximum, and where it first occurs as an offset into an image of the gradient."""
+        code, (top, bottom, left, right) = self.code, edges
+
+        def offset(row: Value, column: Value) -> Value:
+            return (self.gradient.by_row * row + self.gradient.by_column * column).splat(code.lanes)
+
+        highest, where = code.variable(code.vector(-math.inf)), code.variable(offset(top, left))
+        with code.loop(top, bottom) as row, code.loop(left, right) as column:
+            cells = self.load(self.images, image, row, column)
+            wins = cells.beats(highest.value)
+            highest.value = wins.choose(cells, highest.value)
+            where.value = wins.choose(offset(row, column), where.value)
+        return highest.value, where.value
+
+
+@dataclass(frozen=True)
+class PoolBins(Kernel):
+    dtype: str
+    is_contiguous: bool
+
+    def emit(self, code: Builder) -> None:
+        emitter = _Emitter(code, self.is_contiguous)
+        job = emitter.job
+        with (
+            emitter.jobs(job.boxes) as box,
+            code.loop(0, job.bin_rows) as row,
+            code.loop(0, job.bin_columns) as column,
+        ):
+            exists, image, edges = emitter.bounds(box, row, column)
+            result = code.variable(code.vector(0))
+            with code.when(exists):
+                result.value, _ = emitter.search(image, edges)
+            emitter.store(result.value, emitter.pooled, box, row, column)
+
+
+@dataclass(frozen=True)
+class UnpoolBins(Kernel):
+    dtype: str
+    is_contiguous: bool
+
+    def emit(self, code: Builder) -> None:
+        emitter = _Emitter(code, self.is_contiguous)
+        job, gradient = emitter.job, emitter.gradient
+        with emitter.jobs(job.images) as own_image:
+            with code.loop(0, job.height) as row, code.loop(0, job.width) as column:
+                emitter.store(code.vector(0), gradient, own_image, row, column)
+            with (
+                code.loop(0, job.boxes) as box,
+                code.loop(0, job.bin_rows) as row,
+                code.loop(0, job.bin_columns) as column,
+            ):
+                exists, image, edges = emitter.bounds(box, row, column)
+                with code.when(exists & image.equals(own_image)):
+                    _, where = emitter.search(image, edges)
+                    offsets = where + lane_numbers(code.raw, code.lanes) * gradient.by_channel
+                    corner, mask = emitter.at(gradient, image, 0, 0), emitter.mask
+                    head = emitter.load(emitter.pooled, box, row, column)
+                    corner.scatter(offsets, corner.gather(offsets, code.lanes, mask) + head, mask)

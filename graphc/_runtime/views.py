@@ -1,0 +1,90 @@
+"""The arrays that an executor shows its user: its machine's, cut to the present size."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from backends.sizes import Sizes, Varying, capacities, evaluate
+from graphc._compiler.primitives.boundary import Array, Role
+from graphc._runtime.machine import Machine, front
+from graphc.ndarray import NDArray, zeros
+
+
+class Views:
+    """A label for which the machine has no room is held apart, until training needs it."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine, network = machine, machine.blueprint.network
+        self.arrays: dict[Array, NDArray] = {
+            key: front(machine.arrays[key], capacities(network.shapes[entry]))
+            for key, entry in machine.blueprint.arrays().items()
+        }
+        for name in network.argument_names:
+            if name not in network.arguments:
+                self.arrays[Array(Role.ARGUMENT, name)] = zeros(1, machine.blueprint.context)
+        self.changeable = self._find_changeable()
+
+    def _find_changeable(self) -> list[str]:
+        """The arguments whose shape may differ from what was planned."""
+        network = self._machine.blueprint.network
+        return [
+            name
+            for name in network.argument_names
+            if name not in network.predictor_names
+            or isinstance(network.shapes[network.arguments[name]][0], Varying)
+        ]
+
+    def argument(self, name: str) -> NDArray:
+        return self.arrays[Array(Role.ARGUMENT, name)]
+
+    def shapes(self, names: Iterable[str]) -> dict[str, tuple[int, ...]]:
+        return {name: self.argument(name).shape for name in names}
+
+    def show(self, machine: Machine, values: Mapping[str, Any], sizes: Sizes) -> bool:
+        """Takes in new inputs, perhaps for another machine. Says if any array is a new object."""
+        before, network = dict(self.arrays), machine.blueprint.network
+        values = {name: self._safe(name, value, values) for name, value in values.items()}
+        moved = machine is not self._machine
+        self._machine = machine
+        if moved:
+            self.changeable = self._find_changeable()
+        for name in network.argument_names if moved else values:
+            shape = values[name].shape if name in values else self.argument(name).shape
+            self._move(Array(Role.ARGUMENT, name), shape, keep=name not in values)
+            if name in machine.blueprint.requests:
+                self._move(Array(Role.GRADIENT, name), shape, keep=True)
+        for name in network.auxiliaries if moved else ():
+            self.arrays.setdefault(
+                Array(Role.AUXILIARY, name), machine.arrays[Array(Role.AUXILIARY, name)]
+            )
+        for number, entry in enumerate(network.outputs):
+            shape = tuple(evaluate(size, sizes) for size in network.shapes[entry])
+            self._move(Array(Role.OUTPUT, str(number)), shape, keep=False)
+        for name, value in values.items():
+            self.argument(name)[:] = value
+        return any(array is not before.get(key) for key, array in self.arrays.items())
+
+    def _safe(self, name: str, value: Any, names: Iterable[str]) -> Any:
+        """One input may lie in another's bound array, which could be written first."""
+        others = (
+            self._machine.arrays.get(Array(Role.ARGUMENT, other))
+            for other in names
+            if other != name
+        )
+        is_at_risk = any(x is not None and np.may_share_memory(value, x._cells) for x in others)
+        return value.copy() if is_at_risk else value
+
+    def _move(self, key: Array, shape: tuple[int, ...], *, keep: bool) -> None:
+        """`keep` carries the cells over if only the memory changes."""
+        old, held = self.arrays.get(key), self._machine.arrays.get(key)
+        if held is not None and held.size >= math.prod(shape):
+            if old is not None and old.shape == shape and old._version is held._version:
+                return
+            self.arrays[key] = front(held, shape)
+        elif old is None or old.shape != shape:
+            dtype = None if old is None else old.dtype
+            self.arrays[key] = zeros(shape, self._machine.blueprint.context, dtype)
+        if keep and old is not None and old.shape == shape:
+            self.arrays[key][:] = old
