@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends import noise
-from backends.backend import Memory, Routine, Task
+from backends.backend import Routine, Task
+from backends.devices import Device, Memory
 from backends.formula import Formula, Function
 from backends.instructions import (
     Convolve,
@@ -77,7 +78,7 @@ class ReferenceBackend:
     def scratch_bytes(self, instruction: Instruction) -> int:
         return 0
 
-    def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory]) -> Routine:
+    def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory], device: Device) -> Routine:
         return _Routine([task.instruction for task in tasks], dict(buffers))
 
     def listing(self, tasks: Sequence[Task]) -> str:

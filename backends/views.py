@@ -32,6 +32,12 @@ class View:
         )
         return View(self.buffer, self.offset, shape, strides)
 
+    def with_axes(self, *axes: int | None) -> View:
+        """These axes in this order, with a new one for each None. One left out has size 1."""
+        shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
+        strides = tuple(0 if axis is None else self.strides[axis] for axis in axes)
+        return View(self.buffer, self.offset, shape, strides)
+
     def runs(self, order: Iterable[int]) -> list[tuple[int, int]]:
         """The (length, stride) of the fewest loops that visit the cells in this axis order."""
         runs: list[tuple[int, int]] = []

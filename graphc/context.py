@@ -38,7 +38,7 @@ def cpu(device_id: int = 0) -> Context:
 
 
 def gpu(device_id: int = 0) -> Context:
-    """A CUDA device. It can be named, but has no back end yet."""
+    """A CUDA device. Running on it needs CuPy and a driver; planning for it needs neither."""
     return Context("gpu", device_id)
 
 

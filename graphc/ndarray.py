@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from numpy.typing import NDArray as HostArray
 
-from backends.backend import allocate
+from backends.devices import HOST, Cells, Device, is_shareable, overlaps
+from graphc._devices import cells_of, context_of, device_for, synchronize_all
 from graphc._operators.arrangement import reshaped
 from graphc._operators.slots import RuleError
 from graphc._scope import refuse_out_of_scope
@@ -21,6 +22,7 @@ __all__ = [
     "NDArray",
     "array",
     "empty",
+    "from_dlpack",
     "full",
     "ones",
     "ones_like",
@@ -41,7 +43,7 @@ class _Version:
 
 def _arithmetic(function: _Function) -> Callable[[NDArray, ArrayLike], NDArray]:
     def method(self: NDArray, other: ArrayLike) -> NDArray:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._device.selected():
             return array(function(self._cells, _operand(self, other)), self.context, self.dtype)
 
     return method
@@ -53,7 +55,7 @@ def _reflected(function: _Function) -> Callable[[NDArray, ArrayLike], NDArray]:
 
 def _in_place(function: np.ufunc) -> Callable[[NDArray, ArrayLike], NDArray]:
     def method(self: NDArray, other: ArrayLike) -> NDArray:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._device.selected():
             function(self._cells, _operand(self, other), out=self._cells, casting="unsafe")
         self._version.writes += 1
         return self
@@ -66,7 +68,7 @@ class NDArray:
 
     __array_priority__ = 1000  # so that NumPy leaves `numpy_array + ndarray` to this class
 
-    def __init__(self, cells: HostArray[Any], context: Context, version: _Version | None = None):
+    def __init__(self, cells: Cells, context: Context, version: _Version | None = None):
         assert cells.flags.c_contiguous, "kernels take an address and a shape, and no strides"
         self._cells, self._context, self._version = cells, context, version or _Version()
 
@@ -92,20 +94,33 @@ class NDArray:
 
     ctx = context
 
+    @property
+    def _device(self) -> Device:
+        return device_for(self._context)
+
     def asnumpy(self) -> HostArray[Any]:
         """A copy."""
-        return self._cells.copy()
+        cells = HOST.take(self._cells)
+        return cells.copy() if cells is self._cells else cells
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray[Any]:
         if copy is False:
             raise ValueError("an NDArray has to know of every write, so NumPy gets only copies")
-        return np.array(self._cells, dtype)
+        return np.asarray(self.asnumpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Shares the memory. Writes by another library are not seen as changes by `backward`."""
+        with self._device.selected():
+            return self._cells.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._cells.__dlpack_device__()
 
     def asscalar(self) -> Any:
         """The one cell of an array of size 1."""
         if self.size != 1:
             raise ValueError(f"an array of shape {self.shape} is not a scalar")
-        return self._cells.flat[0]
+        return self.asnumpy().flat[0]
 
     def copy(self) -> NDArray:
         return array(self, self.context)
@@ -115,15 +130,18 @@ class NDArray:
     def __deepcopy__(self, memo: object) -> NDArray:
         return self.copy()
 
-    def copyto(self, other: NDArray | HostArray[Any] | Context) -> Any:
+    def copyto(self, other: NDArray | Cells | Context) -> Any:
         """Copies into an array of the same shape, or to a new array on a device."""
         if isinstance(other, Context):
             return array(self, other)
-        if not isinstance(other, NDArray | np.ndarray):
+        if not hasattr(other, "__dlpack__"):
             raise TypeError(f"copyto takes an array or a Context, not {type(other).__name__}")
         if other.shape != self.shape:
             raise _mismatch(self.shape, other.shape)
-        other[:] = self
+        if isinstance(other, NDArray):
+            other[:] = self
+        else:
+            device_for(context_of(other)).copy(self._cells, cells_of(other))
         return other
 
     def as_in_context(self, context: Context) -> NDArray:
@@ -142,27 +160,45 @@ class NDArray:
             raise MXNetError(f"cannot reshape an array of shape {self.shape}: {error}") from None
 
     def wait_to_read(self) -> None:
-        """Returns at once, since all work is done when the call that asks for it returns."""
+        """Waits for the work that is queued on a GPU. On the host there never is any."""
+        self._device.synchronize()
 
-    def _view(self, cells: HostArray[Any]) -> NDArray:
+    def _view(self, cells: Cells) -> NDArray:
         return NDArray(cells, self._context, self._version)
 
     def __getitem__(self, key: Any) -> NDArray:
         """A view where the cells are contiguous, as for `a[i]` and `a[i:j]`, else a copy."""
-        key = _host_key(key)
-        cells = self._cells[key if any(part is Ellipsis for part in key) else (*key, ...)]
-        if cells.flags.c_contiguous and np.may_share_memory(cells, self._cells):
-            return self._view(np.atleast_1d(cells))
-        return array(cells, self.context, self.dtype)
+        cells, is_view = self._select(_host_key(key))
+        return self._view(cells) if is_view else array(cells, self.context, self.dtype)
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
         key, cells = _host_key(key), _numbers(value, "an assigned value")
-        target = np.shape(self._cells[key]) or (1,)
-        try:
-            self._cells[key] = cells.reshape(()) if cells.size == 1 else cells
-        except ValueError:
-            raise _mismatch(cells.shape, target) from None
+        target, is_view = self._select(key)
+        if is_view and cells.shape == target.shape:
+            self._device.copy(cells, target)
+        else:
+            try:
+                with self._device.selected():
+                    self._cells[key] = self._assignable(cells)
+            except ValueError:
+                raise _mismatch(cells.shape, target.shape) from None
         self._version.writes += 1
+
+    def _assignable(self, cells: Cells) -> Any:
+        if cells.size == 1 and isinstance(cells, np.ndarray):
+            return cells.astype(self.dtype).item()  # a number needs no memory on a GPU
+        cells = self._device.take(cells.reshape(()) if cells.size == 1 else cells)
+        return cells.copy() if overlaps(cells, [self._cells]) else cells
+
+    def _select(self, key: tuple[Any, ...]) -> tuple[Cells, bool]:
+        """The cells, with at least one axis, and whether they are contiguous and this array's."""
+        if any(isinstance(part, np.ndarray | list) for part in key):
+            # CuPy would wrap an index that is out of range, so NumPy checks them.
+            np.broadcast_to(False, self.shape)[key]
+        with self._device.selected():
+            cells = self._cells[key if any(part is Ellipsis for part in key) else (*key, ...)]
+        is_view = cells.flags.c_contiguous and overlaps(cells, [self._cells])
+        return cells if cells.ndim else cells.reshape(1), is_view
 
     def __len__(self) -> int:
         return len(self._cells)
@@ -171,10 +207,10 @@ class NDArray:
         return (self[index] for index in range(len(self)))
 
     def __bool__(self) -> bool:
-        return bool(self._cells)
+        return bool(self.asnumpy())
 
     def __repr__(self) -> str:
-        return f"\n{self._cells}\n<NDArray {'x'.join(map(str, self.shape))} @{self.context}>"
+        return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self.context}>"
 
     def __neg__(self) -> NDArray:
         return self * -1
@@ -192,10 +228,10 @@ class NDArray:
     __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
 
 
-def _numbers(value: ArrayLike, what: str) -> HostArray[Any]:
+def _numbers(value: ArrayLike, what: str) -> Cells:
     """The cells as they are, with no copy or conversion."""
     try:
-        cells = value._cells if isinstance(value, NDArray) else np.asarray(value)
+        cells = value._cells if isinstance(value, NDArray) else cells_of(value)
     except ValueError as error:
         raise MXNetError(f"{what} must be an array of numbers: {error}") from None
     if cells.dtype.kind not in "biuf":
@@ -204,17 +240,22 @@ def _numbers(value: ArrayLike, what: str) -> HostArray[Any]:
 
 
 def _operand(own: NDArray, other: Any) -> Any:
-    if not isinstance(other, NDArray):
+    if np.isscalar(other):
         return other
-    if other.dtype is not own.dtype:
+    if isinstance(other, NDArray) and other.dtype is not own.dtype:
         raise MXNetError(f"cannot combine {own._cells.dtype} with {other._cells.dtype}; use astype")
-    return other._cells
+    if isinstance(other, NDArray) and other._device is not own._device:
+        raise MXNetError(
+            f"cannot combine an array on {own.context} with one on {other.context}; "
+            "use as_in_context"
+        )
+    return own._device.take(other._cells if isinstance(other, NDArray) else cells_of(other))
 
 
 def _host_key(key: Any) -> tuple[Any, ...]:
     parts = key if isinstance(key, tuple) else (key,)
     return tuple(
-        part._cells.astype(np.intp) if isinstance(part, NDArray) else part for part in parts
+        part.asnumpy().astype(np.intp) if isinstance(part, NDArray) else part for part in parts
     )
 
 
@@ -232,14 +273,13 @@ def zeros(
     context, kind = ctx or current_context(), np.dtype(np.float32 if dtype is None else dtype)
     if not isinstance(context, Context):
         raise TypeError(f"ctx must be a Context, such as cpu(), not {context!r}")
-    if context.device_type == "gpu":
-        raise MXNetError(f"there is no back end for {context} yet; use cpu()")
     if kind.kind not in "biuf":
         raise TypeError(f"an NDArray holds numbers, not {kind}")
     kind = kind.newbyteorder("=")
     # Broadcasting has NumPy check the shape before anything is allocated.
     layout = np.atleast_1d(np.broadcast_to(np.zeros((), kind), shape))
-    return NDArray(allocate(layout.nbytes).view(kind).reshape(layout.shape), context)
+    memory = device_for(context).allocate(layout.nbytes)
+    return NDArray(memory.view(kind).reshape(layout.shape), context)
 
 
 empty = zeros
@@ -286,5 +326,19 @@ def array(
     return result
 
 
+def from_dlpack(source: Any) -> NDArray:
+    """Shares the memory of a contiguous array of NumPy, CuPy, PyTorch or their kin, where it is."""
+    if isinstance(source, NDArray):
+        return source._view(source._cells)
+    if not hasattr(source, "__dlpack__"):
+        raise TypeError(f"from_dlpack takes an array with __dlpack__, not {type(source).__name__}")
+    context = context_of(source)
+    cells = _numbers(source if context.device_type == "gpu" else np.from_dlpack(source), "source")
+    if not is_shareable(cells):
+        raise MXNetError("from_dlpack needs a contiguous, writable array. Use array() for a copy.")
+    return NDArray(cells.reshape(cells.shape or 1), context)
+
+
 def waitall() -> None:
-    """Returns at once, since all work is done when the call that asks for it returns."""
+    """Waits for the work that is queued on every GPU. On the host there never is any."""
+    synchronize_all()

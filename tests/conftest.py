@@ -1,4 +1,6 @@
+import importlib
 import os
+import sys
 from dataclasses import replace
 
 import pytest
@@ -6,7 +8,10 @@ import pytest
 import graphc as mx
 from backends.cpu.backend import CpuBackend
 from backends.cpu.target import host_target
+from graphc._devices import device_for
 from graphc._runtime import blueprint
+from tests.cuda import hardware
+from tests.cuda.emulator import Emulator
 
 # What each narrower x86 width needs of the host, and what its kernels may use.
 NARROWER = {
@@ -19,12 +24,16 @@ def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite tests/golden")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def kernel_cache(request, tmp_path_factory):
-    """Keeps the tests' kernels out of the user's cache, but from one run to the next."""
+def lasting_folder(request, name):
+    """Kept from one run of the tests to the next."""
     cache = getattr(request.config, "cache", None)
-    folder = cache.mkdir("kernels") if cache else tmp_path_factory.mktemp("kernels")
-    os.environ["GRAPHC_CACHE_DIR"] = str(folder)
+    return cache.mkdir(name) if cache else request.getfixturevalue("tmp_path_factory").mktemp(name)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache(request):
+    """Keeps the tests' kernels out of the user's cache."""
+    os.environ["GRAPHC_CACHE_DIR"] = str(lasting_folder(request, "kernels"))
 
 
 @pytest.fixture(autouse=True)
@@ -47,12 +56,53 @@ def use_cpu(monkeypatch):
             target = replace(target, processor=processor, features=features)
         backend = CpuBackend(target, threads)
         monkeypatch.setattr(
-            blueprint, "backend_for", lambda ctx: backend if ctx == mx.cpu() else usual(ctx)
+            blueprint,
+            "backend_for",
+            lambda ctx, options: backend if ctx == mx.cpu() else usual(ctx, options),
         )
 
     return use
 
 
-@pytest.fixture(params=[mx.reference(), mx.cpu()], ids=str)
-def context(request):
-    return request.param
+@pytest.fixture(scope="session")
+def emulator(request):
+    if sys.platform != "linux":
+        pytest.skip("the CUDA emulator needs Linux")
+    return Emulator(lasting_folder(request, "emulated"))
+
+
+@pytest.fixture
+def emulated_gpu(monkeypatch, emulator):
+    """Puts the emulator behind mx.gpu() for the rest of the test, and gives its counters."""
+    return hardware.install(monkeypatch, emulator)
+
+
+@pytest.fixture(scope="session")
+def real_cupy():
+    """It imports, and compiles through NVRTC, with no GPU."""
+    if sys.platform != "linux":
+        pytest.skip("CuPy is among the test requirements only on Linux")
+    return importlib.import_module("cupy")
+
+
+@pytest.fixture
+def real_gpu():
+    try:
+        device_for(mx.gpu())
+    except mx.MXNetError as error:
+        pytest.skip(str(error))
+
+
+def choose_context(request):
+    if request.param.endswith("_gpu"):
+        request.getfixturevalue(request.param)
+        return mx.gpu()
+    return mx.Context(request.param)
+
+
+GPUS = [
+    pytest.param("emulated_gpu", marks=pytest.mark.cuda),
+    pytest.param("real_gpu", marks=pytest.mark.gpu),
+]
+context = pytest.fixture(choose_context, name="context", params=["reference", "cpu", *GPUS])
+gpu = pytest.fixture(choose_context, name="gpu", params=GPUS)

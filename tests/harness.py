@@ -33,7 +33,8 @@ def assert_close(actual, expected, tolerance=TOLERANCES["float32"], what=""):
 
 def poison(executor):
     """Fills the arena with NaN, so that reading what was never written shows."""
-    executor._machine.arena.memory[:] = 0xFF
+    with executor._machine.arena.device.selected():
+        executor._machine.arena.memory[:] = 0xFF
 
 
 def bind(symbol, values, context, dtype="float32", **options):
@@ -140,8 +141,8 @@ def assert_same_results(actual, expected, tolerance):
         assert_close(actual[name], expected[name], tolerance, name)
 
 
-def check_against_reference(symbol, values, dtype="float32", **options):
-    """The CPU back end against NumPy in float64 with every optimisation off."""
+def check_against_reference(symbol, values, context, dtype="float32", **options):
+    """A back end against NumPy in float64 with every optimisation off."""
     expected = run_step(bind(symbol, values, mx.reference(), "float64", optimizations=PLAIN))
-    actual = run_step(bind(symbol, values, mx.cpu(), dtype, **options))
+    actual = run_step(bind(symbol, values, context, dtype, **options))
     assert_same_results(actual, expected, TOLERANCES[dtype])

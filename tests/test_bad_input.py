@@ -184,11 +184,6 @@ def test_symbols_are_not_arrays_or_truths():
         bool(x == y)
 
 
-def test_gpu_can_be_named_but_not_used():
-    with raises("no back end for gpu(0)"):
-        x.simple_bind(mx.gpu(), x=(1,))
-
-
 @pytest.mark.parametrize("name", ["gluon", "autograd"])
 def test_what_is_out_of_scope_says_so(name):
     with raises("out of scope", kind=AttributeError):

@@ -28,7 +28,7 @@ STYLES = {
     "newest first": lambda joined, features: S.Concat(features[-1], joined),
     "flat and newest first": lambda joined, features: S.Concat(*reversed(features)),
 }
-SWITCHES = [field.name for field in fields(mx.Optimizations)]
+SWITCHES = [field.name for field in fields(mx.Optimizations) if field.default]
 
 
 def conv(source, filters, size=3, weight=None):

@@ -7,6 +7,12 @@ import graphc as mx
 from tests.harness import assert_close
 
 
+@pytest.fixture(autouse=True)
+def on_every_device(context):
+    with context:
+        yield
+
+
 def test_types_default_to_float32():
     assert mx.nd.array(np.arange(3)).dtype is mx.nd.zeros(2).dtype is np.float32
     assert mx.nd.array(mx.nd.ones(2, dtype="float64")).dtype is np.float64
@@ -23,7 +29,7 @@ def test_rows_and_reshapes_are_views_and_the_rest_copies():
     assert_close(array, [[2, 0, 4], [1, 1, 1]])
 
 
-def test_shapes():
+def test_shapes(context):
     array = mx.nd.full((2, 3, 4), 7)
     assert (array[0, 0, 0].shape, array.reshape((0, -1)).shape, len(array), array.size) == (
         (1,),
@@ -31,7 +37,7 @@ def test_shapes():
         2,
         24,
     )
-    assert repr(mx.nd.ones(2)) == "\n[1. 1.]\n<NDArray 2 @cpu(0)>"
+    assert repr(mx.nd.ones(2)) == f"\n[1. 1.]\n<NDArray 2 @{context}>"
 
 
 def test_arithmetic():
@@ -43,11 +49,11 @@ def test_arithmetic():
     assert_close(same, [[0, 1], [2, 3]])
 
 
-def test_contexts():
+def test_contexts(context):
     with mx.reference():
         array = mx.nd.ones(2)
     assert (array.context, array.as_in_context(mx.cpu()).context) == (mx.reference(), mx.cpu())
-    assert mx.current_context() == mx.cpu()
+    assert mx.current_context() == context
 
 
 def test_a_wrong_size_changes_nothing_and_points_to_forward():
@@ -83,3 +89,27 @@ def test_foreign_byte_order_is_converted():
 def test_mixed_types_are_refused():
     with pytest.raises(mx.MXNetError, match="float32 with float64"):
         mx.nd.ones(2) + mx.nd.ones(2, dtype="float64")
+
+
+def test_assignment_between_overlapping_slices():
+    array = mx.nd.array(np.arange(6).reshape(3, 2))
+    array[1:] = array[:-1]
+    array[:, ::-1] = array
+    assert_close(array, [[1, 0], [1, 0], [3, 2]])
+
+
+def test_indexing_by_arrays():
+    array = mx.nd.array([5, 6, 7])
+    array[mx.nd.array([2, 0])] = [1, 2]
+    assert_close(array[[0, 0, 2]], [2, 2, 1])
+    with pytest.raises(IndexError):
+        array[[3]]
+
+
+def test_dlpack_shares_memory_on_the_host():
+    cells = np.ones(3)
+    array = mx.nd.from_dlpack(cells)
+    array[0], np.from_dlpack(array)[1] = 5, 6
+    assert (array.context, array.dtype, cells.tolist()) == (mx.cpu(), np.float64, [5, 6, 1])
+    with pytest.raises(mx.MXNetError, match="contiguous"):
+        mx.nd.from_dlpack(cells[::2])

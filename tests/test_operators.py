@@ -58,7 +58,7 @@ def test_narrower_vectors(case, width, use_cpu):
 
 def test_every_kernel_compiles_for_neon(monkeypatch):
     backend = CpuBackend(Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), threads=2)
-    monkeypatch.setattr(blueprint, "backend_for", lambda context: backend)
+    monkeypatch.setattr(blueprint, "backend_for", lambda *_: backend)
     kernels = set()
     for case in CASES.values():
         plan = case.symbol.plan(**{name: value.shape for name, value in case.values.items()})

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from backends.backend import ARENA, Memory, Routine, Task
+from backends.backend import ARENA, Routine, Task
 from backends.cpu.boxes import lower_boxes
 from backends.cpu.builder import Kernel
 from backends.cpu.correlation import lower_correlation
@@ -12,6 +12,7 @@ from backends.cpu.records import Address, Stage, Workshop
 from backends.cpu.runner import Leader, NativeRoutine, Worker
 from backends.cpu.sweeps import lower_sweeps
 from backends.cpu.target import Target, host_target, host_threads
+from backends.devices import Device, Memory
 from backends.instructions import Correlate, Instruction, Map, PoolBoxes
 
 
@@ -25,7 +26,7 @@ class CpuBackend:
             return 0
         return self._lower(instruction)[1]
 
-    def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory]) -> Routine:
+    def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory], device: Device) -> Routine:
         return NativeRoutine(self._stages(tasks), buffers, self.target)
 
     def listing(self, tasks: Sequence[Task]) -> str:

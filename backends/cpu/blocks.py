@@ -77,10 +77,6 @@ def operand_port(operand: Operand, strides: tuple[int, ...], dtype: str) -> Port
             return Port(Access(Kind.NOISE), (stream, Seed.FIELD, 0), strides)
 
 
-def strides_of(operand: Operand, rank: int) -> tuple[int, ...]:
-    return (0,) * rank if isinstance(operand, Scalar) else operand.strides
-
-
 class BlockCall(NamedTuple):
     kernel: Field
     ports: Field

@@ -5,25 +5,20 @@ from dataclasses import dataclass
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
-from backends.cpu.blocks import Span, call_block, strides_of
+from backends.cpu.blocks import Span, call_block
 from backends.cpu.builder import Builder, Kernel, share
 from backends.cpu.records import Field, Launch, Stage, Workshop
-from backends.cpu.sinks import LoweredSink, Strides
+from backends.cpu.sinks import LoweredSink
 from backends.cpu.values import Value
 from backends.formula import IDENTITY
 from backends.instructions import Output, Sink
-from backends.sizes import Size, capacities, capacity
-from backends.views import View
+from backends.loops import PADDING, Loop, Strides, memory_order, merged_loops
+from backends.sizes import capacities, capacity
 
 F = TypeVar("F")
 
 _LEAST_RANK = 4  # so that most Maps, and convolutions, can share block kernels
 _MOST_CELLS_TO_TALLY_APART = 4096
-
-
-class _Loop(NamedTuple):
-    extent: Size
-    axis: int | None  # the innermost of the axes that it merges; None for a loop of padding
 
 
 def lower_map(shop: Workshop, sink: Sink) -> list[Stage]:
@@ -32,12 +27,12 @@ def lower_map(shop: Workshop, sink: Sink) -> list[Stage]:
     kept = prod(size for axis, size in enumerate(sizes) if axis not in sink.reduced_axes)
     # Many results are shared out among the threads. A few are tallied by each and then merged.
     tally_apart = kept <= _MOST_CELLS_TO_TALLY_APART
-    order = _memory_order(sink)
+    order = memory_order(sink)
     lowered = LoweredSink(shop, sink, order, copies=threads if tally_apart else 1)
     loops = _loops(sink, order, lowered.all_strides)
 
     def along_loops(strides: Strides) -> Strides:
-        return tuple(0 if loop.axis is None else strides[loop.axis] for loop in loops)
+        return tuple(loop.stride(strides) for loop in loops)
 
     def parallelism(number: int) -> int:
         extent, axis = loops[number]
@@ -64,41 +59,18 @@ def finish_statistics(shop: Workshop, lowered: LoweredSink) -> list[Stage]:
     return stages
 
 
-def _grain(shop: Workshop, number: int, loops: Sequence[_Loop]) -> int:
+def _grain(shop: Workshop, number: int, loops: Sequence[Loop]) -> int:
     return shop.lanes if number == len(loops) - 1 else 1
 
 
-def _memory_order(sink: Sink) -> list[int]:
-    """Follows the view that spans the most axes, and among equals the first to be written."""
-    rank = len(sink.shape)
-    views = [output.view for output in sink.outputs if output.statistic is None]
-    views += [operand for operand in sink.operands if isinstance(operand, View)]
-    leader = max(
-        (view.broadcast(view.shape).strides for view in views),
-        key=lambda strides: sum(map(bool, strides)),
-        default=strides_of(sink.operands[0], rank),
-    )
-    return [0, *sorted(range(1, rank), key=lambda axis: -abs(leader[axis]) or -float("inf"))]
-
-
-def _loops(sink: Sink, order: Sequence[int], all_strides: Sequence[Strides]) -> list[_Loop]:
-    loops: list[_Loop] = []
-    for axis in order:
-        extent = sink.shape[axis]
-        if extent == 1:
-            continue
-        outer = loops[-1].axis if loops else None
-        if outer is not None and all(each[outer] == each[axis] * extent for each in all_strides):
-            extent = loops.pop().extent * extent
-        loops.append(_Loop(extent, axis))
-
-    *outer_loops, lanes = loops or [_Loop(1, None)]
+def _loops(sink: Sink, order: Sequence[int], all_strides: Sequence[Strides]) -> list[Loop]:
+    *outer_loops, lanes = merged_loops(sink.shape, order, all_strides)
     if sink.reduced_axes:
         # A tally stays in registers along the rows, so those must be reduced.
         reduced = [loop for loop in outer_loops if loop.axis in sink.reduced_axes]
         outer_loops = [loop for loop in outer_loops if loop not in reduced[-1:]]
-        outer_loops += reduced[-1:] or [_Loop(1, None)]
-    return [*[_Loop(1, None)] * (_LEAST_RANK - 1 - len(outer_loops)), *outer_loops, lanes]
+        outer_loops += reduced[-1:] or [PADDING]
+    return [*[PADDING] * (_LEAST_RANK - 1 - len(outer_loops)), *outer_loops, lanes]
 
 
 class _Mapping(NamedTuple, Generic[F]):

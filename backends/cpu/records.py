@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.backend import ALIGNMENT_BYTES, Memory
 from backends.cpu.builder import WORD_BYTES, Kernel
 from backends.cpu.jit import address_of
 from backends.cpu.target import Target
+from backends.devices import ALIGNMENT_BYTES, Memory
 from backends.sizes import Size, Sizes, Varying, evaluate, round_up
 from backends.views import View
 

@@ -11,12 +11,12 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from llvmlite import ir
 
-from backends.backend import Memory
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.jit import address_of
 from backends.cpu.records import Address, Field, Image, Stage
 from backends.cpu.target import Target
 from backends.cpu.values import INT32, WORD, Pointer, Value, call_external
+from backends.devices import Memory
 from backends.sizes import Sizes
 
 F = TypeVar("F")

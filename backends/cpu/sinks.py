@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
-from backends.cpu.blocks import TILE, BlockCall, block_call, memory_port, operand_port, strides_of
+from backends.cpu.blocks import TILE, BlockCall, block_call, memory_port, operand_port
 from backends.cpu.builder import Builder, Kernel, share
 from backends.cpu.records import Address, Field, Launch, Stage, Workshop
 from backends.cpu.tallies import TALLIES, Fields, Tally
 from backends.cpu.values import DOUBLE, Value
 from backends.instructions import Output, Sink, Statistic
+from backends.loops import Strides, strides_of
 from backends.sizes import Shape, Size, capacities, product, round_up
 from backends.views import View, dense_strides
 
 F = TypeVar("F")
 
 _DOUBLE_BYTES = 8
-Strides = tuple[int, ...]
 
 
 class LoweredSink:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Generic, NamedTuple, TypeVar
 
-from backends.cpu.blocks import TILE, Span, block_call, call_block, operand_port, strides_of
+from backends.cpu.blocks import TILE, Span, block_call, call_block, operand_port
 from backends.cpu.builder import Builder, Kernel
 from backends.cpu.records import Field
-from backends.cpu.sinks import Strides
 from backends.cpu.tiling import StagedLayout, Sweep, Tile
 from backends.cpu.values import DOUBLE, Value
 from backends.instructions import Source
+from backends.loops import Strides, strides_of
 from backends.sizes import Size
 
 F = TypeVar("F")

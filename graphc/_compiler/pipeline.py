@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from backends.backend import ALIGNMENT_BYTES, Backend, Task
+from backends.backend import Backend, Task
+from backends.devices import ALIGNMENT_BYTES
 from backends.instructions import relocate
 from backends.sizes import Varying
 from graphc._compiler.expansion import expand

@@ -4,20 +4,24 @@ import threading
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from backends.backend import Routine, allocate
+from backends.backend import Routine
+from backends.devices import Device
 
 
 class Arena:
     """Hold `lock` to use it. It only ever grows."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.memory = allocate(0)
+    def __init__(self, device: Device) -> None:
+        self.device, self.lock = device, threading.Lock()
+        self.memory = device.allocate(0)
         self.stamp: object = None  # the forward pass whose saved values it holds
         # Routines hold addresses in the memory, so they are kept here, by their owner.
         self.routines: WeakKeyDictionary[Any, dict[Any, Routine]] = WeakKeyDictionary()
 
     def reserve(self, size_bytes: int) -> None:
+        """If there is no room, it is left empty, and the next run reserves what it needs."""
         if size_bytes > len(self.memory):
-            self.memory, self.stamp = allocate(size_bytes), None
+            # The old memory goes first, so that the device never has to hold both.
             self.routines.clear()
+            self.memory, self.stamp = self.device.allocate(0), None
+            self.memory = self.device.allocate(size_bytes)

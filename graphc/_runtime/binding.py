@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from backends.devices import is_shareable
 from backends.sizes import capacities
 from graphc._compiler.options import Optimizations
 from graphc._compiler.primitives.boundary import Array, Role
+from graphc._devices import cells_of, context_of, device_for
 from graphc._network.layers import Entry, variables, walk
 from graphc._network.typed import predictor_names, type_network
 from graphc._runtime.arena import Arena
@@ -74,7 +76,7 @@ def bind_arrays(
             held[key] = _adopt(
                 key, value, capacities(network.shapes[entry]), network.dtypes[entry], context
             )
-    return Executor(Machine(blueprint, Arena(), held))
+    return Executor(Machine(blueprint, Arena(device_for(context)), held))
 
 
 def _by_name(
@@ -96,12 +98,19 @@ def _adopt(key: Array, value: Any, shape: tuple[int, ...], dtype: str, context: 
     what = f"The {key.role.value} {key.name!r}"
     if np.shape(value) != shape:
         raise MXNetError(f"{what} must have the shape {shape}, not {np.shape(value)}.")
-    if isinstance(value, NDArray) and value.dtype == np.dtype(dtype):
-        return value
-    if isinstance(value, np.ndarray) and value.dtype == dtype and value.flags.carray:
-        return NDArray(np.asarray(value).view(), context)
+    is_here = device_for(context_of(value)) is device_for(context)
+    if isinstance(value, NDArray):
+        if not is_here:
+            raise MXNetError(f"{what} is on {value.context}, not {context}. Use as_in_context.")
+        if value.dtype == np.dtype(dtype):
+            return value
+    elif is_here and hasattr(value, "__dlpack__"):
+        cells = cells_of(value)
+        if cells.dtype == dtype and is_shareable(cells):
+            return NDArray(cells.view(), context)
     if key.role is not Role.ARGUMENT:
         raise MXNetError(
-            f"{what} is written to, so it must be a contiguous, writable {dtype} array."
+            f"{what} is written to, so it must be a contiguous, writable {dtype} array "
+            f"on {context}."
         )
     return array(value, context, dtype)

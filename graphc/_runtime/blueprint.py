@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from backends.backend import Backend
+from backends.cuda.backend import CudaBackend
 from backends.reference import ReferenceBackend
 from graphc._compiler.gradients import Request
 from graphc._compiler.options import Optimizations
@@ -22,13 +23,13 @@ class Mode(NamedTuple):
     has_backward: bool
 
 
-def backend_for(context: Context) -> Backend:
+def backend_for(context: Context, options: Optimizations) -> Backend:
     if not isinstance(context, Context):
         raise TypeError(f"ctx must be a Context, such as cpu(), not {context!r}")
     if context.device_type == "reference":
         return ReferenceBackend()
     if context.device_type == "gpu":
-        raise MXNetError(f"there is no back end for {context} yet; use cpu()")
+        return CudaBackend(uses_tensor_cores=options.tf32)
     # Imported late, since loading LLVM would double the time that importing graphc takes.
     from backends.cpu.backend import CpuBackend  # noqa: PLC0415
 
@@ -68,8 +69,9 @@ class Blueprint:
     ) -> None:
         if not isinstance(options, Optimizations | None):
             raise TypeError(f"optimizations must be an Optimizations, not {options!r}")
-        self.network, self.context, self.backend = network, context, backend_for(context)
+        self.network, self.context = network, context
         self._options = options or Optimizations()
+        self.backend = backend_for(context, self._options)
         self._grad_req = requests_by_name(network.argument_names, grad_req)
         self.requests = {
             name: Request(
@@ -100,6 +102,11 @@ class Blueprint:
     def largest_mode(self) -> Mode:
         """The one, of those compiled so far, that sets the size of the arena."""
         return max(self._programs, key=lambda mode: self._programs[mode].layout.arena_bytes)
+
+    @property
+    def total_bytes(self) -> int:
+        arrays = sum(map(self.network.size_bytes, self.arrays().values()))
+        return arrays + self.compiled(self.largest_mode).layout.arena_bytes
 
     def arrays(self) -> dict[Array, Entry]:
         """Every array that an executor holds, with the tensor whose shape and type it has."""

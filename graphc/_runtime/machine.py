@@ -1,7 +1,8 @@
 """Runs a blueprint's programs on an arena and one set of bound arrays."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from backends.backend import ARENA
 from backends.sizes import Sizes, capacities
 from graphc._compiler.graph import Phase
 from graphc._compiler.primitives.boundary import Array, Role
+from graphc._devices import explaining_failure
 from graphc._runtime.arena import Arena
 from graphc._runtime.blueprint import Blueprint, Mode
 from graphc.base import MXNetError
@@ -44,7 +46,8 @@ class Machine:
         self.blueprint, self.arena = blueprint, arena
         self.arrays: dict[Array, NDArray] = {}  # each as large as was planned, or larger
         self._prepared: set[Mode] = set()
-        self._add_arrays(offered)
+        with self._explaining_shortage():
+            self._add_arrays(offered)
         self.prepare(blueprint.main_mode)
 
     def _add_arrays(self, offered: Mapping[Array, NDArray]) -> None:
@@ -61,10 +64,22 @@ class Machine:
 
     def prepare(self, mode: Mode) -> None:
         """Compiles a mode and makes room for it. Call it before running in that mode."""
-        if mode not in self._prepared:
+        with self._explaining_shortage():
             self.arena.reserve(self.blueprint.compiled(mode).layout.arena_bytes)
-            self._add_arrays(self.arrays)
-            self._prepared.add(mode)
+            if mode not in self._prepared:
+                self._add_arrays(self.arrays)
+                self._prepared.add(mode)
+
+    @contextmanager
+    def _explaining_shortage(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError as error:
+            total = self.blueprint.total_bytes
+            raise MXNetError(
+                f"{self.blueprint.context} is out of memory: the plan needs {total:,} bytes "
+                f"({total / 2**20:,.0f} MiB). Symbol.plan shows what fills them. {error}"
+            ) from None
 
     def forward(self, mode: Mode, sizes: Sizes, seed: int) -> ForwardPass:
         self.arena.stamp = None
@@ -102,9 +117,10 @@ class Machine:
                 for key, array in self.arrays.items()
             }
             tasks = self.blueprint.compiled(mode).tasks(phase)
-            routines[mode, phase] = self.blueprint.backend.load(
-                tasks, buffers | {ARENA: self.arena.memory}
-            )
+            with explaining_failure(self.blueprint.context):
+                routines[mode, phase] = self.blueprint.backend.load(
+                    tasks, buffers | {ARENA: self.arena.memory}, self.arena.device
+                )
         for key, array in self.arrays.items():
             if key.role is _WRITTEN[phase]:
                 array._version.writes += 1

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
+from backends.devices import overlaps
 from backends.sizes import Sizes, Varying, capacities, evaluate
 from graphc._compiler.primitives.boundary import Array, Role
+from graphc._devices import copy_of
 from graphc._runtime.machine import Machine, front
 from graphc.ndarray import NDArray, zeros
 
@@ -73,8 +73,8 @@ class Views:
             for other in names
             if other != name
         )
-        is_at_risk = any(x is not None and np.may_share_memory(value, x._cells) for x in others)
-        return value.copy() if is_at_risk else value
+        is_at_risk = overlaps(value, (x._cells for x in others if x is not None))
+        return copy_of(value) if is_at_risk else value
 
     def _move(self, key: Array, shape: tuple[int, ...], *, keep: bool) -> None:
         """`keep` carries the cells over if only the memory changes."""

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from graphc._compiler.options import Optimizations
 from graphc._compiler.primitives.boundary import Role
+from graphc._devices import device_for
 from graphc._network.building import build_layer, substitute
 from graphc._network.inference import infer_dtypes, infer_shapes
 from graphc._network.layers import Entry, Layer, variables, walk
@@ -252,7 +253,7 @@ class Symbol:
         blueprint = blueprint_for_shapes(
             self._network, ctx, grad_req, type_dict, optimizations, shapes
         )
-        return Executor(Machine(blueprint, Arena(), {}))
+        return Executor(Machine(blueprint, Arena(device_for(ctx)), {}))
 
     def bind(
         self,

@@ -1,0 +1,74 @@
+"""The CUDA back end's entry point."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from backends.backend import Routine, Task
+from backends.cuda.boxes import lower_boxes
+from backends.cuda.driver import Gpu
+from backends.cuda.launches import Kernel, Launch, Workshop
+from backends.cuda.products import lower_convolution, lower_correlation
+from backends.cuda.routine import GraphRoutine
+from backends.cuda.sweeps import lower_map
+from backends.cuda.windows import (
+    is_depthwise,
+    lower_depthwise,
+    lower_depthwise_correlation,
+    lower_pooling,
+)
+from backends.devices import Device, DeviceError, Memory
+from backends.instructions import Convolve, Correlate, Instruction, Map, Pool, PoolBoxes, Unpool
+
+
+@dataclass(frozen=True)
+class CudaBackend:
+    uses_tensor_cores: bool = False
+
+    def scratch_bytes(self, instruction: Instruction) -> int:
+        if isinstance(instruction, Map) and not instruction.sink.reduced_axes:
+            return 0
+        return self._lower(Task(instruction, 0, 0), {}).scratch_bytes
+
+    def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory], device: Device) -> Routine:
+        assert isinstance(device, Gpu)
+        if self.uses_tensor_cores and not device.has_tf32:
+            raise DeviceError("TF32 needs a GPU of compute capability 8.0 or later")
+        addresses = {name: device.address(memory) for name, memory in buffers.items()}
+        return GraphRoutine(device, self.launches(tasks, addresses), buffers)
+
+    def listing(self, tasks: Sequence[Task]) -> str:
+        return "\n".join(f"// {name}\n{source}" for name, source in self.kernels(tasks))
+
+    def kernels(self, tasks: Sequence[Task]) -> list[Kernel]:
+        """Every kernel that the tasks need if their buffers are aligned, once each."""
+        return list(dict.fromkeys(launch.kernel for launch in self.launches(tasks, {})))
+
+    def launches(self, tasks: Sequence[Task], addresses: Mapping[str, int]) -> list[Launch]:
+        launches = []
+        for task in tasks:
+            shop = self._lower(task, addresses)
+            assert shop.scratch_bytes <= task.scratch_bytes
+            launches += shop.launches
+        return launches
+
+    def _lower(self, task: Task, addresses: Mapping[str, int]) -> Workshop:
+        instruction = task.instruction
+        shop = Workshop(
+            instruction.dtype, self.uses_tensor_cores, task.scratch_offset_bytes, addresses
+        )
+        match instruction:
+            case Map():
+                lower_map(shop, instruction.sink)
+            case Convolve() if is_depthwise(instruction):
+                lower_depthwise(shop, instruction)
+            case Convolve():
+                lower_convolution(shop, instruction)
+            case Correlate() if is_depthwise(instruction):
+                lower_depthwise_correlation(shop, instruction)
+            case Correlate():
+                lower_correlation(shop, instruction)
+            case Pool() | Unpool():
+                lower_pooling(shop, instruction)
+            case PoolBoxes():
+                lower_boxes(shop, instruction)
+        return shop

@@ -1,0 +1,109 @@
+"""All that asks anything of CuPy. Work is queued on CuPy's current stream."""
+
+import importlib
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from backends.cuda.launches import Kernel
+from backends.devices import Cells, DeviceError, Memory, overlaps
+
+COMPILER_OPTIONS = ("--std=c++17",)
+
+_INSTALL = "Install it with: pip install 'cupy-cuda13x[ctk]'"
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    grid: tuple[int, int]
+    threads: int
+    argument: bytes
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        try:
+            self._cupy = cupy = importlib.import_module("cupy")
+        except ImportError as error:
+            raise DeviceError(f"CuPy cannot be imported ({error}). {_INSTALL}") from None
+        try:
+            count = cupy.cuda.runtime.getDeviceCount()
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            raise DeviceError(
+                f"CuPy finds no NVIDIA driver with a GPU ({error}). Install a driver that "
+                "supports CuPy's CUDA version, and check that nvidia-smi lists the GPU."
+            ) from None
+        if not 0 <= index < count:
+            raise DeviceError(f"this machine's GPUs are numbered from 0 to {count - 1}")
+        self._device = cupy.cuda.Device(index)
+        self._functions: dict[Kernel, Any] = {}
+        self.has_tf32 = int(self._device.compute_capability) >= 80
+
+    def selected(self) -> AbstractContextManager[object]:
+        device: AbstractContextManager[object] = self._device
+        return device
+
+    def synchronize(self) -> None:
+        self._device.synchronize()
+
+    def allocate(self, size_bytes: int) -> Memory:
+        with self._device:
+            memory: Memory = self._cupy.zeros(size_bytes, np.uint8)
+        return memory
+
+    def take(self, cells: Cells) -> Cells:
+        with self._device:
+            own: Cells = self._cupy.asarray(cells)
+        return own
+
+    def adopt(self, exporter: object) -> Cells:
+        """The memory of any array on this GPU that speaks DLPack."""
+        with self._device:
+            is_own = isinstance(exporter, self._cupy.ndarray)
+            cells: Any = exporter if is_own else self._cupy.from_dlpack(exporter)
+        own: Cells = cells
+        return own
+
+    def copy(self, source: Cells, destination: Any) -> None:
+        with self._device:
+            if isinstance(source, np.ndarray) and destination.flags.c_contiguous:
+                destination.set(source.astype(destination.dtype, copy=False))
+            else:
+                # CuPy would use memcpy for two arrays of one layout, even if they overlap.
+                is_at_risk = overlaps(source, [destination])
+                destination[...] = source.copy() if is_at_risk else self.take(source)
+
+    def address(self, memory: Any) -> int:
+        return int(memory.data.ptr)
+
+    def record(self, calls: Sequence[Call]) -> Callable[[], None]:
+        """A function that queues all the calls as one CUDA graph."""
+        self._compile(call.kernel for call in calls)
+        with self._device, self._cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                for kernel, grid, threads, argument in calls:
+                    # An array of one element is passed by value.
+                    job = np.frombuffer(argument, f"V{len(argument)}")
+                    self._functions[kernel](grid, (threads,), (job,))
+            finally:
+                graph = stream.end_capture()
+
+        def replay() -> None:
+            with self._device:
+                graph.launch()
+
+        return replay
+
+    def _compile(self, kernels: Iterable[Kernel]) -> None:
+        def load(kernel: Kernel) -> Any:
+            with self._device:
+                module = self._cupy.RawModule(code=kernel.source, options=COMPILER_OPTIONS)
+                return module.get_function(kernel.name)
+
+        missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._functions]
+        with ThreadPoolExecutor() as pool:  # NVRTC runs outside the interpreter's lock
+            self._functions.update(zip(missing, pool.map(load, missing), strict=True))

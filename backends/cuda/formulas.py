@@ -1,0 +1,199 @@
+"""Writes formulas and their operands as C++.
+
+Reading and computing are separate methods, so that a kernel can do other work while its loads are
+under way. Both handle a vector of neighbouring cells.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from backends import noise
+from backends.cuda.launches import Workshop
+from backends.cuda.records import Address, Constant, Member, Record, Seed
+from backends.formula import IDENTITY, Formula, Function
+from backends.instructions import Noise, Operand, Position, Scalar, Source
+from backends.sizes import Shape, Varying, capacities
+from backends.views import View
+
+_FUNCTIONS = {
+    Function.COPY: "{}",
+    Function.ADD: "{} + {}",
+    Function.SUBTRACT: "{} - {}",
+    Function.MULTIPLY: "{} * {}",
+    Function.DIVIDE: "{} / {}",
+    Function.POWER: "pow({}, {})",
+    Function.MAXIMUM: "maximum({}, {})",
+    Function.MINIMUM: "minimum({}, {})",
+    Function.NEGATE: "-{}",
+    Function.ABSOLUTE: "fabs({})",
+    Function.FLOOR: "floor({})",
+    Function.SQRT: "sqrt({})",
+    Function.EXP: "exp({})",
+    Function.LOG: "log({})",
+    Function.TANH: "tanh({})",
+    Function.GREATER: "{} > {}",
+    Function.GREATER_EQUAL: "{} >= {}",
+    Function.EQUAL: "{} == {}",
+    Function.SELECT: "{} != 0 ? {} : {}",
+}
+
+
+class Lanes(NamedTuple):
+    """`width` divides the axis, and a vector starts at a multiple of it."""
+
+    axis: int
+    width: int
+
+
+ONE_LANE = Lanes(0, 1)
+
+
+def block(head: str, lines: Iterable[str]) -> str:
+    return "\n".join([f"{head} {{", *(textwrap.indent(line, "  ") for line in lines), "}"])
+
+
+def for_each_lane(lines: Iterable[str]) -> str:
+    return block("UNROLLED for (int lane = 0; lane < lanes; ++lane)", lines)
+
+
+class _Statements:
+    """Gives each value a name of its own."""
+
+    def __init__(self, type_name: str) -> None:
+        self.lines: list[str] = []
+        self._type_name = type_name
+
+    def name(self, expression: str) -> str:
+        name = f"{self._type_name.lower()}{len(self.lines)}"
+        self.lines.append(f"const {self._type_name} {name} = {expression};")
+        return name
+
+
+@dataclass(frozen=True)
+class _Word:
+    """What `noise.random_bits` computes with."""
+
+    text: str
+    name: Callable[[str], str]
+
+    def _apply(self, operator: str, other: _Word | int) -> _Word:
+        right = f"{other}u" if isinstance(other, int) else other.text
+        return _Word(self.name(f"{self.text} {operator} {right}"), self.name)
+
+    def __add__(self, other: _Word) -> _Word:
+        return self._apply("+", other)
+
+    def __mul__(self, other: int) -> _Word:
+        return self._apply("*", other)
+
+    def __xor__(self, other: _Word) -> _Word:
+        return self._apply("^", other)
+
+    def __rshift__(self, other: int) -> _Word:
+        return self._apply(">>", other)
+
+
+class Writer:
+    """Writes the methods of one record, and collects the members that they mention."""
+
+    def __init__(self, shop: Workshop, shape: Shape, lanes: Lanes) -> None:
+        self.members: dict[str, Member] = {"lanes": Constant(lanes.width)}
+        self.cell = f"Cell<{len(shape)}> cell"
+        self._shop, self._sizes, self._lanes = shop, capacities(shape), lanes
+
+    def _add(self, name: str, member: Member) -> str:
+        self.members[name] = member
+        return name
+
+    def _strides(self, name: str, strides: Sequence[int]) -> dict[int, str]:
+        """For each axis that moves. Only a stride of 1 along the lanes is compiled in."""
+        return {
+            axis: "1"
+            if (axis, stride) == (self._lanes.axis, 1)
+            else self._add(f"{name}_by{axis}", stride)
+            for axis, (size, stride) in enumerate(zip(self._sizes, strides, strict=False))
+            if stride and size > 1
+        }
+
+    def offset(self, name: str, strides: Sequence[int], cast: str = "Index") -> tuple[str, str]:
+        """How far `cell` is from the first cell, and each lane from the one before it."""
+        moving = self._strides(name, strides)
+        terms = [f"{cast}(cell[{axis}]) * {cast}({stride})" for axis, stride in moving.items()]
+        step = moving.get(self._lanes.axis, "0") if self._lanes.width > 1 else "0"
+        return " + ".join(terms) or "0", f"{cast}({step})"
+
+    def access(self, name: str, view: View, *, is_written: bool = False) -> tuple[str, str]:
+        """The template's and the function's arguments with which to load or store a view."""
+        axis, width = self._lanes
+        offset, step = self.offset(name, view.strides)
+        if isinstance(view.offset, Varying):
+            offset += f" + {self._add(f'{name}_offset', view.offset)}"
+        run = 1
+        if view.strides[axis] == 1:
+            start = view.offset + self._shop.addresses.get(view.buffer, 0) // self._shop.item_bytes
+            axes = enumerate(zip(self._sizes, view.strides, strict=False))
+            others = [stride for other, (size, stride) in axes if size > 1 and other != axis]
+            run = self._shop.lanes_for(width, start, *others)
+        return f"lanes, {run}", f"{self._add(name, Address(view, is_written))} + ({offset}), {step}"
+
+    def reading(self, operands: Sequence[Operand]) -> str:
+        """The type Inputs, and the method `read` that fills one."""
+        vectors = [n for n, operand in enumerate(operands) if not isinstance(operand, Scalar)]
+        lines = [self._read(f"operand{n}", operands[n]) for n in vectors]
+        inputs = block("struct Inputs", [f"Vector<lanes> operand{n};" for n in vectors])
+        body = ["Inputs inputs;", *lines, "return inputs;"]
+        return f"{inputs};\n{block(f'DEVICE Inputs read({self.cell}) const', body)}"
+
+    def _read(self, name: str, operand: Operand) -> str:
+        if isinstance(operand, View):
+            return "inputs.{} = load<{}>({});".format(name, *self.access(name, operand))
+        assert isinstance(operand, Position | Noise)
+        if isinstance(operand, Position):
+            offset, step = self.offset(name, operand.strides, "Real")
+            return for_each_lane([f"inputs.{name}[lane] = {offset} + lane * {step};"])
+        offset, step = self.offset(name, operand.strides, "unsigned")
+        stream, seed = self._add(f"{name}_stream", operand.stream), self._add("seed", Seed.MEMBER)
+        code = _Statements("unsigned")
+        keys = f"{offset} + lane * {step}", f"Index({stream})", f"{seed}[0]", f"{seed}[1]"
+        bits = noise.random_bits(*(_Word(code.name(key), code.name) for key in keys))
+        draw = f"inputs.{name}[lane] = {bits.text} / Real({2**noise.BITS});"
+        return for_each_lane([*code.lines, draw])
+
+    def computing(
+        self, formula: Formula, operands: Sequence[Operand]
+    ) -> tuple[list[str], list[str]]:
+        """Statements for one `lane`, given `inputs` and perhaps `own`, and the results' names."""
+        inputs = ["own[lane]"] * (formula.inputs - len(operands))
+        for number, operand in enumerate(operands):
+            name = f"operand{number}"
+            if not isinstance(operand, Scalar):
+                inputs.append(f"inputs.{name}[lane]")
+            elif isinstance(operand.value, Varying):
+                inputs.append(f"Real(Index({self._add(name, operand.value)}))")
+            else:
+                inputs.append(f"{self._add(name, float(operand.value))}.value")
+        code = _Statements("Real")
+        results = formula.evaluate(inputs, lambda f, terms: code.name(_FUNCTIONS[f].format(*terms)))
+        return code.lines, results
+
+
+def source_record(shop: Workshop, source: Source | View, lanes: Lanes, **constants: int) -> Record:
+    if isinstance(source, View):
+        source = Source(source.shape, (source,), IDENTITY)
+    writer = Writer(shop, source.shape, lanes)
+    reading = writer.reading(source.operands)
+    lines, (result,) = writer.computing(source.formula, source.operands)
+    computing = block(
+        "DEVICE Vector<lanes> compute(const Inputs& inputs) const",
+        [
+            "Vector<lanes> result;",
+            for_each_lane([*lines, f"result[lane] = {result};"]),
+            "return result;",
+        ],
+    )
+    members = writer.members | {name: Constant(value) for name, value in constants.items()}
+    return Record(members, f"{reading}\n{computing}")

@@ -1,0 +1,117 @@
+"""Kernels as source text, their launches, and what lowering one instruction collects."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from backends.backend import ARENA
+from backends.cuda.records import Constant, Member, Record
+from backends.devices import ALIGNMENT_BYTES
+from backends.sizes import Shape, Size, Varying, capacities, round_up
+from backends.views import View, dense_strides
+
+# Enough blocks for a few on each multiprocessor of a large GPU. The device is not asked, so that
+# a plan, and the order of every sum, is the same on all of them.
+BUSY_BLOCKS = 512
+
+_VECTOR_BYTES = 16
+# Kernels add a few of their arguments together, so 32-bit indices need two bits to spare.
+_NARROW_LIMIT = 2**29
+_TYPES = {"float32": "float", "float64": "double"}
+
+
+class Template(NamedTuple):
+    """A C++ class over `Job` that runs a kernel, and the files of `kernels/` that it needs."""
+
+    type: str
+    files: tuple[str, ...]
+
+
+class Kernel(NamedTuple):
+    name: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Launch:
+    template: Template
+    dtype: str
+    job: Record
+    grid: tuple[int, int]
+    threads: int
+
+    @property
+    def kernel(self) -> Kernel:
+        name = "_".join(re.findall("[A-Z][a-z]*", self.template.type.replace("Job", ""))).lower()
+        index = "int" if self.job.largest_number < _NARROW_LIMIT else "long long"
+        parts = [
+            f"using Real = {_TYPES[self.dtype]};\nusing Index = {index};\n",
+            *map(_read, ("basics", "tallies", *self.template.files)),
+            f"{self.job.declaration('Job')};",
+            f"static_assert(sizeof(Job) == {self.job.size_bytes});\n",
+            'extern "C" __global__ void __launch_bounds__(Job::threads, 1)',
+            f"{name}(const __grid_constant__ Job job) {{",
+            f"  using Kernel = {self.template.type};",
+            "  __shared__ Kernel::Shared shared;",
+            "  Kernel::run(job, shared);",
+            "}\n",
+        ]
+        return Kernel(name, "\n".join(parts))
+
+
+@cache
+def _read(name: str) -> str:
+    return files(__package__).joinpath("kernels", f"{name}.cuh").read_text()
+
+
+@dataclass
+class Workshop:
+    """The launches of one instruction, and the scratch that they use."""
+
+    dtype: str
+    uses_tensor_cores: bool
+    scratch_offset_bytes: int = 0
+    # Of the buffers. One that is left out is taken to be aligned.
+    addresses: Mapping[str, int] = field(default_factory=dict)
+    scratch_bytes: int = 0
+    launches: list[Launch] = field(default_factory=list)
+
+    @property
+    def item_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    def launch(
+        self,
+        template: Template,
+        grid: tuple[int, int],
+        threads: int,
+        members: Mapping[str, Member],
+        methods: str = "",
+    ) -> None:
+        job = Record({"threads": Constant(threads), **members}, methods)
+        self.launches.append(Launch(template, self.dtype, job, grid, threads))
+
+    def reserve(self, shape: Shape, order: Sequence[int] | None = None) -> View:
+        offset = (self.scratch_offset_bytes + self.scratch_bytes) // self.item_bytes
+        self.scratch_bytes += round_up(prod(capacities(shape)) * self.item_bytes, ALIGNMENT_BYTES)
+        return View(ARENA, offset, shape, dense_strides(shape, order))
+
+    def lanes_for(self, *sizes: Size) -> int:
+        """The widest vector that divides all of these, however they vary."""
+        numbers = [
+            number
+            for size in sizes
+            for number in (
+                [size.constant, *dict(size.terms).values()] if isinstance(size, Varying) else [size]
+            )
+        ]
+        lanes = _VECTOR_BYTES // self.item_bytes
+        while lanes > 1 and any(number % lanes for number in numbers):
+            lanes //= 2
+        return lanes

@@ -1,0 +1,126 @@
+"""The argument of a kernel: a C++ struct that is declared and packed from one description.
+
+Sizes, strides and addresses are values in the struct and no part of its declaration, so layers of
+the same form share a kernel.
+"""
+
+from __future__ import annotations
+
+import struct
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from backends.sizes import Varying, capacities, capacity
+from backends.views import View
+
+WORD_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A number that the kernel is compiled for."""
+
+    value: int
+
+
+@dataclass(frozen=True)
+class Divisor:
+    value: int
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a view starts, leaving out an offset that varies. A kernel touches only such views."""
+
+    view: View
+    is_written: bool = False
+
+
+class Seed(Enum):
+    MEMBER = 0
+
+
+@dataclass(frozen=True)
+class Record:
+    """A member that is a record has a type of its own, named as the member but in CamelCase."""
+
+    members: Mapping[str, Member]
+    methods: str = ""
+
+    def leaves(self) -> Iterator[Leaf]:
+        for member in self.members.values():
+            if isinstance(member, Record):
+                yield from member.leaves()
+            elif not isinstance(member, Constant):
+                yield member
+
+    def declaration(self, name: str) -> str:
+        lines = [_declaration(*item) for item in self.members.items()]
+        body = "\n".join([*lines, self.methods]).rstrip()
+        return f"struct {name} {{\n{textwrap.indent(body, '  ')}\n}}"
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(WORD_BYTES * (1 + isinstance(leaf, Divisor)) for leaf in self.leaves())
+
+    @property
+    def largest_number(self) -> int:
+        """The largest size or stride in it, or distance between two cells of a view."""
+        return max(map(_magnitude, self.leaves()))
+
+    def pack(self, dtype: str, locate: Callable[[Address | Varying | Seed], int]) -> bytes:
+        return b"".join(_pack(leaf, dtype, locate) for leaf in self.leaves())
+
+
+Leaf = int | Varying | float | Divisor | Address | Seed
+Member = Leaf | Constant | Record
+
+
+def _declaration(name: str, member: Member) -> str:
+    match member:
+        case Constant(value):
+            return f"static constexpr int {name} = {value:d};"
+        case Record():
+            return f"{member.declaration(name.title().replace('_', ''))} {name};"
+        case Address(is_written=is_written):
+            return f"{'' if is_written else 'const '}Real* {name};"
+        case Seed():
+            return f"const unsigned* {name};"
+        case int():
+            return f"Word {name};"
+        case float():
+            return f"Number {name};"
+        case Varying() | Divisor():
+            return f"{type(member).__name__} {name};"
+
+
+def _magnitude(leaf: Leaf) -> int:
+    match leaf:
+        case Address(view):
+            axes = zip(capacities(view.shape), view.strides, strict=True)
+            return sum((size - 1) * abs(stride) for size, stride in axes)
+        case Divisor(value):
+            return value
+        case int() | Varying():
+            return abs(capacity(leaf))
+        case float() | Seed():
+            return 0
+
+
+def _pack(leaf: Leaf, dtype: str, locate: Callable[[Address | Varying | Seed], int]) -> bytes:
+    match leaf:
+        case int():
+            return struct.pack("q", leaf)
+        case float():
+            with np.errstate(over="ignore"):
+                return np.array(leaf, dtype).tobytes().ljust(WORD_BYTES, b"\0")
+        case Divisor(value):
+            # Rounded up, the reciprocal errs by less than 1 / value on any dividend below 2 ** 31.
+            shift = 31 + (value - 1).bit_length()
+            return struct.pack("qII", value, -(-(1 << shift) // value), shift)
+        case Address() | Varying() | Seed():
+            return struct.pack("Q", locate(leaf))

@@ -1,0 +1,59 @@
+"""Finds the device behind a context, and the context of an array from another library."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from backends.cuda.driver import Gpu
+from backends.devices import HOST, Cells, Device, DeviceError
+from graphc.base import MXNetError
+from graphc.context import Context, cpu, gpu
+
+_DLPACK_GPUS = (2, 13)  # CUDA memory, plain and managed
+
+_lock = threading.Lock()
+_gpus: dict[int, Gpu] = {}
+
+
+@contextmanager
+def explaining_failure(context: Context) -> Iterator[None]:
+    try:
+        yield
+    except DeviceError as error:
+        raise MXNetError(f"Cannot use {context}: {error}") from None
+
+
+def _open(context: Context) -> Gpu:
+    with _lock, explaining_failure(context):
+        if context.device_id not in _gpus:
+            _gpus[context.device_id] = Gpu(context.device_id)
+        return _gpus[context.device_id]
+
+
+def device_for(context: Context) -> Device:
+    return _open(context) if context.device_type == "gpu" else HOST
+
+
+def synchronize_all() -> None:
+    for device in list(_gpus.values()):
+        device.synchronize()
+
+
+def context_of(value: Any) -> Context:
+    """Anything that does not say otherwise is on the host."""
+    kind, index = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, 0)
+    return gpu(index) if kind in _DLPACK_GPUS else cpu()
+
+
+def cells_of(value: Any) -> Cells:
+    """As an array on the device where the value is, with no copy if it is one already."""
+    context = context_of(value)
+    return _open(context).adopt(value) if context.device_type == "gpu" else np.asarray(value)
+
+
+def copy_of(cells: Cells) -> Cells:
+    with device_for(context_of(cells)).selected():
+        return cells.copy()

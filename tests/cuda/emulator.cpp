@@ -1,0 +1,220 @@
+// Runs a CUDA kernel on the CPU: blocks in turn, and each thread as a fiber that yields at barriers.
+//
+// Kernels are compiled with -fsanitize but linked to this file instead of the sanitizers' own
+// libraries, so every load and store calls a hook here. The hooks find races by remembering who
+// touched each word, so the order in which threads happen to run hides nothing.
+
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <cmath>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+
+struct Pair {
+  unsigned x, y;
+};
+
+// Python sets the first two bits of each word's shadow. Above the flags is the word's owner.
+enum : uint32_t { READABLE = 1, WRITABLE = 2, WRITTEN = 4, READ_BY_SEVERAL = 8, FLAG_BITS = 4 };
+
+struct Region {
+  uintptr_t start, size_bytes;
+  uint32_t* shadow;
+};
+
+struct Launch {
+  void (*entry)(const void*);
+  const void* argument;
+  uintptr_t argument_bytes, shared_start, shared_bytes;
+  const Region* regions;
+  uintptr_t region_count, blocks_x, blocks_y, threads;
+};
+
+namespace {
+
+constexpr int most_threads = 1024, warp = 32, finished = 0, exchanging = -1, several = -1;
+
+// The memory that kernels may use freely.
+struct alignas(64) {
+  char argument[4096];
+  char stacks[most_threads][64 << 10];
+} own;
+
+struct Fiber {
+  jmp_buf place;
+  bool exists;
+  int waits_at;  // a barrier's line, `finished` or `exchanging`
+  int exchanges;
+} fibers[most_threads];
+
+// An epoch is the time between two barriers.
+struct SharedWord {
+  long written_in, read_in;
+  int writer, reader;
+} shared_words[(48 << 10) / 4];
+
+Launch launch;
+jmp_buf scheduler;
+Pair block;
+int thread;
+long epoch, first_epoch_of_block;
+char report[200];
+
+void yield(int waits_at) {
+  fibers[thread].waits_at = waits_at;
+  if (!_setjmp(fibers[thread].place)) _longjmp(scheduler, 1);
+}
+
+void complain(const char* fault) {
+  snprintf(report, sizeof report, "%s, by thread %d of block (%u, %u)", fault, thread, block.x, block.y);
+}
+
+[[noreturn]] void fail(const char* fault) {
+  complain(fault);
+  _longjmp(scheduler, 1);
+}
+
+void live() {
+  for (;;) {
+    launch.entry(own.argument);
+    yield(finished);
+  }
+}
+
+// Not inlined, since locals do not survive a long jump.
+__attribute__((noinline)) void resume() {
+  if (_setjmp(scheduler)) return;
+  if (fibers[thread].exists) _longjmp(fibers[thread].place, 1);
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {own.stacks[thread], 0, sizeof own.stacks[thread]};
+  makecontext(&context, live, 0);
+  fibers[thread].exists = true;
+  setcontext(&context);
+}
+
+// Runs every thread up to its next barrier, and says whether any has more to do.
+bool run_epoch() {
+  ++epoch;
+  for (int first = 0; first < int(launch.threads); first += warp) {
+    do {
+      for (thread = first; thread < first + warp; ++thread) {
+        resume();
+        if (!*report && fibers[thread].waits_at != fibers[first].waits_at) complain("a divergent barrier");
+        if (*report) return false;
+      }
+    } while (fibers[first].waits_at == exchanging);
+    if (fibers[first].waits_at != fibers[0].waits_at) {
+      complain("a divergent barrier");
+      return false;
+    }
+  }
+  return fibers[0].waits_at != finished;
+}
+
+void touch_shared(SharedWord& word, bool is_write) {
+  if (word.written_in == epoch && word.writer != thread) fail("a race in shared memory");
+  if (is_write) {
+    if (word.read_in == epoch && word.reader != thread) fail("a race in shared memory");
+    word.written_in = epoch;
+    word.writer = thread;
+  } else {
+    if (word.written_in < first_epoch_of_block) fail("a read of unwritten shared memory");
+    word.reader = word.read_in == epoch && word.reader != thread ? several : thread;
+    word.read_in = epoch;
+  }
+}
+
+void touch_global(uint32_t& word, bool is_write) {
+  if (!(word & (is_write ? WRITABLE : READABLE))) {
+    fail(is_write ? "a write outside the views" : "a read outside the views");
+  }
+  if (!(word & WRITABLE)) return;
+  const uint32_t self = (block.y * launch.blocks_x + block.x) * launch.threads + thread + 1;
+  const uint32_t owner = word >> FLAG_BITS;
+  const bool is_shared = (owner && owner != self) || word & READ_BY_SEVERAL;
+  if (is_shared && (is_write || word & WRITTEN)) fail("a race in global memory");
+  word |= is_shared ? READ_BY_SEVERAL : self << FLAG_BITS | (is_write ? WRITTEN : 0);
+}
+
+inline void touch(void* place, uintptr_t bytes, bool is_write) {
+  const uintptr_t address = uintptr_t(place);
+  if (address - uintptr_t(&own) < sizeof own) return;
+  for (uintptr_t at = address; at < address + bytes; at += 4) {
+    if (at - launch.shared_start < launch.shared_bytes) {
+      touch_shared(shared_words[(at - launch.shared_start) / 4], is_write);
+      continue;
+    }
+    const Region *region = launch.regions, *end = region + launch.region_count;
+    while (region < end && at - region->start >= region->size_bytes) ++region;
+    uint32_t forbidden = 0;
+    touch_global(region < end ? region->shadow[(at - region->start) / 4] : forbidden, is_write);
+  }
+}
+
+}  // namespace
+
+extern "C" {
+
+// Gives the first fault, or an empty text.
+const char* emulate(const Launch* given) {
+  launch = *given;
+  *report = 0;
+  if (launch.shared_bytes > sizeof shared_words / sizeof(SharedWord) * 4) return "too much shared memory";
+  if (launch.argument_bytes > sizeof own.argument) return "too large an argument";
+  memcpy(own.argument, launch.argument, launch.argument_bytes);
+  for (block.y = 0; block.y < launch.blocks_y && !*report; ++block.y) {
+    for (block.x = 0; block.x < launch.blocks_x && !*report; ++block.x) {
+      first_epoch_of_block = epoch + 1;
+      while (run_epoch()) continue;
+    }
+  }
+  if (*report) memset(fibers, 0, sizeof fibers);  // they were left inside the kernel
+  return report;
+}
+
+Pair thread_index() { return {unsigned(thread), 0}; }
+Pair block_index() { return block; }
+Pair grid_size() { return {unsigned(launch.blocks_x), unsigned(launch.blocks_y)}; }
+void wait_for_block(int line) { yield(line); }
+
+float round_to_tf32(float value) {
+  const uint32_t bits = (__builtin_bit_cast(uint32_t, value) + 0x1000) & ~0x1fffu;
+  return std::isnan(value) ? value : __builtin_bit_cast(float, bits);
+}
+
+// mma.m16n8k8 for TF32, with the fragments laid out as in the PTX manual.
+void multiply_fragments(float (&sums)[4], const float (&left)[4], const float (&right)[2]) {
+  // Two of each, since a thread goes on to post its next fragments before the others have read.
+  static float lefts[2][16][8], rights[2][8][8];
+  const int turn = fibers[thread].exchanges++ % 2, group = thread % warp / 4, member = thread % 4;
+  auto &a = lefts[turn];
+  auto &b = rights[turn];
+  a[group][member] = left[0];
+  a[group + 8][member] = left[1];
+  a[group][member + 4] = left[2];
+  a[group + 8][member + 4] = left[3];
+  b[member][group] = right[0];
+  b[member + 4][group] = right[1];
+  yield(exchanging);
+  for (int k = 0; k < 8; ++k) {
+    sums[0] += a[group][k] * b[k][2 * member];
+    sums[1] += a[group][k] * b[k][2 * member + 1];
+    sums[2] += a[group + 8][k] * b[k][2 * member];
+    sums[3] += a[group + 8][k] * b[k][2 * member + 1];
+  }
+}
+
+#define HOOKS(bytes)                                                \
+  void __tsan_read##bytes(void* at) { touch(at, bytes, false); } \
+  void __tsan_write##bytes(void* at) { touch(at, bytes, true); }
+HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
+void __tsan_read_range(void* at, uintptr_t bytes) { touch(at, bytes, false); }
+void __tsan_write_range(void* at, uintptr_t bytes) { touch(at, bytes, true); }
+void __tsan_init() {}
+void __ubsan_handle_out_of_bounds(void*, void*) { fail("an index past the end of an array"); }
+void __ubsan_handle_type_mismatch_v1(void*, void*) { fail("a misaligned access"); }
+void __ubsan_handle_divrem_overflow(void*, void*, void*) { fail("a division by zero"); }
+}

@@ -1,0 +1,31 @@
+// What a kernel's source needs of CUDA, so that g++ compiles it unchanged.
+
+#define __device__
+#define __global__
+#define __grid_constant__
+#define __launch_bounds__(threads, blocks)
+#define __forceinline__ inline __attribute__((always_inline))
+#define __shared__ static __attribute__((section("shared")))
+#define __syncthreads() wait_for_block(__LINE__)
+#define threadIdx thread_index()
+#define blockIdx block_index()
+#define gridDim grid_size()
+
+struct Pair {
+  unsigned x, y;
+};
+
+extern "C" {
+__attribute__((const)) Pair thread_index(), block_index(), grid_size();
+void wait_for_block(int line);
+float round_to_tf32(float value);
+void multiply_fragments(float (&sums)[4], const float (&left)[4], const float (&right)[2]);
+}
+
+inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+
+#define OVERLOAD(name)                                                                 \
+  inline float name(auto... operands)                                                  \
+    requires((sizeof operands == 4) && ...) { return __builtin_##name##f(operands...); } \
+  inline double name(auto... operands) { return __builtin_##name(operands...); }
+OVERLOAD(fabs) OVERLOAD(floor) OVERLOAD(sqrt) OVERLOAD(exp) OVERLOAD(log) OVERLOAD(tanh) OVERLOAD(pow)

@@ -1,0 +1,65 @@
+"""Puts the emulator behind mx.gpu(), and tells it which views each launch may touch."""
+
+import sys
+import threading
+
+import numpy as np
+
+from backends.cuda import backend
+from backends.cuda.records import Address
+from backends.cuda.routine import GraphRoutine
+from backends.sizes import evaluate
+from graphc import _devices
+from tests.cuda import fake_cupy
+from tests.cuda.emulator import READABLE, WRITABLE, Access
+
+_running = threading.local()
+
+
+class CheckedRoutine(GraphRoutine):
+    def __init__(self, *arguments):
+        self._launches = {}
+        super().__init__(*arguments)
+
+    def _call(self, launch):
+        call = super()._call(launch)
+        self._launches[call.argument] = launch
+        return call
+
+    def run(self, sizes, seed):
+        _running.routine, self._sizes = self, sizes
+        try:
+            super().run(sizes, seed)
+        finally:
+            del _running.routine
+
+    def accesses(self, argument):
+        """The views of a launch at the sizes of this run, so that stale rows are out of bounds."""
+        launch = self._launches[argument]
+        item_bytes = np.dtype(launch.dtype).itemsize
+        yield Access(self._table.data.ptr, (), (), self._table.nbytes, READABLE)
+        for leaf in launch.job.leaves():
+            if isinstance(leaf, Address):
+                view, memory = leaf.view, self._buffers[leaf.view.buffer]
+                access = Access(
+                    memory.data.ptr + evaluate(view.offset, self._sizes) * item_bytes,
+                    tuple(evaluate(size, self._sizes) for size in view.shape),
+                    tuple(stride * item_bytes for stride in view.strides),
+                    item_bytes,
+                    WRITABLE if leaf.is_written else READABLE,
+                )
+                start, end = access.ends
+                assert memory.data.ptr <= start < end <= memory.data.ptr + memory.nbytes
+                yield access
+
+
+def install(monkeypatch, emulator):
+    def run(function, grid, threads, argument):
+        emulator.run(function, grid, threads, argument, _running.routine.accesses(argument))
+
+    hardware = fake_cupy.Hardware(emulator.compile, run)
+    monkeypatch.setattr(fake_cupy, "_hardware", hardware)
+    monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
+    monkeypatch.setattr(_devices, "_gpus", {})
+    monkeypatch.setattr(backend, "GraphRoutine", CheckedRoutine)
+    return hardware

@@ -1,0 +1,83 @@
+"""Every kernel of the benchmark networks goes through NVRTC, which needs no GPU."""
+
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import pytest
+
+import graphc as mx
+from backends.cuda.backend import CudaBackend
+from backends.cuda.driver import COMPILER_OPTIONS
+from benchmarks.networks import NETWORKS, weight_gradients
+from graphc._compiler.graph import Phase
+from tests.operator_cases import CASES
+
+pytestmark = pytest.mark.cuda
+
+
+@cache
+def plan_of(name, is_train=True):
+    network = NETWORKS[name]
+    symbol = network.symbol()
+    requests, batch = (weight_gradients(symbol), None) if is_train else ("null", 1)
+    return symbol.plan(mx.gpu(), requests, data=network.data_shape(batch))
+
+
+def kernels_of(plans, *, tf32=False):
+    backend = CudaBackend(tf32)
+    return {kernel for plan in plans for kernel in backend.kernels(plan._program.tasks(*Phase))}
+
+
+def spills(kernels, architecture, nvrtc):
+    """The bytes of local memory that each kernel uses, if any, as CuPy would compile it."""
+
+    def measure(kernel):
+        program = nvrtc.createProgram(kernel.source, "kernel.cu", [], [])
+        options = [*COMPILER_OPTIONS, f"-arch={architecture}", "-ftz=true", "--ptxas-options=-v"]
+        try:
+            nvrtc.compileProgram(program, options)
+        except nvrtc.NVRTCError:
+            pytest.fail(nvrtc.getProgramLog(program))
+        log = nvrtc.getProgramLog(program)
+        nvrtc.destroyProgram(program)
+        (counts,) = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
+        return kernel.name, sum(map(int, counts))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return [found for found in pool.map(measure, kernels) if found[1]]
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("tf32", [False, True], ids=["float32", "what tf32 adds"])
+def test_no_kernel_of_the_benchmark_networks_spills(architecture, tf32, real_cupy):
+    plans = [plan_of(name, is_train) for name in NETWORKS for is_train in (True, False)]
+    kernels = kernels_of(plans, tf32=True) - kernels_of(plans) if tf32 else kernels_of(plans)
+    assert len(kernels) > len(NETWORKS)
+    assert spills(kernels, architecture, real_cupy.cuda.nvrtc) == []
+
+
+def test_every_template_and_function_compiles_in_float64(real_cupy):
+    plans = [
+        case.symbol.plan(
+            mx.gpu(),
+            type_dict=dict.fromkeys(case.values, "float64"),
+            **{name: value.shape for name, value in case.values.items()},
+        )
+        for case in CASES.values()
+    ]
+    # One kernel for each template, and for each function of C's that a formula calls.
+    samples = {
+        (kernel.name, *sorted(set(re.findall(r"real\d+ = (\w+)\(", kernel.source)))): kernel
+        for kernel in sorted(kernels_of(plans))
+    }
+    assert spills(samples.values(), "sm_80", real_cupy.cuda.nvrtc) == []
+
+
+def test_densenet_bc_100_fits_450_mib():
+    assert plan_of("densenet-bc-100").total_bytes <= 450 * 2**20
+
+
+def test_depth_adds_no_kernels():
+    assert len(kernels_of([plan_of("densenet-bc-1000")])) < 100
