@@ -1,14 +1,15 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PYTEST := -m pytest --numprocesses logical --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark gpu-check
 
 demo: $(VENV)/examples.installed
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/test.installed
-	$(BIN)/python -m pytest
+	$(BIN)/python $(PYTEST)
 
 lint: $(VENV)/test.installed $(VENV)/lint.installed
 	$(BIN)/ruff check .
@@ -17,6 +18,13 @@ lint: $(VENV)/test.installed $(VENV)/lint.installed
 
 benchmark: $(VENV)/benchmark.installed
 	$(BIN)/python -m benchmarks.report
+
+# This installs nothing: $(PYTHON) must have CuPy, PyTorch and the test requirements.
+# The first line fails without a GPU, where the tests would only be skipped.
+gpu-check:
+	$(PYTHON) -c 'import graphc as mx; mx.nd.zeros(1, mx.gpu())'
+	$(PYTHON) $(PYTEST) -m gpu
+	$(PYTHON) -m benchmarks.gpu
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -5,8 +5,8 @@ import time
 import numpy as np
 
 import graphc as mx
-from benchmarks.measure import bind_filled
 from benchmarks.networks import Network
+from benchmarks.steps import bind_filled
 
 _BATCHES, _MOST_ROWS = 200, 48
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from benchmarks.batches import time_varying_batches
 from benchmarks.networks import NETWORKS, weight_gradients
+from benchmarks.tables import Row, mebibytes, print_table
 
 _MEASURED = ("densenet-bc-100", "densenet-121", "resnet-50", "mobilenet")
 _ROUNDS = 3
@@ -19,8 +20,6 @@ _ALLOCATOR = {
     "step_s": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)},
     "peak_mib": {"MALLOC_MMAP_THRESHOLD_": str(2**17)},
 }
-
-Row = Sequence[str]
 
 
 def _measure(figure: str, engine: str, network: str) -> float:
@@ -52,10 +51,7 @@ def plans(networks: Sequence[str]) -> Iterator[Row]:
         network = NETWORKS[name]
         symbol = network.symbol()
         plan = symbol.plan(grad_req=weight_gradients(symbol), data=network.data_shape())
-        total, arena, naive = (
-            f"{size / 2**20:,.0f} MiB"
-            for size in (plan.total_bytes, plan.arena_bytes, plan.naive_bytes)
-        )
+        total, arena, naive = map(mebibytes, (plan.total_bytes, plan.arena_bytes, plan.naive_bytes))
         ratio = f"{plan.arena_bytes / plan.lower_bound_bytes:.3f}"
         yield name, str(network.training_batch), total, arena, ratio, naive
 
@@ -93,11 +89,7 @@ def main() -> None:
     parser.add_argument("--network", choices=NETWORKS, action="append", default=[])
     arguments = parser.parse_args()
     for name in arguments.table or tables:
-        for number, row in enumerate(tables[name](arguments.network)):
-            print(f"| {' | '.join(row)} |", flush=True)
-            if number == 0:
-                print(f"|{' --- |' * len(row)}")
-        print()
+        print_table(tables[name](arguments.network))
 
 
 if __name__ == "__main__":

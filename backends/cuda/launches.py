@@ -55,6 +55,7 @@ class Launch:
             *map(_read, ("basics", "tallies", *self.template.files)),
             f"{self.job.declaration('Job')};",
             f"static_assert(sizeof(Job) == {self.job.size_bytes});\n",
+            # Without the 1, the assembler spills registers to fit one more block.
             'extern "C" __global__ void __launch_bounds__(Job::threads, 1)',
             f"{name}(const __grid_constant__ Job job) {{",
             f"  using Kernel = {self.template.type};",

@@ -1,4 +1,4 @@
-// Runs a CUDA kernel on the CPU: blocks in turn, and each thread as a fiber that yields at barriers.
+// Runs a CUDA kernel on the CPU: blocks in turn, each thread a fiber that yields at barriers.
 //
 // Kernels are compiled with -fsanitize but linked to this file instead of the sanitizers' own
 // libraries, so every load and store calls a hook here. The hooks find races by remembering who
@@ -68,7 +68,8 @@ void yield(int waits_at) {
 }
 
 void complain(const char* fault) {
-  snprintf(report, sizeof report, "%s, by thread %d of block (%u, %u)", fault, thread, block.x, block.y);
+  snprintf(report, sizeof report, "%s, by thread %d of block (%u, %u)",
+           fault, thread, block.x, block.y);
 }
 
 [[noreturn]] void fail(const char* fault) {
@@ -102,7 +103,9 @@ bool run_epoch() {
     do {
       for (thread = first; thread < first + warp; ++thread) {
         resume();
-        if (!*report && fibers[thread].waits_at != fibers[first].waits_at) complain("a divergent barrier");
+        if (!*report && fibers[thread].waits_at != fibers[first].waits_at) {
+          complain("a divergent barrier");
+        }
         if (*report) return false;
       }
     } while (fibers[first].waits_at == exchanging);
@@ -162,7 +165,9 @@ extern "C" {
 const char* emulate(const Launch* given) {
   launch = *given;
   *report = 0;
-  if (launch.shared_bytes > sizeof shared_words / sizeof(SharedWord) * 4) return "too much shared memory";
+  if (launch.shared_bytes > sizeof shared_words / sizeof(SharedWord) * 4) {
+    return "too much shared memory";
+  }
   if (launch.argument_bytes > sizeof own.argument) return "too large an argument";
   memcpy(own.argument, launch.argument, launch.argument_bytes);
   for (block.y = 0; block.y < launch.blocks_y && !*report; ++block.y) {

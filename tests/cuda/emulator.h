@@ -28,4 +28,5 @@ inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); 
   inline float name(auto... operands)                                                  \
     requires((sizeof operands == 4) && ...) { return __builtin_##name##f(operands...); } \
   inline double name(auto... operands) { return __builtin_##name(operands...); }
-OVERLOAD(fabs) OVERLOAD(floor) OVERLOAD(sqrt) OVERLOAD(exp) OVERLOAD(log) OVERLOAD(tanh) OVERLOAD(pow)
+OVERLOAD(fabs) OVERLOAD(floor) OVERLOAD(sqrt)
+OVERLOAD(exp) OVERLOAD(log) OVERLOAD(tanh) OVERLOAD(pow)

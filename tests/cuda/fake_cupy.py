@@ -141,6 +141,18 @@ def from_dlpack(array):
     return ndarray(np.from_dlpack(array), array.__dlpack_device__()[1])
 
 
+class MemoryPool:
+    def free_all_blocks(self):
+        _hardware.peak_bytes = _hardware.used_bytes
+
+    def total_bytes(self):
+        return _hardware.peak_bytes
+
+
+def get_default_memory_pool():
+    return MemoryPool()
+
+
 class RawKernel:
     def __init__(self, function):
         self._function, self._device = function, _current.devices[-1]
@@ -215,5 +227,6 @@ cuda = SimpleNamespace(
     Device=Device,
     Stream=Stream,
     Graph=Graph,
+    MemoryPool=MemoryPool,
     runtime=SimpleNamespace(CUDARuntimeError=CUDARuntimeError, getDeviceCount=lambda: 2),
 )

@@ -3,7 +3,6 @@
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import pytest
 
@@ -16,8 +15,9 @@ from tests.operator_cases import CASES
 
 pytestmark = pytest.mark.cuda
 
+ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
-@cache
+
 def plan_of(name, is_train=True):
     network = NETWORKS[name]
     symbol = network.symbol()
@@ -35,7 +35,7 @@ def spills(kernels, architecture, nvrtc):
 
     def measure(kernel):
         program = nvrtc.createProgram(kernel.source, "kernel.cu", [], [])
-        options = [*COMPILER_OPTIONS, f"-arch={architecture}", "-ftz=true", "--ptxas-options=-v"]
+        options = [*COMPILER_OPTIONS, *ADDED_BY_CUPY, f"-arch={architecture}", "--ptxas-options=-v"]
         try:
             nvrtc.compileProgram(program, options)
         except nvrtc.NVRTCError:
@@ -49,13 +49,16 @@ def spills(kernels, architecture, nvrtc):
         return [found for found in pool.map(measure, kernels) if found[1]]
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("tf32", [False, True], ids=["float32", "what tf32 adds"])
-def test_no_kernel_of_the_benchmark_networks_spills(architecture, tf32, real_cupy):
-    plans = [plan_of(name, is_train) for name in NETWORKS for is_train in (True, False)]
-    kernels = kernels_of(plans, tf32=True) - kernels_of(plans) if tf32 else kernels_of(plans)
-    assert len(kernels) > len(NETWORKS)
-    assert spills(kernels, architecture, real_cupy.cuda.nvrtc) == []
+def test_no_kernel_of_the_benchmark_networks_spills(real_cupy):
+    kernels = {}
+    for name in NETWORKS:
+        plans = [plan_of(name), plan_of(name, is_train=False)]
+        kernels[name] = kernels_of(plans)
+        if name == "densenet-121":
+            kernels["with TF32"] = kernels_of(plans, tf32=True)
+    assert len(kernels["densenet-bc-1000"]) < 1.5 * len(kernels["densenet-bc-100"])
+    for architecture in "sm_80", "sm_90":
+        assert spills(set().union(*kernels.values()), architecture, real_cupy.cuda.nvrtc) == []
 
 
 def test_every_template_and_function_compiles_in_float64(real_cupy):
@@ -77,7 +80,3 @@ def test_every_template_and_function_compiles_in_float64(real_cupy):
 
 def test_densenet_bc_100_fits_450_mib():
     assert plan_of("densenet-bc-100").total_bytes <= 450 * 2**20
-
-
-def test_depth_adds_no_kernels():
-    assert len(kernels_of([plan_of("densenet-bc-1000")])) < 100

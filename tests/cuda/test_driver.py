@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import graphc as mx
+from benchmarks.gpu import graphc_cost
+from benchmarks.networks import Network
 from graphc import _devices
 from tests.cuda import fake_cupy
 from tests.harness import assert_close, bind, fill_like_a_network
@@ -47,7 +49,9 @@ def test_the_fake_offers_only_what_cupy_does(real_cupy):
     unused = ("Hardware", "ndarray.__init__", "RawKernel.__init__", "cuda.Graph.__init__")
     checked = 0
     for path, member in public_members(fake_cupy):
-        if path.startswith((*unused, "Device", "Stream", "Graph", "CUDARuntimeError")):
+        if path.startswith(
+            (*unused, "Device", "Stream", "Graph", "MemoryPool", "CUDARuntimeError")
+        ):
             continue
         *owners, name = path.split(".")
         owner = real_cupy
@@ -136,6 +140,14 @@ def test_steps_of_any_size_replay_one_graph_and_allocate_nothing(emulated_gpu):
     assert step(np.ones(SHAPE)) == step(np.ones((3, *SHAPE[1:]))) == step(on_device)
     tables = emulated_gpu.peak_bytes - executor.memory_plan.total_bytes - 4 * on_device.size
     assert 0 < tables < 512
+
+
+@pytest.mark.cuda
+def test_the_benchmark_weighs_only_its_own_executor(emulated_gpu):
+    mx.nd.zeros(2**20, mx.gpu())
+    network = Network(lambda layers, data: layers.classify(data, 10), side=4, training_batch=2)
+    cost, planned_bytes = graphc_cost(network, tf32=False)
+    assert 0 < cost.peak_bytes - planned_bytes < 512
 
 
 @pytest.mark.cuda

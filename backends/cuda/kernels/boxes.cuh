@@ -10,13 +10,18 @@ template <class Job>
 DEVICE Winner search_bin(const Job& job, Cell<4> cell) {
   auto bound = [&](const auto& source) { return evaluate(source, cell)[0]; };
   // Comparisons with NaN fail, so that it makes a bin empty whichever edge it is.
-  auto near_edge = [](Real edge, Index size) { return edge <= 0 ? 0 : edge < size ? Index(edge) : size; };
-  auto far_edge = [](Real edge, Index size) { return edge >= size ? size : edge > 0 ? Index(edge) : 0; };
+  auto near_edge = [](Real edge, Index size) {
+    return edge <= 0 ? 0 : edge < size ? Index(edge) : size;
+  };
+  auto far_edge = [](Real edge, Index size) {
+    return edge >= size ? size : edge > 0 ? Index(edge) : 0;
+  };
 
   Winner best{0, -1};
   if (!(bound(job.image) >= 0 && bound(job.image) < Index(job.image_count))) return best;
   const Index image = Index(bound(job.image)), height = job.height, width = job.width;
-  const Index bottom = far_edge(bound(job.bottom), height), right = far_edge(bound(job.right), width);
+  const Index bottom = far_edge(bound(job.bottom), height);
+  const Index right = far_edge(bound(job.right), width);
   for (Index row = near_edge(bound(job.top), height); row < bottom; ++row) {
     for (Index column = near_edge(bound(job.left), width); column < right; ++column) {
       const Real value = evaluate(job.images, Cell<4>{image, cell[1], row, column})[0];

@@ -40,6 +40,7 @@ struct AddParts {
   template <class Job>
   DEVICE static Vector<Job::lanes> value(const Job& job, Cell<4> cell) {
     Vector<Job::lanes> total{};
+#pragma unroll 4  // left alone, the compiler unrolls until few warps fit a multiprocessor
     for (Index part = 0; part < job.part_count; ++part) {
       const auto term = evaluate(job.parts, Cell<5>{cell[0], cell[1], cell[2], cell[3], part});
       UNROLLED for (int lane = 0; lane < Job::lanes; ++lane) total[lane] += term[lane];

@@ -1,0 +1,87 @@
+"""One step of a network in each engine, from inputs on the host to an output on the host."""
+
+import importlib
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import graphc as mx
+from benchmarks.networks import Network, weight_gradients
+from graphc.executor import Executor
+
+Step = Callable[[], Any]
+
+
+def random_batch(shape: tuple[int, ...]) -> tuple[Any, Any]:
+    generator = np.random.default_rng(0)
+    return generator.standard_normal(shape, np.float32), generator.integers(10, size=shape[0])
+
+
+def bind_filled(
+    network: Network,
+    batch: int,
+    *,
+    is_train: bool,
+    context: mx.Context | None = None,
+    **options: Any,
+) -> Executor:
+    symbol = network.symbol()
+    requests = weight_gradients(symbol) if is_train else {}
+    executor = symbol.simple_bind(
+        context or mx.cpu(), requests, data=network.data_shape(batch), **options
+    )
+    for name, array in (executor.arg_dict | executor.aux_dict).items():
+        if name.endswith("weight"):
+            mx.random.normal(scale=math.prod(array.shape[1:]) ** -0.5, out=array)
+        elif name.endswith(("gamma", "var")):
+            array[:] = 1
+    return executor
+
+
+def graphc_step(executor: Executor, data: Any, labels: Any) -> Step:
+    is_train = any(gradient is not None for gradient in executor.grad_arrays)
+
+    def step() -> Any:
+        (output,) = executor.forward(is_train, data=data, softmax_label=labels)
+        if is_train:
+            executor.backward()
+        return output.asnumpy()
+
+    return step
+
+
+def torch_step(
+    network: Network, data: Any, labels: Any, options: Sequence[str], *, is_train: bool
+) -> Step:
+    """`options` are any of "nhwc", "checkpoint", "compile" and "cuda"."""
+    torch, peer = importlib.import_module("torch"), importlib.import_module("benchmarks.pytorch")
+    layout = torch.channels_last if "nhwc" in options else torch.contiguous_format
+    device = "cuda" if "cuda" in options else "cpu"
+    module = peer.build_module(network, checkpoints="checkpoint" in options)
+    module = module.to(device, memory_format=layout).train(is_train)
+    run = torch.compile(module) if "compile" in options else module
+    images = torch.from_numpy(data).contiguous(memory_format=layout)
+    classes = torch.from_numpy(labels)
+
+    def step() -> Any:
+        with torch.set_grad_enabled(is_train):
+            output = run(images.to(device))
+            if is_train:
+                module.zero_grad()
+                torch.nn.functional.cross_entropy(output, classes.to(device)).backward()
+        return output.detach().cpu().numpy()
+
+    return step
+
+
+def median_seconds(step: Step, least_seconds: float) -> float:
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < least_seconds:
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
