@@ -22,6 +22,9 @@ class Device(Protocol):
     def allocate(self, size_bytes: int) -> Memory:
         """Zeroed and aligned. Raises MemoryError if there is no room."""
 
+    def release_unused(self) -> None:
+        """Gives back memory that was freed but is being kept for reuse."""
+
     def take(self, cells: Cells) -> Cells:
         """The same values on this device: the array itself if it is here already."""
 
@@ -41,6 +44,9 @@ class Host:
         start = -padded.ctypes.data % ALIGNMENT_BYTES
         return padded[start : start + size_bytes]
 
+    def release_unused(self) -> None:
+        pass
+
     def take(self, cells: Cells) -> Cells:
         foreign: Any = cells
         return cells if isinstance(cells, np.ndarray) else np.asarray(foreign.get())
@@ -58,13 +64,28 @@ class Host:
 HOST = Host()
 
 
+def _address(cells: Any) -> int:
+    """CUDA gives the host and all its GPUs one range of addresses."""
+    return int(cells.ctypes.data if isinstance(cells, np.ndarray) else cells.data.ptr)
+
+
+def _span(cells: Cells) -> range:
+    reaches = [(size - 1) * stride for size, stride in zip(cells.shape, cells.strides, strict=True)]
+    start = _address(cells) + sum(reach for reach in reaches if reach < 0)
+    return range(start, start + sum(map(abs, reaches)) + cells.dtype.itemsize if cells.size else 0)
+
+
 def overlaps(cells: Cells, others: Iterable[Cells]) -> bool:
-    """Whether the array may share memory with one of the others, wherever each of them is."""
-    return any(
-        isinstance(cells, np.ndarray) == isinstance(other, np.ndarray)
-        and np.may_share_memory(cells, other)
-        for other in others
-    )
+    """Whether the array may share memory with one of the others.
+
+    CuPy's own test takes two imports of one tensor for separate memory.
+    """
+    own = _span(cells)
+    return any(max(own.start, x.start) < min(own.stop, x.stop) for x in map(_span, others))
+
+
+def is_same_view(first: Cells, second: Cells) -> bool:
+    return len({(_address(x), x.shape, x.strides, x.dtype) for x in (first, second)}) == 1
 
 
 def is_shareable(cells: Cells) -> bool:

@@ -116,6 +116,11 @@ class NDArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._cells.__dlpack_device__()
 
+    @property
+    def __cuda_array_interface__(self) -> Any:
+        """Lets `cupy.asarray` share the memory. An array on the host has no such attribute."""
+        return self._cells.__cuda_array_interface__  # type: ignore[attr-defined]
+
     def asscalar(self) -> Any:
         """The one cell of an array of size 1."""
         if self.size != 1:
@@ -253,10 +258,12 @@ def _operand(own: NDArray, other: Any) -> Any:
 
 
 def _host_key(key: Any) -> tuple[Any, ...]:
-    parts = key if isinstance(key, tuple) else (key,)
-    return tuple(
-        part.asnumpy().astype(np.intp) if isinstance(part, NDArray) else part for part in parts
-    )
+    def on_host(part: Any) -> Any:
+        if isinstance(part, NDArray):
+            return part.asnumpy().astype(np.intp)
+        return HOST.take(cells_of(part)) if hasattr(part, "__dlpack__") else part
+
+    return tuple(map(on_host, key if isinstance(key, tuple) else (key,)))
 
 
 def _mismatch(source: tuple[int, ...], destination: tuple[int, ...]) -> MXNetError:
@@ -304,14 +311,18 @@ def ones(
     return full(shape, 1, ctx, dtype)
 
 
-def zeros_like(data: NDArray | HostArray[Any]) -> NDArray:
+def _home(data: NDArray | Cells) -> Context:
+    return data.context if isinstance(data, NDArray) else context_of(data)
+
+
+def zeros_like(data: NDArray | Cells) -> NDArray:
     """Zeros with the shape, type and device of `data`."""
-    return zeros(data.shape, getattr(data, "context", None), data.dtype)
+    return zeros(data.shape, _home(data), data.dtype)
 
 
-def ones_like(data: NDArray | HostArray[Any]) -> NDArray:
+def ones_like(data: NDArray | Cells) -> NDArray:
     """Ones with the shape, type and device of `data`."""
-    return ones(data.shape, getattr(data, "context", None), data.dtype)
+    return ones(data.shape, _home(data), data.dtype)
 
 
 def array(

@@ -1,6 +1,7 @@
 """All that asks anything of CuPy. Work is queued on CuPy's current stream."""
 
 import importlib
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from backends.cuda.launches import Kernel
-from backends.devices import Cells, DeviceError, Memory, overlaps
+from backends.devices import Cells, DeviceError, Memory, is_same_view, overlaps
 
 COMPILER_OPTIONS = ("--std=c++17",)
 
@@ -38,7 +39,13 @@ class Gpu:
             ) from None
         if not 0 <= index < count:
             raise DeviceError(f"this machine's GPUs are numbered from 0 to {count - 1}")
+        try:
+            # This also loads NVRTC, which fails if several threads are the first to use it.
+            cupy.cuda.nvrtc.getVersion()
+        except RuntimeError as error:
+            raise DeviceError(f"CuPy cannot load NVRTC ({error}). {_INSTALL}") from None
         self._device = cupy.cuda.Device(index)
+        self._capturing = threading.Lock()  # CUDA forbids waiting for a device meanwhile
         self._functions: dict[Kernel, Any] = {}
         self.has_tf32 = int(self._device.compute_capability) >= 80
 
@@ -47,17 +54,37 @@ class Gpu:
         return device
 
     def synchronize(self) -> None:
-        self._device.synchronize()
+        with self._capturing:
+            self._device.synchronize()
 
     def allocate(self, size_bytes: int) -> Memory:
         with self._device:
             memory: Memory = self._cupy.zeros(size_bytes, np.uint8)
         return memory
 
-    def take(self, cells: Cells) -> Cells:
+    def release_unused(self) -> None:
+        with self._device, self._capturing:
+            self._cupy.get_default_memory_pool().free_all_blocks()
+
+    def take(self, cells: Any) -> Cells:
+        # Streams of different GPUs do not wait for each other.
+        is_abroad = isinstance(cells, self._cupy.ndarray) and cells.device != self._device
+        if is_abroad:
+            self._finish_stream(cells.device)
         with self._device:
             own: Cells = self._cupy.asarray(cells)
+        if is_abroad or self._is_pinned(cells):
+            self._finish_stream(self._device)
         return own
+
+    def _finish_stream(self, device: Any) -> None:
+        with device:
+            self._cupy.cuda.get_current_stream().synchronize()
+
+    def _is_pinned(self, cells: Cells) -> bool:
+        """A copy from pinned memory is only queued, and its owner may refill it at once."""
+        is_pinned = self._cupy.cuda.pinned_memory.is_memory_pinned
+        return isinstance(cells, np.ndarray) and bool(is_pinned(cells.ctypes.data))
 
     def adopt(self, exporter: object) -> Cells:
         """The memory of any array on this GPU that speaks DLPack."""
@@ -71,7 +98,9 @@ class Gpu:
         with self._device:
             if isinstance(source, np.ndarray) and destination.flags.c_contiguous:
                 destination.set(source.astype(destination.dtype, copy=False))
-            else:
+                if self._is_pinned(source):
+                    self._finish_stream(self._device)
+            elif not is_same_view(source, destination):
                 # CuPy would use memcpy for two arrays of one layout, even if they overlap.
                 is_at_risk = overlaps(source, [destination])
                 destination[...] = source.copy() if is_at_risk else self.take(source)
@@ -82,7 +111,7 @@ class Gpu:
     def record(self, calls: Sequence[Call]) -> Callable[[], None]:
         """A function that queues all the calls as one CUDA graph."""
         self._compile(call.kernel for call in calls)
-        with self._device, self._cupy.cuda.Stream(non_blocking=True) as stream:
+        with self._device, self._capturing, self._cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             try:
                 for kernel, grid, threads, argument in calls:

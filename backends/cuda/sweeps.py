@@ -121,7 +121,7 @@ def _launch(
     space: _Space,
     parts: int,
     sink: Record,
-    core_members: Mapping[str, Member],
+    core_fields: Mapping[str, Member],
 ) -> None:
     shape, order, reduced_axes, lanes = space
     kept_axes = [axis for axis in order if axis not in reduced_axes]
@@ -148,7 +148,7 @@ def _launch(
         "spacing": spacing,
         "sink": sink,
     }
-    shop.launch(template, (blocks, parts), THREADS, {**job, **divisors, **core_members}, method)
+    shop.launch(template, (blocks, parts), THREADS, {**job, **divisors, **core_fields}, method)
 
 
 def _cell_method(space: _Space) -> tuple[dict[str, Member], str]:

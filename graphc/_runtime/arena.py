@@ -24,4 +24,5 @@ class Arena:
             # The old memory goes first, so that the device never has to hold both.
             self.routines.clear()
             self.memory, self.stamp = self.device.allocate(0), None
+            self.device.release_unused()
             self.memory = self.device.allocate(size_bytes)

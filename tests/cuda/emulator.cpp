@@ -38,7 +38,7 @@ constexpr int most_threads = 1024, warp = 32, finished = 0, exchanging = -1, sev
 
 // The memory that kernels may use freely.
 struct alignas(64) {
-  char argument[4096];
+  char argument[32764];
   char stacks[most_threads][64 << 10];
 } own;
 

@@ -21,6 +21,8 @@ class Hardware:
         self.capability, self.limit_bytes = "90", float("inf")
         self.used_bytes = self.peak_bytes = 0
         self.allocations = self.downloads = self.captures = 0
+        self.pinned, self.queued_copies = [], []  # host arrays, and copies from them
+        self.waits = []  # the device of each stream that was waited for
 
     def release(self, size_bytes):
         self.used_bytes -= size_bytes
@@ -67,6 +69,8 @@ class ndarray:  # noqa: N801
     size = property(lambda self: self._host.size)
     ndim = property(lambda self: self._host.ndim)
     dtype = property(lambda self: self._host.dtype)
+    strides = property(lambda self: self._host.strides)
+    device = property(lambda self: Device(self._device))
     nbytes = property(lambda self: self._host.nbytes)
     flags = property(lambda self: SimpleNamespace(c_contiguous=self._host.flags.c_contiguous))
     data = property(lambda self: SimpleNamespace(ptr=self._host.ctypes.data))
@@ -93,7 +97,10 @@ class ndarray:  # noqa: N801
     def set(self, arr):
         assert (type(arr), arr.dtype, arr.shape) == (np.ndarray, self.dtype, self.shape)
         assert self.flags.c_contiguous
-        self._host[...] = arr
+        if is_memory_pinned(arr.ctypes.data):
+            _hardware.queued_copies.append((self._host, arr))
+        else:
+            self._host[...] = arr
 
     def __len__(self):
         return len(self._host)
@@ -117,11 +124,15 @@ class ndarray:  # noqa: N801
         return out
 
     def __array_function__(self, func, types, args, kwargs):
-        assert func in (np.shape, np.may_share_memory)
+        assert func is np.shape
         return func(*(array._host for array in args))
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         return self._host.__dlpack__(max_version=max_version)
+
+    @property
+    def __cuda_array_interface__(self):
+        return self._host.__array_interface__
 
     def __dlpack_device__(self):
         return 2, self._device
@@ -180,6 +191,11 @@ class Device:
 
     compute_capability = property(lambda self: _hardware.capability)
 
+    def __eq__(self, other):
+        return self._index == other._index
+
+    __hash__ = None
+
     def __enter__(self):
         _current.devices.append(self._index)
 
@@ -201,12 +217,25 @@ class Stream:
     def __exit__(self, *args):
         _current.streams.pop()
 
+    def synchronize(self):
+        _hardware.waits.append(_current.devices[-1])
+        while _hardware.queued_copies:
+            np.copyto(*_hardware.queued_copies.pop(0))
+
     def begin_capture(self):
         self._captured = []
 
     def end_capture(self):
         _hardware.captures += 1
         return Graph(self._captured)
+
+
+def get_current_stream():
+    return Stream()
+
+
+def is_memory_pinned(data):
+    return any(data == array.ctypes.data for array in _hardware.pinned)
 
 
 class Graph:
@@ -228,5 +257,8 @@ cuda = SimpleNamespace(
     Stream=Stream,
     Graph=Graph,
     MemoryPool=MemoryPool,
+    get_current_stream=get_current_stream,
+    nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
+    pinned_memory=SimpleNamespace(is_memory_pinned=is_memory_pinned),
     runtime=SimpleNamespace(CUDARuntimeError=CUDARuntimeError, getDeviceCount=lambda: 2),
 )

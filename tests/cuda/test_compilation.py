@@ -42,9 +42,11 @@ def spills(kernels, architecture, nvrtc):
             pytest.fail(nvrtc.getProgramLog(program))
         log = nvrtc.getProgramLog(program)
         nvrtc.destroyProgram(program)
-        (counts,) = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
+        counts = re.findall(r"(\d+) bytes (?:stack frame|spill stores)", log)
+        assert counts, log
         return kernel.name, sum(map(int, counts))
 
+    nvrtc.getVersion()  # loads it before the threads start, as the driver does
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return [found for found in pool.map(measure, kernels) if found[1]]
 

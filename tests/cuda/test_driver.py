@@ -47,11 +47,19 @@ def real_parameters(owner, name):
 def test_the_fake_offers_only_what_cupy_does(real_cupy):
     # Hardware is the fake's own, and graphc gets arrays, kernels and graphs without making them.
     unused = ("Hardware", "ndarray.__init__", "RawKernel.__init__", "cuda.Graph.__init__")
+    # These are checked under the names by which cupy.cuda offers them.
+    nested = (
+        "Device",
+        "Stream",
+        "Graph",
+        "MemoryPool",
+        "CUDARuntimeError",
+        "get_current",
+        "is_memory",
+    )
     checked = 0
     for path, member in public_members(fake_cupy):
-        if path.startswith(
-            (*unused, "Device", "Stream", "Graph", "MemoryPool", "CUDARuntimeError")
-        ):
+        if path.startswith(unused + nested):
             continue
         *owners, name = path.split(".")
         owner = real_cupy
@@ -97,6 +105,20 @@ class TestWhatIsMissing:
             [sys.executable, "-c", program], capture_output=True, text=True, check=False
         )
         assert re.search(r"MXNetError: Cannot use gpu\(0\): .*no NVIDIA driver", done.stderr)
+
+    def test_no_compiler(self, emulated_gpu, monkeypatch):
+        def fail():
+            raise RuntimeError("libnvrtc.so.13 was not found")
+
+        monkeypatch.setattr(fake_cupy.cuda.nvrtc, "getVersion", fail)
+        with pytest.raises(mx.MXNetError, match=r"cannot load NVRTC.*pip install"):
+            mx.nd.ones(1, mx.gpu())
+
+    def test_no_memory_for_the_first_step(self, emulated_gpu):
+        executor = (x + 1).simple_bind(mx.gpu(), x=(2, 2))
+        emulated_gpu.limit_bytes = emulated_gpu.used_bytes
+        with pytest.raises(mx.MXNetError, match="out of memory: the plan needs"):
+            executor.forward()
 
     def test_no_such_gpu(self, emulated_gpu):
         with pytest.raises(mx.MXNetError, match=r"gpu\(2\).*from 0 to 1"):
@@ -156,10 +178,44 @@ def test_a_second_gpu(emulated_gpu):
     executor = (x * 2).simple_bind(mx.gpu(1), x=(2,))
     (output,) = executor.forward(x=first)
     assert output.context == mx.gpu(1)
+    assert emulated_gpu.waits == [0, 1]  # before and after the copy
     output[0] += 1
     assert_close(output[::-1].copyto(first) + 1, [5, 4])
     with pytest.raises(mx.MXNetError, match=r"on gpu\(0\) with one on gpu\(1\)"):
         first + output
+
+
+@pytest.mark.cuda
+def test_a_pinned_batch_may_be_refilled_at_once(emulated_gpu):
+    batch = np.ones(3, "float32")
+    emulated_gpu.pinned.append(batch)
+    (output,) = (x * 2).simple_bind(mx.gpu(), x=(3,)).forward(x=batch)
+    batch[:] = 7
+    assert_close(output, [2, 2, 2])
+
+
+@pytest.mark.cuda
+def test_an_update_in_place_allocates_nothing(emulated_gpu):
+    weight, gradient = mx.nd.ones(3, mx.gpu()), mx.nd.ones(3, mx.gpu())
+    before = emulated_gpu.allocations
+    weight[:] -= gradient
+    assert emulated_gpu.allocations == before
+
+
+def test_two_imports_of_one_array_are_known_to_overlap(gpu):
+    cupy = __import__("cupy")
+    own = mx.nd.array(np.arange(5), gpu)
+    mx.nd.from_dlpack(cupy.from_dlpack(own))[1:] = cupy.from_dlpack(own)[:-1]
+    assert_close(own, [0, 0, 1, 2, 3])
+
+
+def test_cupy_arrays_as_models_and_indices(gpu):
+    theirs = __import__("cupy").asarray(np.array([0, 2]))
+    assert mx.nd.zeros_like(theirs).context == gpu
+    with pytest.raises(IndexError):
+        mx.nd.ones(2, gpu)[theirs]
+    assert mx.nd.from_dlpack(theirs).__cuda_array_interface__["data"][0] == theirs.data.ptr
+    assert not hasattr(mx.nd.ones(1), "__cuda_array_interface__")
 
 
 def test_arrays_come_and_go_without_a_copy(gpu):
