@@ -15,6 +15,7 @@ from graphc._reports.plan import MemoryPlan
 from graphc._runtime.batches import fitted_sizes, replan
 from graphc._runtime.blueprint import Mode
 from graphc._runtime.checks import checked_shapes, numbers_like
+from graphc._runtime.labels import check_meanings_kept
 from graphc._runtime.machine import ForwardPass, Machine, front
 from graphc._runtime.reshaping import reshaped_network
 from graphc._runtime.views import Views
@@ -98,11 +99,7 @@ class Executor:
             values = {name: self._checked_input(name, value) for name, value in inputs.items()}
             machine, sizes = self._fit(mode, {name: value.shape for name, value in values.items()})
             machine.prepare(mode)
-
-            self._machine = self._machines[mode.is_train] = machine
-            self._last_forward = None
-            if self._views.show(machine, values, sizes):
-                self._publish()
+            self._switch(machine, mode, values, sizes)
             self._last_forward = machine.forward(mode, sizes, _next_seed())
             return self.outputs
 
@@ -126,11 +123,11 @@ class Executor:
                 return
             mode = Mode(forward.is_train, has_backward=True)
             machine, sizes = self._fit(mode, {})
-            if machine is not self._machine:
-                raise MXNetError(
-                    "The last forward pass had no labels. Call forward(is_train=True)."
-                )
             machine.prepare(mode)
+            if machine is not self._machine:  # the forward pass was planned without labels
+                self._machine.check_unchanged(forward)
+                self._switch(machine, mode, {}, sizes)
+                forward = self._last_forward = machine.forward(mode, sizes, forward.seed)
             for head, value in self._checked_heads(mode, out_grads).items():
                 front(machine.arrays[head], value.shape)[:] = value
             machine.backward(forward, sizes)
@@ -197,9 +194,19 @@ class Executor:
             return machine, sizes
         shapes = views.shapes(self._network.argument_names) | dict(given)
         blueprint = replan(machine.blueprint, mode, shapes)
+        if mode.has_backward:
+            check_meanings_kept(self._machines[True].blueprint.network, blueprint.network, given)
         sizes = fitted_sizes(blueprint, mode, shapes)
         assert sizes is not None
         return Machine(blueprint, machine.arena, views.arrays | machine.arrays), sizes
+
+    def _switch(
+        self, machine: Machine, mode: Mode, values: Mapping[str, Any], sizes: Sizes
+    ) -> None:
+        self._machine = self._machines[mode.is_train] = machine
+        self._last_forward = None
+        if self._views.show(machine, values, sizes):
+            self._publish()
 
     def _checked_input(self, name: str, value: ArrayLike) -> Any:
         held = self._views.arrays.get(Array(Role.ARGUMENT, name))

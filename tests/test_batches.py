@@ -119,6 +119,49 @@ def test_growing_keeps_accumulated_gradients_and_other_inputs(context):
     assert executor.grad_dict["w"].asscalar() == 8
 
 
+def test_an_inputs_accumulated_gradient_starts_again_when_its_rows_change(context):
+    executor = S.MakeLoss(x * 1).simple_bind(context, "add", x=(4,))
+    for rows, total in (4, 1), (4, 2), (2, 1), (4, 1), (6, 1), (6, 2):
+        executor.forward(True, x=np.ones(rows))
+        executor.backward()
+        assert_close(executor.grad_dict["x"], np.full(rows, total))
+
+
+def test_a_reshape_that_spells_out_the_batch_refuses_another(context):
+    executor = S.Reshape(x, shape=(4, 6), name="fixed").simple_bind(context, x=(4, 2, 3))
+    with pytest.raises(mx.MXNetError, match="'fixed'"):
+        executor.forward(x=np.ones((2, 2, 3)))
+    with pytest.raises(mx.MXNetError, match="'fixed'"):
+        executor.reshape(x=(2, 2, 3))
+
+
+def test_left_over_class_numbers_never_pass_for_a_distribution(context):
+    executor = S.SoftmaxOutput(x, S.Flatten(y)).simple_bind(context, x=(6, 3), y=(2, 3))
+    for stale in executor, executor.reshape(partial_shaping=True, x=(2, 3)):
+        with pytest.raises(mx.MXNetError, match="rows"):
+            stale.forward(True, x=np.ones((2, 3)))
+    executor.forward(True, x=np.ones((2, 3)), y=np.eye(3)[:2])
+    executor.backward()
+    assert_close(executor.grad_dict["x"], 1 / 3 - np.eye(3)[:2])
+
+
+@pytest.mark.parametrize("label", [y, S.Flatten(y)], ids=["plain", "flattened"])
+def test_backward_after_predicting_on_more_rows(label, context):
+    executor = S.SoftmaxOutput(x * 2, label).simple_bind(context, x=(1, 2))
+    executor.forward(x=np.zeros((3, 2)), y=[0, 1, 1])
+    for _ in range(2):
+        executor.backward()
+        assert_close(executor.grad_dict["x"], [[-1, 1], [1, -1], [1, -1]])
+
+
+def test_a_labels_declared_shape_does_not_bind_prediction(context):
+    symbol = S.SoftmaxOutput(x, S.Variable("y", shape=(128,)))
+    assert symbol.simple_bind(context, "null", x=(6, 4)).forward()[0].shape == (6, 4)
+    assert symbol.simple_bind(context, x=(128, 4)).reshape(x=(6, 4)).forward()[0].shape == (6, 4)
+    with pytest.raises(mx.MXNetError, match="6 rows"):
+        symbol.simple_bind(context, x=(6, 4))
+
+
 def test_predicting_on_many_rows_does_not_plan_training_for_them(context, plans):
     symbol = dense_network(4)
     executor = symbol.simple_bind(context, data=(4, 3, 8, 8))
@@ -198,6 +241,21 @@ class TestReshape:
         with pytest.raises(mx.MXNetError, match=r"'x'.*allow_up_sizing"):
             executor.reshape(x=(8, 3), y=(8,))
         assert executor.reshape(True, True, x=(8, 3)).forward()[0].shape == (8, 2)
+
+    @pytest.mark.parametrize("label", [y, S.Reshape(y, shape=(-1,))], ids=["plain", "reshaped"])
+    def test_keeps_a_label_that_still_fits(self, label, context):
+        symbol = S.SoftmaxOutput(S.Pooling(x, global_pool=True), label)
+        first = symbol.simple_bind(context, x=(6, 3, 8, 8), y=(2, 3))
+        assert first.reshape(x=(6, 3, 5, 5)).arg_dict["y"] is first.arg_dict["y"]
+
+    def test_keeps_a_bound_shape_over_a_declared_one(self, context):
+        symbol = S.Concat(S.Variable("x", shape=(4, 3)), y, dim=0)
+        executor = symbol.simple_bind(context, x=(2, 3), y=(5, 3))
+        assert executor.reshape(y=(1, 3)).forward()[0].shape == (3, 3)
+
+    def test_refuses_names_that_match_nothing(self):
+        with pytest.raises(mx.MXNetError, match=r"reshape got \['data'\]"):
+            self.symbol.simple_bind(mx.cpu(), x=(4, 3)).reshape(data=(2, 3))
 
     def test_backward_survives_the_other_executor_and_a_new_arena(self, context):
         symbol = S.MakeLoss(

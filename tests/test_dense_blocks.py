@@ -11,6 +11,7 @@ from benchmarks.networks import NETWORKS, weight_gradients
 from tests import oracle
 from tests.harness import (
     PLAIN,
+    assert_close,
     assert_same_results,
     bind,
     check,
@@ -215,3 +216,15 @@ class TestAliasing:
             {"x": (2, 2, 3, 3), "w": (2, 2, 3, 3)},
             context,
         )
+
+
+def test_shared_statistics_move_each_layers_states_once(context):
+    made = conv(x, 2, weight=u)
+    norms = [S.BatchNorm(part, momentum=0.5) for part in (made, S.Concat(x, made))]
+    symbol = S.Group([conv(S.relu(norm), 2) for norm in norms])
+    values = fill_like_a_network(symbol, x=SHAPE)
+    results = run_step(bind(symbol, values, context))
+    joined = oracle.join(values["x"], oracle.convolve(values["x"], values["u"], pad=(1, 1)))
+    for norm, cells in zip(norms, (joined[:, 3:], joined), strict=True):
+        assert_close(results[f"{norm.name}_moving_mean"], cells.mean((0, 2, 3)) / 2)
+        assert_close(results[f"{norm.name}_moving_var"], (1 + cells.var((0, 2, 3))) / 2)

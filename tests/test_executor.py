@@ -46,6 +46,7 @@ def test_mixed_requests(grad_req, context):
     assert_close(executor.grad_dict["w"], EXPECTED[2]["w"])
 
 
+@pytest.mark.parametrize("context", [mx.reference(), mx.cpu()], ids=str)
 @pytest.mark.parametrize("convert", [mx.nd.array, lambda value: np.array(value, "float32")])
 def test_bind_uses_the_callers_arrays(convert, context):
     arguments, gradient = [convert([1, 2]), convert([3, 4])], convert([0, 0])
@@ -171,3 +172,25 @@ def test_names_stay_out_of_generated_code():
     symbol = S.relu(S.Variable(name), name=name)
     assert "abort" not in symbol.plan(**{name: (2,)}).stage("kernels")
     assert_close(symbol.eval(**{name: np.array([-1, 1])})[0], [0, 1])
+
+
+def test_a_hidden_layer_shown_through_block_grad_still_trains(context):
+    hidden = S.tanh(dense(x, u, 4))
+    executor = bind(S.Group([dense(hidden, w, 2), S.BlockGrad(hidden)]), VALUES, context)
+    assert_close(executor.forward(is_train=True)[1], np.tanh(VALUES["x"] @ VALUES["u"].T))
+    executor.backward(EXPECTED[1])
+    assert_gradients(executor)
+
+
+def test_a_sum_of_many_products(context):
+    values = draw({"x": (3, 4)} | {f"w{n}": (2, 4) for n in range(12)})
+    symbol = S.add_n(*(dense(x, S.Variable(f"w{n}"), 2) for n in range(12)))
+    expected = expected_step(lambda x, **weights: x @ sum(weights.values()).T, values)
+    check_step(bind(symbol, values, context), values, expected)
+
+
+def test_backward_after_inference_finds_the_maxima(context):
+    executor = bind(S.Pooling(x * 2, kernel=(2, 2)), {"x": np.array([[[[1, 4], [2, 3]]]])}, context)
+    executor.forward()
+    executor.backward(np.ones((1, 1, 1, 1)))
+    assert_close(executor.grad_dict["x"], [[[[0, 2], [0, 0]]]])

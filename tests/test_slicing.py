@@ -204,3 +204,14 @@ def test_a_bad_index_is_refused_at_once_and_changes_nothing(key):
     with pytest.raises(mx.MXNetError):
         target[key]
     assert target.name == "relu0"
+
+
+def test_a_lone_slice_that_picks_no_output_points_to_rows():
+    with pytest.raises(IndexError, match=r"symbol\[1:, \.\.\.\]"):
+        mx.sym.Variable("x")[1:]
+
+
+def test_slicing_operators_are_methods_too():
+    halves = mx.sym.Variable("x").tile(reps=(1, 2)).split(num_outputs=2)
+    symbol = halves[1].slice(begin=(1,), end=(2,)).slice_axis(axis=1, begin=1, end=None)
+    assert symbol.eval(x=np.arange(6).reshape(2, 3))[0].asnumpy().tolist() == [[4, 5]]

@@ -33,13 +33,20 @@ def blueprint_for_shapes(
     options: Optimizations | None,
     shapes: Mapping[str, Any],
 ) -> Blueprint:
-
     if not isinstance(type_dict, Mapping | None):
         raise TypeError(f"type_dict must be a dict of names to types, not {type_dict!r}")
     dtypes = {name: checked_dtype(name, dtype) for name, dtype in (type_dict or {}).items()}
-    return Blueprint(
-        type_network(outputs, checked_shapes(shapes), dtypes), context, grad_req, options
-    )
+    given = checked_shapes(shapes)
+    try:
+        network = type_network(outputs, given, dtypes)
+    except MXNetError:
+        # Prediction needs no label, so one that only declares another size is no obstacle.
+        network = type_network(outputs, given, dtypes, drop_labels=True)
+        labels = set(network.argument_names) - network.predictor_names
+        requests = requests_by_name(network.argument_names, grad_req)
+        if set(requests.values()) != {"null"} or not labels.isdisjoint(given):
+            raise
+    return Blueprint(network, context, grad_req, options)
 
 
 def bind_arrays(

@@ -37,7 +37,7 @@ def backend_for(context: Context, options: Optimizations) -> Backend:
 
 
 def requests_by_name(names: Sequence[str], grad_req: GradientRequests) -> dict[str, str]:
-    """ "write", "add" or "null" for each argument, from any of the forms that MXNet takes."""
+    """Each argument's "write", "add" or "null", from any of the forms that MXNet takes."""
     if isinstance(grad_req, str):
         requests = dict.fromkeys(names, grad_req)
     elif isinstance(grad_req, Mapping):

@@ -98,16 +98,20 @@ class Machine:
     def backward(self, forward: ForwardPass, sizes: Sizes) -> None:
         mode = Mode(forward.is_train, has_backward=True)
         must_replay = self.arena.stamp is not forward
-        for array, writes in forward.versions.items() if must_replay else ():
+        if must_replay:
+            self.check_unchanged(forward)
+        self.arena.stamp = None  # the backward pass overwrites what was saved
+        if must_replay:
+            self._run(mode, Phase.FORWARD, sizes, forward.seed)
+        self._run(mode, Phase.BACKWARD, sizes, forward.seed)
+
+    def check_unchanged(self, forward: ForwardPass) -> None:
+        for array, writes in forward.versions.items():
             if self.arrays[array]._version.writes != writes:
                 raise MXNetError(
                     f"backward has to repeat the forward pass, but the {array.role.value} "
                     f"{array.name!r} has changed since. Call forward(is_train=True) again."
                 )
-        self.arena.stamp = None  # the backward pass overwrites what was saved
-        if must_replay:
-            self._run(mode, Phase.FORWARD, sizes, forward.seed)
-        self._run(mode, Phase.BACKWARD, sizes, forward.seed)
 
     def _run(self, mode: Mode, phase: Phase, sizes: Sizes, seed: int) -> None:
         routines = self.arena.routines.setdefault(self, {})
@@ -117,7 +121,7 @@ class Machine:
                 for key, array in self.arrays.items()
             }
             tasks = self.blueprint.compiled(mode).tasks(phase)
-            with explaining_failure(self.blueprint.context):
+            with explaining_failure(self.blueprint.context), self._explaining_shortage():
                 routines[mode, phase] = self.blueprint.backend.load(
                     tasks, buffers | {ARENA: self.arena.memory}, self.arena.device
                 )

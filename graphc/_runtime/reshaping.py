@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 
 from backends.sizes import capacities
+from graphc._network.building import without_labels
 from graphc._network.inference import infer_shapes
 from graphc._network.layers import Entry, walk
 from graphc._network.typed import TypedNetwork
+from graphc._runtime.labels import check_meanings_kept
 from graphc.base import MXNetError
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -20,13 +23,10 @@ def reshaped_network(
     partial_shaping: bool,
     allow_up_sizing: bool,
 ) -> TypedNetwork:
-    """Variables that `named` does not settle keep their `present` shape, if they are not labels."""
-    layers = walk(network.declared)
-    leaves = [layer for layer in layers if layer.operator is None]
-    inferred = infer_shapes(layers, {x: named[x.name] for x in leaves if x.name in named})
-    unsettled = {x.name for x in leaves if not all(inferred[Entry(x, 0)] or [0])}
-    kept = {name: present[name] for name in unsettled & network.predictor_names}
-    result = network.retyped(kept | dict(named))
+    """Variables that `named` does not settle keep their `present` shape, and labels if they fit."""
+    if named and named.keys().isdisjoint(present):
+        raise MXNetError(f"reshape got {sorted(named)}, but the variables are {sorted(present)}.")
+    result = _with_labels(network, present, named, _kept_predictors(network, present, named))
 
     old = {**network.arguments, **network.auxiliaries}
     for name, entry in {**result.arguments, **result.auxiliaries}.items():
@@ -42,3 +42,33 @@ def reshaped_network(
         ):
             raise MXNetError(f"{change}, which needs a new array. Pass allow_up_sizing=True.")
     return result
+
+
+def _kept_predictors(network: TypedNetwork, present: Shapes, named: Shapes) -> Shapes:
+    layers = walk(without_labels(network.declared, lambda label: True))
+    leaves = [layer for layer in layers if layer.operator is None]
+    # The shape that a variable was bound with outranks the one that it declares.
+    kept = {x.name: present[x.name] for x in leaves if x.shape and all(x.shape)} | dict(named)
+    inferred = infer_shapes(layers, {x: kept[x.name] for x in leaves if x.name in kept})
+    return kept | {
+        x.name: present[x.name]
+        for x in leaves
+        if x.name not in named and not all(inferred[Entry(x, 0)] or [0])
+    }
+
+
+def _with_labels(
+    network: TypedNetwork, present: Shapes, named: Shapes, shapes: Shapes
+) -> TypedNetwork:
+    """The labels as they are, or else as they follow from the data, or else not at all."""
+    labels = network.arguments.keys() - network.predictor_names
+    with suppress(MXNetError):
+        result = network.retyped({name: present[name] for name in labels} | dict(shapes))
+        check_meanings_kept(network, result, named)
+        return result
+    try:
+        return network.retyped(shapes)
+    except MXNetError:
+        if not labels.isdisjoint(named):
+            raise
+        return network.retyped(shapes, drop_labels=True)

@@ -53,8 +53,12 @@ class Views:
         for name in network.argument_names if moved else values:
             shape = values[name].shape if name in values else self.argument(name).shape
             self._move(Array(Role.ARGUMENT, name), shape, keep=name not in values)
-            if name in machine.blueprint.requests:
-                self._move(Array(Role.GRADIENT, name), shape, keep=True)
+            if request := machine.blueprint.requests.get(name):
+                gradient = Array(Role.GRADIENT, name)
+                is_resized = gradient in self.arrays and self.arrays[gradient].shape != shape
+                self._move(gradient, shape, keep=True)
+                if request.accumulates and is_resized:  # the sums were for other rows
+                    self.arrays[gradient][:] = 0
         for name in network.auxiliaries if moved else ():
             self.arrays.setdefault(
                 Array(Role.AUXILIARY, name), machine.arrays[Array(Role.AUXILIARY, name)]

@@ -13,6 +13,8 @@ pow = power  # noqa: A001 - MXNet's name
 
 _functions = {name: _operator_function(name) for name in _OPERATORS if not name.startswith("_")}
 globals().update(_functions)
+for _name in "slice", "slice_axis", "split", "tile":
+    setattr(Symbol, _name, _functions[_name])
 
 __all__ = [
     "Group",

@@ -109,6 +109,11 @@ class Symbol:
         if isinstance(key, tuple) or key is None or key is Ellipsis:
             return apply("_index", {"data": self}, {"key": key})
         if isinstance(key, slice):
+            if not self._outputs[key]:
+                raise IndexError(
+                    f"a lone slice picks outputs, and picks none of {self.list_outputs()}. "
+                    "For rows, add an ellipsis, as in symbol[1:, ...]."
+                )
             return group(Symbol([entry]) for entry in self._outputs[key])
         if not isinstance(key, str):
             return Symbol([self._outputs[operator.index(key)]])
