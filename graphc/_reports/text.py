@@ -3,15 +3,9 @@
 from collections.abc import Sequence
 
 from graphc._reports.figures import Figures, Region
+from graphc._units import format_bytes
 
 _MOST_ROWS = 5
-
-
-def format_bytes(count: int) -> str:
-    for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if count >= size:
-            return f"{count / size:.{2 if unit == 'GiB' else 1}f} {unit}"
-    return f"{count} B"
 
 
 def describe(figures: Figures) -> str:
