@@ -1,13 +1,17 @@
 """Where memory lives: on the host, or on a GPU."""
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 ALIGNMENT_BYTES = 64
+
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # control groups 2 and 1
 
 # An array of NumPy's or of CuPy's, which has the same methods and takes NumPy's functions.
 Cells = NDArray[Any]
@@ -19,6 +23,10 @@ class DeviceError(RuntimeError):
 
 
 class Device(Protocol):
+    @property
+    def capacity_bytes(self) -> int:
+        """All the memory that this process could ever get on it."""
+
     def allocate(self, size_bytes: int) -> Memory:
         """Zeroed and aligned. Raises MemoryError if there is no room."""
 
@@ -39,6 +47,11 @@ class Device(Protocol):
 
 
 class Host:
+    @property
+    def capacity_bytes(self) -> int:
+        physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return min([physical, *control_group_limits(Path("/"))])
+
     def allocate(self, size_bytes: int) -> Memory:
         padded = np.zeros(size_bytes + ALIGNMENT_BYTES, np.uint8)
         start = -padded.ctypes.data % ALIGNMENT_BYTES
@@ -62,6 +75,18 @@ class Host:
 
 
 HOST = Host()
+
+
+def control_group_limits(root: Path) -> Iterator[int]:
+    """The memory limits of this process's container or job, and of those around it, on Linux."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if name := _LIMIT_FILES.get(controllers):
+            group = Path(path.lstrip("/"))
+            for folder in group, *group.parents:
+                with suppress(OSError, ValueError):  # it has no limit, or that is "max"
+                    yield int((root / "sys/fs/cgroup" / controllers / folder / name).read_text())
 
 
 def _address(cells: Any) -> int:

@@ -5,8 +5,9 @@ import sys as _sys
 from graphc import base, context, executor, name, ndarray, random, symbol
 from graphc._compiler.options import Optimizations
 from graphc._reports.plan import MemoryPlan
+from graphc._runtime.profiling import Profile
 from graphc._scope import refuse_out_of_scope as _refuse_out_of_scope
-from graphc.base import MXNetError
+from graphc.base import MemoryBudgetError, MXNetError
 from graphc.context import Context, cpu, current_context, gpu, reference
 
 __version__ = "0.1.0"
@@ -19,8 +20,10 @@ __getattr__ = _refuse_out_of_scope(__name__)
 __all__ = [
     "Context",
     "MXNetError",
+    "MemoryBudgetError",
     "MemoryPlan",
     "Optimizations",
+    "Profile",
     "base",
     "context",
     "cpu",

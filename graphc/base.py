@@ -1,7 +1,20 @@
-"""The error that graphc raises, under MXNet's name."""
+"""The errors that graphc raises. The general one has MXNet's name."""
 
-__all__ = ["MXNetError"]
+__all__ = ["MXNetError", "MemoryBudgetError"]
 
 
 class MXNetError(RuntimeError):
     """A network, shape, attribute or array that cannot be used as asked."""
+
+
+class MemoryBudgetError(MXNetError):
+    """A plan that does not fit its `memory_budget`, or the device. Nothing has been allocated.
+
+    Attributes:
+        available_bytes: The budget, or the device's memory.
+        smallest_bytes: The smallest `memory_budget` that would be met.
+    """
+
+    def __init__(self, message: str, available_bytes: int = 0, smallest_bytes: int = 0) -> None:
+        super().__init__(message)
+        self.available_bytes, self.smallest_bytes = available_bytes, smallest_bytes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,11 +13,12 @@ from backends.sizes import Sizes
 from graphc._compiler.primitives.boundary import Array, Role
 from graphc._network.typed import TypedNetwork
 from graphc._reports.plan import MemoryPlan
-from graphc._runtime.batches import fitted_sizes, replan
+from graphc._runtime.batches import fitted_sizes
 from graphc._runtime.blueprint import Mode
 from graphc._runtime.checks import checked_shapes, numbers_like
-from graphc._runtime.labels import check_meanings_kept
+from graphc._runtime.growth import Machines, regrown
 from graphc._runtime.machine import ForwardPass, Machine, front
+from graphc._runtime.profiling import Profile, profile_step
 from graphc._runtime.reshaping import reshaped_network
 from graphc._runtime.views import Views
 from graphc.base import MXNetError
@@ -38,8 +40,7 @@ class Executor:
 
     def __init__(self, machine: Machine) -> None:
         self._machine, self._views = machine, Views(machine)
-        # By `is_train`. Each grows alone, so that predicting on many rows costs training nothing.
-        self._machines = {False: machine, True: machine}
+        self._machines: Machines = {False: machine, True: machine}
         self._last_forward: ForwardPass | None = None
         self.arg_dict: dict[str, NDArray] = {}
         self.grad_dict: dict[str, NDArray | None] = {}
@@ -98,8 +99,7 @@ class Executor:
             mode = Mode(bool(is_train), bool(is_train and self._machine.blueprint.requests))
             values = {name: self._checked_input(name, value) for name, value in inputs.items()}
             machine, sizes = self._fit(mode, {name: value.shape for name, value in values.items()})
-            machine.prepare(mode)
-            self._switch(machine, mode, values, sizes)
+            self._switch(machine, values, sizes)
             self._last_forward = machine.forward(mode, sizes, _next_seed())
             return self.outputs
 
@@ -123,14 +123,30 @@ class Executor:
                 return
             mode = Mode(forward.is_train, has_backward=True)
             machine, sizes = self._fit(mode, {})
-            machine.prepare(mode)
             if machine is not self._machine:  # the forward pass was planned without labels
                 self._machine.check_unchanged(forward)
-                self._switch(machine, mode, {}, sizes)
+                self._switch(machine, {}, sizes)
                 forward = self._last_forward = machine.forward(mode, sizes, forward.seed)
             for head, value in self._checked_heads(mode, out_grads).items():
                 front(machine.arrays[head], value.shape)[:] = value
             machine.backward(forward, sizes)
+
+    def profile(self, is_train: bool | None = None, repeats: int = 3) -> Profile:
+        """Times each instruction of a step on the present inputs, as the median of `repeats`.
+
+        `is_train` defaults to whether there are gradients, and then the backward pass is included,
+        with ones as any `out_grads`. It writes the outputs, and gradients whose `grad_req` is
+        "write". Those that accumulate, and the auxiliary states, keep their values.
+        """
+        if operator.index(repeats) < 1:
+            raise ValueError(f"repeats must be at least 1, not {repeats}")
+        with self._machine.arena.lock:
+            has_gradients = bool(self._machine.blueprint.requests)
+            trains = has_gradients if is_train is None else bool(is_train)
+            mode = Mode(trains, trains and has_gradients)
+            machine, sizes = self._fit(mode, {})
+            self._switch(machine, {}, sizes)
+            return profile_step(machine, mode, sizes, repeats)
 
     def reshape(
         self,
@@ -186,25 +202,21 @@ class Executor:
             array[:] = value
 
     def _fit(self, mode: Mode, given: Mapping[str, tuple[int, ...]]) -> tuple[Machine, Sizes]:
-        """The present machine if its plan can run inputs of these shapes, or else a new one."""
+        """A prepared machine that can run inputs of these shapes. It is new if it has to be."""
         machine, views = self._machines[mode.is_train], self._views
         names = views.changeable if machine is self._machine else self._network.argument_names
         sizes = fitted_sizes(machine.blueprint, mode, views.shapes(names) | dict(given))
-        if sizes is not None:
-            return machine, sizes
-        shapes = views.shapes(self._network.argument_names) | dict(given)
-        blueprint = replan(machine.blueprint, mode, shapes)
-        if mode.has_backward:
-            check_meanings_kept(self._machines[True].blueprint.network, blueprint.network, given)
-        sizes = fitted_sizes(blueprint, mode, shapes)
-        assert sizes is not None
-        return Machine(blueprint, machine.arena, views.arrays | machine.arrays), sizes
+        if sizes is None:
+            shapes = views.shapes(self._network.argument_names) | dict(given)
+            self._machines = regrown(self._machines, mode, shapes, given, views.arrays)
+            machine = self._machines[mode.is_train]
+            sizes = fitted_sizes(machine.blueprint, mode, shapes)
+            assert sizes is not None
+        machine.prepare(mode)
+        return machine, sizes
 
-    def _switch(
-        self, machine: Machine, mode: Mode, values: Mapping[str, Any], sizes: Sizes
-    ) -> None:
-        self._machine = self._machines[mode.is_train] = machine
-        self._last_forward = None
+    def _switch(self, machine: Machine, values: Mapping[str, Any], sizes: Sizes) -> None:
+        self._machine, self._last_forward = machine, None
         if self._views.show(machine, values, sizes):
             self._publish()
 

@@ -29,7 +29,8 @@ STYLES = {
     "newest first": lambda joined, features: S.Concat(features[-1], joined),
     "flat and newest first": lambda joined, features: S.Concat(*reversed(features)),
 }
-SWITCHES = [field.name for field in fields(mx.Optimizations) if field.default]
+# Recomputation acts only under a budget, and is tested with those.
+SWITCHES = [x.name for x in fields(mx.Optimizations) if x.default and x.name != "recompute"]
 
 
 def conv(source, filters, size=3, weight=None):

@@ -47,6 +47,7 @@ class Gpu:
         self._device = cupy.cuda.Device(index)
         self._capturing = threading.Lock()  # CUDA forbids waiting for a device meanwhile
         self._functions: dict[Kernel, Any] = {}
+        self.capacity_bytes = int(self._device.mem_info[1])
         self.has_tf32 = int(self._device.compute_capability) >= 80
 
     def selected(self) -> AbstractContextManager[object]:

@@ -21,7 +21,7 @@ from graphc._compiler.primitives.cellwise import Elementwise, Generated, Reduce
 _MOST_GROUP_NODES = 64
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Group:
     """One step: an `anchor` that is not cell by cell, the nodes computed with it, or both."""
 
@@ -30,6 +30,7 @@ class Group:
     anchor: Node | None
     members: tuple[Node, ...]
     stored: tuple[Node, ...]  # those of the anchor and members that another group reads
+    is_repeat: bool = False  # later groups read what it stores in place of the earlier value
 
     @property
     def leader(self) -> Node:
@@ -39,7 +40,8 @@ class Group:
         what = self.anchor.primitive if self.anchor else "map"
         joined = f" with {list(self.members)}" if self.members else ""
         stores = f" stores {list(self.stored)}" if self.stored else ""
-        return f"{self.phase.name.lower():8} {what}{joined}{stores}  # {self.leader.layer}"
+        again = " again" if self.is_repeat else ""
+        return f"{self.phase.name.lower():8} {what}{joined}{stores}{again}  # {self.leader.layer}"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 This is the one module that speaks to both.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from backends.backend import Backend
@@ -18,6 +18,7 @@ from graphc._compiler.primitives.arrangement import Concat, Overlay, Viewing, vi
 from graphc._compiler.primitives.boundary import Deliver, Input
 from graphc._compiler.primitives.cellwise import Elementwise, Reduce
 from graphc._compiler.storage import Order, Storage, channels_last, order_like, row_major
+from planner.regions import Refusal
 from planner.schedule import Compute, Copy, Schedule, Step, Tensor
 
 
@@ -29,6 +30,7 @@ class Job:
     scratch: Tensor | None = None
     joins: str | None = None  # the layer that it copies into a concat
     why_copied: str | None = None  # for a copy that the planner is not asked to avoid
+    is_recomputed: bool = False
 
 
 @dataclass(frozen=True)
@@ -36,28 +38,42 @@ class LoweredProgram:
     jobs: Sequence[Job]
     storage: Storage
     schedule: Schedule
+    tensors: Mapping[Node, Tensor]  # of the stored nodes
+    kernels: Mapping[Group, Job]  # of the groups that are more than copies
 
 
-def lower(program: FusedProgram, backend: Backend) -> LoweredProgram:
-    lowering = _Lowering(program.inlined, backend)
+def lower(
+    program: FusedProgram, backend: Backend, earlier: LoweredProgram | None = None
+) -> LoweredProgram:
+    """A group that was in an `earlier` program is spared asking for its scratch, which is slow."""
+    lowering = _Lowering(program.inlined, backend, earlier.kernels if earlier else {})
     for group in program.groups:
         lowering.add_group(group)
     schedule = Schedule([job.step for job in lowering.jobs], frozenset(lowering.contiguous))
-    return LoweredProgram(lowering.jobs, lowering.storage, schedule)
+    return LoweredProgram(
+        lowering.jobs, lowering.storage, schedule, lowering.tensors, lowering.kernels
+    )
 
 
 class _Lowering:
-    def __init__(self, inlined: frozenset[Node], backend: Backend) -> None:
+    def __init__(
+        self, inlined: frozenset[Node], backend: Backend, earlier: Mapping[Group, Job]
+    ) -> None:
         self.jobs: list[Job] = []
         self.storage = Storage()
         self.contiguous: set[Tensor] = set()
-        self._inlined, self._backend = inlined, backend
+        self.tensors: dict[Node, Tensor] = {}
+        self.kernels: dict[Group, Job] = {}
+        self._inlined, self._backend, self._earlier = inlined, backend, earlier
         self._views: dict[Node, View] = {}
+        self._looks: dict[tuple[Node, str], View] = {}  # by the buffer that is looked at
+        self._orders: dict[Node, Order] = {}
         self._made_in: dict[Node, Phase] = {}
-        self._phase = Phase.FORWARD
+        self._offered: set[Tensor] = set()  # the sources of copies that the planner may avoid
+        self._phase, self._is_repeat = Phase.FORWARD, False
 
     def add_group(self, group: Group) -> None:
-        self._phase = group.phase
+        self._phase, self._is_repeat = group.phase, group.is_repeat
         self._made_in |= dict.fromkeys(group.stored, group.phase)
         leader = group.leader
         match leader.primitive:
@@ -70,9 +86,17 @@ class _Lowering:
             case _:
                 self._add_kernel(group)
 
+    def _job(self, step: Step, instruction: Instruction) -> Job:
+        return Job(self._phase, step, instruction, is_recomputed=self._is_repeat)
+
+    def _store(self, node: Node, order: Order) -> View:
+        view = self._views[node] = self.storage.new(node.layer, node.shape, node.dtype, order)
+        self.tensors[node], self._orders[node] = self.storage.tensor(view), order
+        return view
+
     def _locate(self, node: Node) -> View:
         chain = []
-        while node not in self._views and isinstance(node.primitive, Viewing):
+        while isinstance(node.primitive, Viewing):
             chain.append(node)
             (node,) = node.inputs
         if node not in self._views:
@@ -80,7 +104,8 @@ class _Lowering:
             self._views[node] = self.storage.bound(node.primitive.array, node.shape, node.dtype)
         view = self._views[node]
         for link in reversed(chain):
-            view = self._views[link] = self._look(link, view)
+            key = link, view.buffer
+            view = self._looks[key] = self._looks.get(key) or self._look(link, view)
         return view
 
     def _look(self, node: Node, source: View) -> View:
@@ -105,15 +130,19 @@ class _Lowering:
             node.dtype, Sink(source.shape, (source,), IDENTITY, (Output(destination),))
         )
         read, written = storage.exact_part(source, order), storage.exact_part(destination, order)
+        if read and self._is_repeat and read.tensor in self._offered:
+            # Were it made here, this region would be in use from the forward pass on.
+            forced = forced or Refusal.HOUSED.value
         if read and written and not forced:
-            return Job(self._phase, Copy(node.layer, read, written), instruction)
+            self._offered.add(read.tensor)
+            return self._job(Copy(node.layer, read, written), instruction)
         step = Compute(node.layer, (storage.part(source),), (storage.part(destination),))
-        return Job(self._phase, step, instruction, why_copied=forced or "the layout differs")
+        return replace(self._job(step, instruction), why_copied=forced or "the layout differs")
 
     def _add_concat(self, node: Node, concat: Concat) -> None:
         parts = [self._locate(part) for part in node.inputs]
         order = order_like(parts, len(node.shape))
-        whole = self._views[node] = self.storage.new(node.layer, node.shape, node.dtype, order)
+        whole = self._store(node, order)
         varies = not isinstance(node.shape[concat.axis], int)
         forced = "its place depends on the batch size" if varies else None
         for index, (part, view) in enumerate(zip(node.inputs, parts, strict=True)):
@@ -125,7 +154,7 @@ class _Lowering:
     def _add_overlay(self, node: Node, overlay: Overlay) -> None:
         parts = [self._locate(part) for part in node.inputs]
         order = order_like(parts[:1], len(node.shape))
-        whole = self._views[node] = self.storage.new(node.layer, node.shape, node.dtype, order)
+        whole = self._store(node, order)
         for part, view, place in zip(
             node.inputs, parts, (whole, view_box(whole, overlay.box)), strict=True
         ):
@@ -148,7 +177,9 @@ class _Lowering:
             results, group.shape, lambda n: n in self._inlined or n in members, self._locate, anchor
         )
         anchored = anchor.primitive if anchor else None
-        if isinstance(anchored, Anchored):
+        if group.is_repeat:
+            order = self._orders[group.stored[0]]
+        elif isinstance(anchored, Anchored):
             order = channels_last(rank) if anchored.makes_image else row_major(rank)
         else:
             order = order_like(filter(_is_whole, _views(operands)), rank)
@@ -156,7 +187,7 @@ class _Lowering:
         outputs = []
         reduced_axes: tuple[int, ...] = ()
         for node in group.stored:
-            view = self._views[node] = self.storage.new(node.layer, node.shape, dtype, order)
+            view = self._store(node, order)
             if isinstance(node.primitive, Reduce):
                 outputs.append(Output(view, node.primitive.statistic))
                 reduced_axes = node.primitive.axes
@@ -171,16 +202,16 @@ class _Lowering:
             loaded = [*weights, *(view for source in sources for view in _views(source.operands))]
         else:
             instruction, loaded = Map(dtype, sink), []
-        self._add_compute(group.leader.layer, instruction, loaded, sink, order)
+        self._add_compute(group, instruction, loaded, sink, order)
 
     def _source(self, node: Node) -> Source:
         is_inlined = self._inlined.__contains__
         return Source(node.shape, *write_formula([node], node.shape, is_inlined, self._locate))
 
     def _add_compute(
-        self, label: str, instruction: Instruction, loaded: list[View], sink: Sink, order: Order
+        self, group: Group, instruction: Instruction, loaded: list[View], sink: Sink, order: Order
     ) -> None:
-        storage = self.storage
+        storage, label = self.storage, group.leader.layer
         reads, streamed_reads = [storage.part(view) for view in loaded], []
         for view in _views(sink.operands):
             if part := storage.exact_part(view, order):
@@ -192,13 +223,19 @@ class _Lowering:
             storage.tensor(out.view).whole for out in sink.outputs if not out.statistic
         ]
         scratch = None
-        if scratch_bytes := self._backend.scratch_bytes(instruction):
+        if scratch_bytes := self._scratch_bytes(group, instruction):
             scratch = Tensor(f"{label} (scratch)", scratch_bytes)
             writes.append(scratch.whole)
         step = Compute(
             label, tuple(reads), tuple(writes), tuple(streamed_reads), tuple(streamed_writes)
         )
-        self.jobs.append(Job(self._phase, step, instruction, scratch))
+        self.kernels[group] = replace(self._job(step, instruction), scratch=scratch)
+        self.jobs.append(self.kernels[group])
+
+    def _scratch_bytes(self, group: Group, instruction: Instruction) -> int:
+        if job := self._earlier.get(group):
+            return job.scratch.size_bytes if job.scratch else 0
+        return self._backend.scratch_bytes(instruction)
 
 
 def _views(operands: Iterable[Operand]) -> list[View]:

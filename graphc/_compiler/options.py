@@ -15,6 +15,7 @@ class Optimizations:
         fuse_stores: Elementwise work and statistics run as their input is stored.
         overwrite: A result takes the place of an operand that nothing reads again.
         reuse_memory: Regions that are not in use at the same time share bytes of the arena.
+        recompute: Under a `memory_budget` that needs it, values are computed again and not kept.
         tf32: On a GPU, float32 convolutions and dense layers round their operands to 11 significant
             bits and run on tensor cores. It alone changes results, so it is off unless asked for.
     """
@@ -26,6 +27,7 @@ class Optimizations:
     fuse_stores: bool = True
     overwrite: bool = True
     reuse_memory: bool = True
+    recompute: bool = True
     tf32: bool = False
 
     @classmethod

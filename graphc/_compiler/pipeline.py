@@ -8,7 +8,7 @@ from backends.devices import ALIGNMENT_BYTES
 from backends.instructions import relocate
 from backends.sizes import Varying
 from graphc._compiler.expansion import expand
-from graphc._compiler.fusion import fuse
+from graphc._compiler.fusion import FusedProgram, fuse
 from graphc._compiler.gradients import Request, differentiate
 from graphc._compiler.graph import Node, Phase, Program
 from graphc._compiler.lowering import Job, LoweredProgram, lower
@@ -26,10 +26,12 @@ class Compiled:
     """A planned program that is not yet tied to any memory."""
 
     stages: Mapping[str, object]  # each prints as the program after one pass
+    fused: FusedProgram
     lowered: LoweredProgram
     layout: Layout
     reads: Mapping[Array, Phase]  # the first phase that reads each
     varying_sizes: frozenset[Varying]
+    extra_work: float = 0  # an estimate of what it recomputes, as a share of the plain step
 
     def runs(self, job: Job) -> bool:
         return not isinstance(job.step, Copy) or job.step in self.layout.kept_copies
@@ -67,14 +69,17 @@ def compile_network(
     stages["gradients"] = program = program.rewrite(_simplify)
     stages["fused"] = fused = fuse(program, options)
     lowered = lower(fused, backend)
-    layout = plan_memory(
+    return Compiled(stages, fused, lowered, place(lowered, options), *_interface(program))
+
+
+def place(lowered: LoweredProgram, options: Optimizations) -> Layout:
+    return plan_memory(
         lowered.schedule,
         alignment_bytes=ALIGNMENT_BYTES,
         elide_copies=options.share_concats,
         overwrite=options.overwrite,
         reuse=options.reuse_memory,
     )
-    return Compiled(stages, lowered, layout, *_interface(program))
 
 
 def _simplify(node: Node, inputs: list[Node]) -> Node | None:

@@ -9,7 +9,7 @@ from backends.devices import Device
 
 
 class Arena:
-    """Hold `lock` to use it. It only ever grows."""
+    """Hold `lock` to use it. It shrinks only when it is cleared."""
 
     def __init__(self, device: Device) -> None:
         self.device, self.lock = device, threading.Lock()
@@ -21,8 +21,10 @@ class Arena:
     def reserve(self, size_bytes: int) -> None:
         """If there is no room, it is left empty, and the next run reserves what it needs."""
         if size_bytes > len(self.memory):
-            # The old memory goes first, so that the device never has to hold both.
-            self.routines.clear()
-            self.memory, self.stamp = self.device.allocate(0), None
-            self.device.release_unused()
+            self.clear()  # first, so that the device never has to hold both
             self.memory = self.device.allocate(size_bytes)
+
+    def clear(self) -> None:
+        self.routines.clear()
+        self.memory, self.stamp = self.device.allocate(0), None
+        self.device.release_unused()

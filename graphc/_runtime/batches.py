@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from backends.sizes import Leading, Shape, Sizes, Varying, capacities, evaluate
+from graphc._compiler.primitives.boundary import Array
 from graphc._runtime.blueprint import Blueprint, Mode
 from graphc.base import MXNetError
 
@@ -24,7 +25,9 @@ def fitted_sizes(blueprint: Blueprint, mode: Mode, shapes: Shapes) -> Sizes | No
     return sizes
 
 
-def replan(blueprint: Blueprint, mode: Mode, shapes: Shapes) -> Blueprint:
+def replan(
+    blueprint: Blueprint, mode: Mode, shapes: Shapes, held_bytes: Mapping[Array, int]
+) -> Blueprint:
     """A blueprint that fits `shapes`, which has every argument. Raises if the network cannot.
 
     Where it can, it keeps room for all the sizes that fitted before.
@@ -36,12 +39,13 @@ def replan(blueprint: Blueprint, mode: Mode, shapes: Shapes) -> Blueprint:
             name: _at(network.shapes[entry], largest) for name, entry in network.arguments.items()
         }
         try:
-            roomy = blueprint.with_network(network.retyped(grown), mode)
+            roomy = blueprint.with_network(network.retyped(grown), mode, held_bytes)
             if fitted_sizes(roomy, mode, shapes) is not None:
                 return roomy
         except MXNetError:
             pass  # the exact shapes may still do, and else give the error that the user needs
-    return blueprint.with_network(network.retyped(needed, drop_labels=not mode.has_backward), mode)
+    exact = network.retyped(needed, drop_labels=not mode.has_backward)
+    return blueprint.with_network(exact, mode, held_bytes)
 
 
 def _needed(blueprint: Blueprint, mode: Mode, shapes: Shapes) -> Shapes:

@@ -15,6 +15,7 @@ from graphc._network.layers import Entry, variables, walk
 from graphc._network.typed import predictor_names, type_network
 from graphc._runtime.arena import Arena
 from graphc._runtime.blueprint import Blueprint, GradientRequests, requests_by_name
+from graphc._runtime.budget import GivenBudget, checked_budget
 from graphc._runtime.checks import checked_dtype, checked_shapes
 from graphc._runtime.machine import Machine
 from graphc.base import MXNetError
@@ -31,8 +32,10 @@ def blueprint_for_shapes(
     grad_req: GradientRequests,
     type_dict: Mapping[str, DTypeLike] | None,
     options: Optimizations | None,
+    memory_budget: GivenBudget,
     shapes: Mapping[str, Any],
 ) -> Blueprint:
+    budget = checked_budget(memory_budget)
     if not isinstance(type_dict, Mapping | None):
         raise TypeError(f"type_dict must be a dict of names to types, not {type_dict!r}")
     dtypes = {name: checked_dtype(name, dtype) for name, dtype in (type_dict or {}).items()}
@@ -46,7 +49,7 @@ def blueprint_for_shapes(
         requests = requests_by_name(network.argument_names, grad_req)
         if set(requests.values()) != {"null"} or not labels.isdisjoint(given):
             raise
-    return Blueprint(network, context, grad_req, options)
+    return Blueprint(network, context, grad_req, options, budget)
 
 
 def bind_arrays(
@@ -55,6 +58,7 @@ def bind_arrays(
     given: Mapping[Role, Arrays | None],
     grad_req: GradientRequests,
     options: Optimizations | None,
+    memory_budget: GivenBudget,
 ) -> Executor:
     arguments, auxiliaries = ([layer.name for layer in group] for group in variables(walk(outputs)))
     inputs = _by_name(Role.ARGUMENT, arguments, given) | _by_name(
@@ -73,7 +77,9 @@ def bind_arrays(
                 raise MXNetError(f"bind got no array for the {role.value} {name!r}.")
     shapes = {key.name: np.shape(value) for key, value in inputs.items()}
     dtypes = {key.name: value.dtype for key, value in inputs.items() if isinstance(value, NDArray)}
-    blueprint = blueprint_for_shapes(outputs, context, requests, dtypes, options, shapes)
+    blueprint = blueprint_for_shapes(
+        outputs, context, requests, dtypes, options, memory_budget, shapes
+    )
 
     network, held = blueprint.network, {}
     for key, value in (inputs | gradients).items():

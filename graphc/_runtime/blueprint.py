@@ -1,17 +1,21 @@
 """An executor before it has memory: a typed network and the programs compiled from it."""
 
+import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from backends.backend import Backend
 from backends.cuda.backend import CudaBackend
 from backends.reference import ReferenceBackend
+from graphc._compiler.fitting import fit
 from graphc._compiler.gradients import Request
 from graphc._compiler.options import Optimizations
 from graphc._compiler.pipeline import Compiled, compile_network
 from graphc._compiler.primitives.boundary import Array, Role
 from graphc._network.layers import Entry
 from graphc._network.typed import TypedNetwork
+from graphc._runtime.budget import Budget, exact_bytes, shortage
 from graphc.base import MXNetError
 from graphc.context import Context
 
@@ -65,11 +69,15 @@ class Blueprint:
         context: Context,
         grad_req: GradientRequests,
         options: Optimizations | None,
+        budget: Budget = None,
         main_mode: Mode | None = None,
+        held_bytes: Mapping[Array, int] | None = None,
     ) -> None:
+        """`held_bytes` are of arrays that the executor has already, and that it would keep."""
         if not isinstance(options, Optimizations | None):
             raise TypeError(f"optimizations must be an Optimizations, not {options!r}")
         self.network, self.context = network, context
+        self._budget, self._held_bytes = budget, held_bytes or {}
         self._options = options or Optimizations()
         self.backend = backend_for(context, self._options)
         self._grad_req = requests_by_name(network.argument_names, grad_req)
@@ -87,16 +95,66 @@ class Blueprint:
         )
         self.compiled(self.main_mode)
 
-    def with_network(self, network: TypedNetwork, main_mode: Mode | None = None) -> "Blueprint":
-        return Blueprint(network, self.context, self._grad_req, self._options, main_mode)
+    def with_network(
+        self,
+        network: TypedNetwork,
+        main_mode: Mode | None = None,
+        held_bytes: Mapping[Array, int] | None = None,
+    ) -> "Blueprint":
+        settings = self.context, self._grad_req, self._options, self._budget
+        return Blueprint(network, *settings, main_mode, held_bytes)
+
+    def holding(self, held_bytes: Mapping[Array, int]) -> "Blueprint":
+        """The same network beside larger arrays, which may leave its arena less of the budget."""
+        other = copy.copy(self)
+        other._held_bytes = held_bytes
+        room_bytes = (self.budget_bytes or math.inf) - sum(other.array_bytes().values())
+        other._programs = {
+            mode: program
+            for mode, program in self._programs.items()
+            if program.layout.arena_bytes <= room_bytes
+        }
+        other.compiled(other.main_mode)
+        return other
 
     def compiled(self, mode: Mode) -> Compiled:
         if mode not in self._programs:
-            requests = self.requests if mode.has_backward else {}
-            self._programs[mode] = compile_network(
-                self.network, requests, self.backend, self._options, is_train=mode.is_train
-            )
+            program = self._compile(mode)
+            self._programs[mode] = program if self._budget is None else self._fitted(program)
         return self._programs[mode]
+
+    def _compile(self, mode: Mode) -> Compiled:
+        requests = self.requests if mode.has_backward else {}
+        return compile_network(
+            self.network, requests, self.backend, self._options, is_train=mode.is_train
+        )
+
+    def _fitted(self, plain: Compiled) -> Compiled:
+        so_far = max((program.layout.arena_bytes for program in self._programs.values()), default=0)
+        if self.budget_bytes is None:  # "min", and a mode gains nothing by being below the others
+            return fit(plain, so_far, self.backend, self._options)
+        array_bytes = self.array_bytes(plain)
+        room_bytes = self.budget_bytes - sum(array_bytes.values())
+        program = fit(plain, room_bytes, self.backend, self._options)
+        if max(program.layout.arena_bytes, so_far) > room_bytes:
+            problem = f"The plan does not fit memory_budget, {exact_bytes(self.budget_bytes)}."
+            largest = max([program, *self._programs.values()], key=lambda x: x.layout.arena_bytes)
+            raise shortage(problem, self.budget_bytes, array_bytes, largest)
+        return program
+
+    def check_fits(self, device_bytes: int) -> None:
+        """The operating system would grant too much memory, and kill the process later."""
+        if self.total_bytes > device_bytes:
+            problem = (
+                f"The plan needs {exact_bytes(self.total_bytes)}, "
+                f"and {self.context} has {exact_bytes(device_bytes)}."
+            )
+            smallest = fit(self._compile(self.largest_mode), 0, self.backend, self._options)
+            raise shortage(problem, device_bytes, self.array_bytes(), smallest)
+
+    @property
+    def budget_bytes(self) -> int | None:
+        return self._budget if isinstance(self._budget, int) else None
 
     @property
     def largest_mode(self) -> Mode:
@@ -105,11 +163,15 @@ class Blueprint:
 
     @property
     def total_bytes(self) -> int:
-        arrays = sum(map(self.network.size_bytes, self.arrays().values()))
-        return arrays + self.compiled(self.largest_mode).layout.arena_bytes
+        arena_bytes = self.compiled(self.largest_mode).layout.arena_bytes
+        return sum(self.array_bytes().values()) + arena_bytes
 
-    def arrays(self) -> dict[Array, Entry]:
-        """Every array that an executor holds, with the tensor whose shape and type it has."""
+    def array_bytes(self, *further: Compiled) -> dict[Array, int]:
+        sizes = {key: self.network.size_bytes(x) for key, x in self.arrays(*further).items()}
+        return sizes | {key: max(held, sizes.get(key, 0)) for key, held in self._held_bytes.items()}
+
+    def arrays(self, *further: Compiled) -> dict[Array, Entry]:
+        """Every array that the programs need, with the tensor whose shape and type it has."""
         network = self.network
         arrays = {Array(Role.ARGUMENT, name): entry for name, entry in network.arguments.items()}
         arrays |= {Array(Role.GRADIENT, name): network.arguments[name] for name in self.requests}
@@ -119,6 +181,6 @@ class Blueprint:
         for number, entry in enumerate(network.outputs):
             arrays[Array(Role.OUTPUT, str(number))] = entry
             head = Array(Role.HEAD, str(number))
-            if any(head in program.reads for program in self._programs.values()):
+            if any(head in program.reads for program in (*self._programs.values(), *further)):
                 arrays[head] = entry
         return arrays

@@ -1,19 +1,20 @@
 """Runs a blueprint's programs on an arena and one set of bound arrays."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
-from backends.backend import ARENA
+from backends.backend import ARENA, Routine, Task
 from backends.sizes import Sizes, capacities
 from graphc._compiler.graph import Phase
 from graphc._compiler.primitives.boundary import Array, Role
 from graphc._devices import explaining_failure
 from graphc._runtime.arena import Arena
 from graphc._runtime.blueprint import Blueprint, Mode
+from graphc._runtime.budget import exact_bytes
 from graphc.base import MXNetError
 from graphc.ndarray import NDArray, zeros
 
@@ -44,14 +45,12 @@ class Machine:
     ) -> None:
         """It uses the memory of each offered array that is large enough, and allocates the rest."""
         self.blueprint, self.arena = blueprint, arena
-        self.arrays: dict[Array, NDArray] = {}  # each as large as was planned, or larger
+        self.arrays = dict(offered)  # each as large as was planned, or larger
         self._prepared: set[Mode] = set()
-        with self._explaining_shortage():
-            self._add_arrays(offered)
         self.prepare(blueprint.main_mode)
 
-    def _add_arrays(self, offered: Mapping[Array, NDArray]) -> None:
-        network = self.blueprint.network
+    def _add_arrays(self) -> None:
+        network, offered, arrays = self.blueprint.network, self.arrays, {}
         for key, entry in self.blueprint.arrays().items():
             shape, dtype, array = (
                 capacities(network.shapes[entry]),
@@ -60,25 +59,29 @@ class Machine:
             )
             if array is None or array.size < math.prod(shape) or array.dtype != np.dtype(dtype):
                 array = zeros(shape, self.blueprint.context, dtype)
-            self.arrays[key] = array
+            arrays[key] = array
+        self.arrays = arrays
+        self._buffers = {str(key): x._cells.reshape(-1).view(np.uint8) for key, x in arrays.items()}
 
     def prepare(self, mode: Mode) -> None:
         """Compiles a mode and makes room for it. Call it before running in that mode."""
+        arena_bytes = self.blueprint.compiled(mode).layout.arena_bytes
         with self._explaining_shortage():
-            self.arena.reserve(self.blueprint.compiled(mode).layout.arena_bytes)
             if mode not in self._prepared:
-                self._add_arrays(self.arrays)
+                self.blueprint.check_fits(self.arena.device.capacity_bytes)
+                self._add_arrays()
                 self._prepared.add(mode)
+            self.arena.reserve(arena_bytes)
 
     @contextmanager
     def _explaining_shortage(self) -> Iterator[None]:
         try:
             yield
         except MemoryError as error:
-            total = self.blueprint.total_bytes
             raise MXNetError(
-                f"{self.blueprint.context} is out of memory: the plan needs {total:,} bytes "
-                f"({total / 2**20:,.0f} MiB). Symbol.plan shows what fills them. {error}"
+                f"{self.blueprint.context} is out of memory: the plan needs "
+                f"{exact_bytes(self.blueprint.total_bytes)}. Symbol.plan shows what fills them, "
+                f"and memory_budget can lower that. {error}"
             ) from None
 
     def forward(self, mode: Mode, sizes: Sizes, seed: int) -> ForwardPass:
@@ -98,7 +101,7 @@ class Machine:
     def backward(self, forward: ForwardPass, sizes: Sizes) -> None:
         mode = Mode(forward.is_train, has_backward=True)
         must_replay = self.arena.stamp is not forward
-        if must_replay:
+        if must_replay or self.blueprint.compiled(mode).extra_work:
             self.check_unchanged(forward)
         self.arena.stamp = None  # the backward pass overwrites what was saved
         if must_replay:
@@ -113,18 +116,15 @@ class Machine:
                     f"{array.name!r} has changed since. Call forward(is_train=True) again."
                 )
 
+    def load(self, tasks: Sequence[Task]) -> Routine:
+        buffers = self._buffers | {ARENA: self.arena.memory}
+        with explaining_failure(self.blueprint.context), self._explaining_shortage():
+            return self.blueprint.backend.load(tasks, buffers, self.arena.device)
+
     def _run(self, mode: Mode, phase: Phase, sizes: Sizes, seed: int) -> None:
         routines = self.arena.routines.setdefault(self, {})
         if (mode, phase) not in routines:
-            buffers = {
-                str(key): array._cells.reshape(-1).view(np.uint8)
-                for key, array in self.arrays.items()
-            }
-            tasks = self.blueprint.compiled(mode).tasks(phase)
-            with explaining_failure(self.blueprint.context), self._explaining_shortage():
-                routines[mode, phase] = self.blueprint.backend.load(
-                    tasks, buffers | {ARENA: self.arena.memory}, self.arena.device
-                )
+            routines[mode, phase] = self.load(self.blueprint.compiled(mode).tasks(phase))
         for key, array in self.arrays.items():
             if key.role is _WRITTEN[phase]:
                 array._version.writes += 1

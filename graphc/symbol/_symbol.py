@@ -26,8 +26,10 @@ from graphc._runtime.binding import (
     blueprint_for_shapes,
 )
 from graphc._runtime.blueprint import GradientRequests
+from graphc._runtime.budget import GivenBudget, checked_budget
 from graphc._runtime.checks import checked_dtype, checked_shape
 from graphc._runtime.machine import Machine
+from graphc._runtime.sizing import filled, largest_batch
 from graphc.base import MXNetError
 from graphc.context import Context, current_context
 from graphc.executor import Executor
@@ -231,6 +233,7 @@ class Symbol:
         ctx: Context | None = None,
         grad_req: GradientRequests = "write",
         type_dict: Mapping[str, DTypeLike] | None = None,
+        memory_budget: GivenBudget = None,
         *,
         optimizations: Optimizations | None = None,
         **shapes: Shape,
@@ -238,8 +241,39 @@ class Symbol:
         """The plan that `simple_bind` would use. It allocates no tensor and compiles no kernel."""
         context = ctx or current_context()
         return MemoryPlan(
-            blueprint_for_shapes(self._network, context, grad_req, type_dict, optimizations, shapes)
+            blueprint_for_shapes(
+                self._network, context, grad_req, type_dict, optimizations, memory_budget, shapes
+            )
         )
+
+    def max_batch(
+        self,
+        /,
+        memory_budget: GivenBudget,
+        ctx: Context | None = None,
+        grad_req: GradientRequests = "write",
+        type_dict: Mapping[str, DTypeLike] | None = None,
+        *,
+        optimizations: Optimizations | None = None,
+        **shapes: Sequence[int | None],
+    ) -> int:
+        """The largest batch for which `plan` meets the budget. None marks it in the shapes.
+
+        That takes all the recomputation that helps, unless `optimizations` turns it off. If not
+        even one row fits, it raises MemoryBudgetError.
+        """
+        budget_bytes = checked_budget(memory_budget)
+        if not isinstance(budget_bytes, int):
+            raise ValueError(f"max_batch needs a size as its budget, not {memory_budget!r}")
+        settings = self._network, ctx or current_context(), grad_req, type_dict, optimizations
+
+        def smallest_bytes(batch: int) -> int:
+            return blueprint_for_shapes(*settings, "min", filled(shapes, batch)).total_bytes
+
+        batch = largest_batch(smallest_bytes, budget_bytes)
+        if batch == 0:
+            blueprint_for_shapes(*settings, budget_bytes, filled(shapes, 1))  # raises, and says why
+        return max(batch, 1)
 
     def simple_bind(
         self,
@@ -248,15 +282,18 @@ class Symbol:
         grad_req: GradientRequests = "write",
         type_dict: Mapping[str, DTypeLike] | None = None,
         *,
+        memory_budget: GivenBudget = None,
         optimizations: Optimizations | None = None,
         **shapes: Shape,
     ) -> Executor:
         """An executor with zeroed arrays of its own, from the shapes of the data.
 
         `grad_req` is "write", "add" or "null", for all arguments or in a list or dict of them.
+        `memory_budget` caps the plan's `total_bytes`: it is bytes, a size such as "512MiB", or
+        "min". Values are recomputed as far as that takes, or else MemoryBudgetError is raised.
         """
         blueprint = blueprint_for_shapes(
-            self._network, ctx, grad_req, type_dict, optimizations, shapes
+            self._network, ctx, grad_req, type_dict, optimizations, memory_budget, shapes
         )
         return Executor(Machine(blueprint, Arena(device_for(ctx)), {}))
 
@@ -268,11 +305,12 @@ class Symbol:
         grad_req: GradientRequests = "write",
         aux_states: Arrays | None = None,
         *,
+        memory_budget: GivenBudget = None,
         optimizations: Optimizations | None = None,
     ) -> Executor:
         """An executor on the caller's arrays, in lists or dicts. Only `args_grad` get gradients."""
         given = {Role.ARGUMENT: args, Role.GRADIENT: args_grad, Role.AUXILIARY: aux_states}
-        return bind_arrays(self._network, ctx, given, grad_req, optimizations)
+        return bind_arrays(self._network, ctx, given, grad_req, optimizations, memory_budget)
 
     def eval(self, /, ctx: Context | None = None, **args: Any) -> list[NDArray]:
         """Binds to `args` and runs one forward pass."""

@@ -19,7 +19,7 @@ class Hardware:
     def __init__(self, compile_kernel, run):
         self.compile_kernel, self.run = compile_kernel, run
         self.capability, self.limit_bytes = "90", float("inf")
-        self.used_bytes = self.peak_bytes = 0
+        self.capacity_bytes, self.used_bytes, self.peak_bytes = 2**34, 0, 0
         self.allocations = self.downloads = self.captures = 0
         self.pinned, self.queued_copies = [], []  # host arrays, and copies from them
         self.waits = []  # the device of each stream that was waited for
@@ -189,6 +189,7 @@ class Device:
     def __init__(self, device):
         self._index = device
 
+    mem_info = property(lambda self: (0, _hardware.capacity_bytes))
     compute_capability = property(lambda self: _hardware.capability)
 
     def __eq__(self, other):

@@ -1,0 +1,42 @@
+"""Replaces an executor's machines when its inputs no longer fit them."""
+
+from collections.abc import Collection, Mapping
+
+from graphc._compiler.primitives.boundary import Array
+from graphc._runtime.batches import Shapes, replan
+from graphc._runtime.blueprint import Mode
+from graphc._runtime.labels import check_meanings_kept
+from graphc._runtime.machine import Machine
+from graphc.ndarray import NDArray
+
+# By `is_train`. Inference grows alone, so that predicting on many rows costs training no arena.
+Machines = Mapping[bool, Machine]
+
+
+def regrown(
+    machines: Machines,
+    mode: Mode,
+    shapes: Shapes,
+    renewed: Collection[str],
+    shown: Mapping[Array, NDArray],
+) -> Machines:
+    """Both machines share one arena and one set of arrays, so one budget has to hold both.
+
+    All is planned, and may be refused, before anything is allocated.
+    """
+    own, other = machines[mode.is_train], machines[not mode.is_train]
+    arena, held_bytes = own.arena, other.blueprint.array_bytes() | own.blueprint.array_bytes()
+    blueprint = replan(own.blueprint, mode, shapes, held_bytes)
+    if mode.has_backward:
+        check_meanings_kept(machines[True].blueprint.network, blueprint.network, renewed)
+    serves_both = other is own and (mode.is_train or not blueprint.requests)
+    neighbour = None if serves_both else other.blueprint.holding(blueprint.array_bytes())
+    blueprint.check_fits(arena.device.capacity_bytes)
+
+    arena.clear()  # larger arrays may leave it less of the budget than it has now
+    grown = Machine(blueprint, arena, {**shown, **other.arrays, **own.arrays})
+    if neighbour is None:
+        return dict.fromkeys(machines, grown)
+    if neighbour.array_bytes() != other.blueprint.array_bytes():
+        other = Machine(neighbour, arena, other.arrays | grown.arrays)
+    return {mode.is_train: grown, not mode.is_train: other}
