@@ -1,5 +1,6 @@
 """Replaces an executor's machines when its inputs no longer fit them."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 from graphc._compiler.primitives.boundary import Array
@@ -25,7 +26,8 @@ def regrown(
     All is planned, and may be refused, before anything is allocated.
     """
     own, other = machines[mode.is_train], machines[not mode.is_train]
-    arena, held_bytes = own.arena, other.blueprint.array_bytes() | own.blueprint.array_bytes()
+    arena = own.arena
+    held_bytes = Counter(own.blueprint.array_bytes()) | Counter(other.blueprint.array_bytes())
     blueprint = replan(own.blueprint, mode, shapes, held_bytes)
     if mode.has_backward:
         check_meanings_kept(machines[True].blueprint.network, blueprint.network, renewed)
@@ -34,7 +36,9 @@ def regrown(
     blueprint.check_fits(arena.device.capacity_bytes)
 
     arena.clear()  # larger arrays may leave it less of the budget than it has now
-    grown = Machine(blueprint, arena, {**shown, **other.arrays, **own.arrays})
+    offered = [*shown.items(), *other.arrays.items(), *own.arrays.items()]
+    largest = dict(sorted(offered, key=lambda pair: pair[1].size))
+    grown = Machine(blueprint, arena, largest)
     if neighbour is None:
         return dict.fromkeys(machines, grown)
     if neighbour.array_bytes() != other.blueprint.array_bytes():
