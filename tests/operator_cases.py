@@ -80,6 +80,9 @@ CASES |= {
         POSITIVE,
         constant=("x",),
     ),
+    "smooth_l1": Case(
+        S.smooth_l1(x, scalar=2), lambda x: np.where(abs(x) < 0.25, 2 * x**2, abs(x) - 0.125), ONE
+    ),
     "add_n": Case(S.add_n(x, y, x * y, x), lambda x, y: 2 * x + y + x * y, TWO),
     "BlockGrad": Case(x * S.BlockGrad(y), lambda x, y: x * y, TWO, constant=("y",)),
     "Dropout of nothing": Case(S.Dropout(x, p=0), lambda x: x, ONE),
@@ -144,6 +147,81 @@ for channels, filters, kernel, geometry in [
             "b": (filters,),
         },
     )
+
+for channels, filters, kernel, geometry in [
+    (3, 17, (2, 2), {"stride": (2, 2)}),
+    (18, 2, (1, 1), {}),
+    (2, 3, (3, 3), {"stride": (2, 3), "pad": (1, 0), "adj": (1, 2)}),
+    (2, 2, (1, 2), {"stride": (3, 4), "adj": (2, 0)}),  # some cells get only the bias
+    (2, 2, (2, 3), {"dilate": (3, 2), "pad": (0, 3), "stride": (1, 2)}),
+    (2, 2, (2, 2), {"dilate": (2, 3), "stride": (2, 2)}),  # MXNet's output is wrong here
+    (2, 2, (1, 2), {"stride": (3, 2), "pad": (2, 3)}),  # some of the data reaches no cell
+    (4, 6, (3, 2), {"num_group": 2, "pad": (1, 0)}),
+    (6, 3, (2, 2), {"num_group": 3, "stride": (2, 1)}),
+    (3, 6, (2, 2), {"num_group": 3, "stride": (1, 2)}),
+]:
+    CASES[f"Deconvolution {channels} to {filters} {kernel} {geometry}"] = Case(
+        S.Deconvolution(x, w, b, kernel=kernel, num_filter=filters, no_bias=False, **geometry),
+        lambda x, w, b, geometry=geometry: oracle.deconvolve(x, w, **geometry) + b[:, None, None],
+        {
+            "x": (2, channels, 3, 4),
+            "w": (channels, filters // geometry.get("num_group", 1), *kernel),
+            "b": (filters,),
+        },
+    )
+
+CASES |= {
+    "Deconvolution over one axis": Case(
+        S.Deconvolution(x, w, kernel=3, stride=2, pad=1, adj=1, num_filter=2),
+        lambda x, w: oracle.deconvolve(x[:, :, None], w[:, :, None], (1, 2))[:, :, 0, 1:],
+        {"x": (2, 3, 4), "w": (3, 2, 3)},
+    ),
+    # It covers 7x9 cells. An odd one to spare is cut from the start, and `pad` is ignored.
+    "Deconvolution to a target": Case(
+        S.Deconvolution(x, w, None, (3, 3), (2, 2), pad=(3, 3), target_shape=(4, 7), num_filter=2),
+        lambda x, w: oracle.deconvolve(x, w, (2, 2))[:, :, 2:6, 1:8],
+        {"x": (2, 2, 3, 4), "w": (2, 2, 3, 3)},
+    ),
+    "Deconvolution between BatchNorms": Case(
+        S.BatchNorm(
+            S.Deconvolution(S.BatchNorm(x, g, b), w, kernel=(3, 3), stride=(2, 2), num_filter=2),
+            g,
+            b,
+            fix_gamma=False,
+        ),
+        lambda x, w, g, b: oracle.normalize(
+            oracle.deconvolve(oracle.normalize(x, 1, b), w, (2, 2)), g, b
+        ),
+        {"x": (2, 2, 3, 2), "w": (2, 2, 3, 3), "g": (2,), "b": (2,)},
+    ),
+    "UpSampling": Case(
+        S.UpSampling(S.tanh(x), scale=3, sample_type="nearest"),
+        lambda x: oracle.enlarge(np.tanh(x), 3),
+        {"x": (2, 17, 2, 3)},
+    ),
+    "UpSampling and concatenating": Case(
+        S.UpSampling(x, y, w, x, scale=2, sample_type="nearest"),
+        lambda x, y, w: oracle.join(
+            oracle.enlarge(x, 2), oracle.enlarge(y, 4), w, oracle.enlarge(x, 2)
+        ),
+        {"x": (2, 3, 2, 4), "y": (2, 2, 1, 2), "w": (2, 1, 4, 8)},
+    ),
+    "UpSampling and summing": Case(
+        S.UpSampling(x, y, w, scale=1, sample_type="nearest", multi_input_mode="sum"),
+        lambda x, y, w: x + oracle.enlarge(y, 2) + oracle.enlarge(w, 4),
+        {"x": (2, 3, 4, 4), "y": (2, 3, 2, 2), "w": (2, 3, 1, 1)},
+    ),
+    "UpSampling bilinear": Case(
+        S.UpSampling(x, w, scale=2, sample_type="bilinear", num_filter=3),
+        lambda x, w: oracle.deconvolve(x, w, (2, 2), (1, 1), num_group=3),
+        {"x": (2, 3, 2, 3), "w": (3, 1, 4, 4)},
+    ),
+    "UpSampling bilinear by an odd scale": Case(
+        S.UpSampling(weight=w, data=x, scale=3, sample_type="bilinear"),
+        lambda x, w: oracle.deconvolve(x, w, (3, 3), (1, 1), num_group=2),
+        {"x": (2, 2, 2, 3), "w": (2, 1, 5, 5)},
+    ),
+}
 
 for kind in "max", "avg", "sum":
     for geometry in [

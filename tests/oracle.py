@@ -27,6 +27,24 @@ def convolve(x, weight, stride=(1, 1), pad=(0, 0), dilate=(1, 1), num_group=1):
     return join(*(np.einsum("nchwij,fcij->nfhw", cells, filters) for cells, filters in groups))
 
 
+def deconvolve(x, weight, stride=(1, 1), pad=(0, 0), dilate=(1, 1), adj=(0, 0), num_group=1):
+    """Each cell stamps its filters on a canvas, from which the padding is then cut."""
+    reach = (np.array(weight.shape[2:]) - 1) * dilate + 1
+    sides = (np.array(x.shape[2:]) - 1) * stride + reach + adj
+    canvas = np.zeros((len(x), num_group, weight.shape[1], *sides))
+    for channel, row, column in np.ndindex(x.shape[1:]):
+        top, left = row * stride[0], column * stride[1]
+        cells = np.s_[top : top + reach[0] : dilate[0], left : left + reach[1] : dilate[1]]
+        stamp = np.multiply.outer(x[:, channel, row, column], weight[channel])
+        canvas[:, channel * num_group // x.shape[1], :, *cells] += stamp
+    kept = np.s_[pad[0] : sides[0] - pad[0], pad[1] : sides[1] - pad[1]]
+    return canvas.reshape(len(x), -1, *sides)[:, :, *kept]
+
+
+def enlarge(x, factor):
+    return x.repeat(factor, axis=2).repeat(factor, axis=3)
+
+
 def normalize(x, gamma, beta, mean=None, variance=None, eps=1e-3, axis=1):
     last = np.moveaxis(x, axis, -1)
     if mean is None:

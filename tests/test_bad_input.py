@@ -22,6 +22,14 @@ def conv(**attributes):
     return S.Convolution(x, name="bad", **{"kernel": (3, 3), "num_filter": 6} | attributes)
 
 
+def deconv(**attributes):
+    return S.Deconvolution(x, name="bad", **{"kernel": (3, 3), "num_filter": 6} | attributes)
+
+
+def upsample(kind, *inputs, **attributes):
+    return S.UpSampling(*inputs, name="bad", sample_type=kind, **{"scale": 2} | attributes)
+
+
 @pytest.mark.parametrize(
     ("build", "rule"),
     [
@@ -54,6 +62,21 @@ def conv(**attributes):
             lambda: S.SeparableConvolution(x, 2, (3, 3), depth_multiplier=0, name="bad"),
             "at least 1",
         ),
+        (lambda: deconv(stride=(2, 0)), "stride=(2, 0) must be at least 1"),
+        (lambda: deconv(num_group=4), "num_group=4 must divide num_filter=6"),
+        (lambda: deconv(bias=y), "takes data, weight, and no bias"),
+        (lambda: deconv(stride=(2, 2), adj=(1, 2)), "below stride=(2, 2)"),
+        (lambda: deconv(adj=(0, -1)), "adj=(0, -1) must be at least 0"),
+        (lambda: deconv(adj=(0,)), "adj=(0,) must have as many sizes as kernel=(3, 3)"),
+        (lambda: deconv(target_shape=(4,)), "target_shape=(4,) must have as many sizes"),
+        (lambda: deconv(target_shape=(0, 4)), "target_shape=(0, 4) must be at least 1"),
+        (lambda: upsample("nearest", x, scale=0), "scale must be from 1 to 256, not 0"),
+        (lambda: upsample("bilinear", x, scale=257), "scale must be from 1 to 256, not 257"),
+        (lambda: upsample("cubic", x), "one of 'nearest', 'bilinear'"),
+        (lambda: upsample("nearest", x, weight=y), "takes no weight by name"),
+        (lambda: upsample("bilinear", x, y, y), "takes data and weight, once each"),
+        (lambda: upsample("bilinear", x, data=y), "takes data and weight, once each"),
+        (lambda: S.smooth_l1(x, scalar=0, name="bad"), "scalar must be away from 0"),
         (lambda: S.Concat(name="bad"), "at least one input"),
         (lambda: S.Concat(x, y, num_args=3, name="bad"), "num_args=3, but it got 2"),
         (lambda: S.BatchNorm(x, moving_mean=y * 2, name="bad"), "must therefore be a Variable"),
@@ -75,6 +98,27 @@ def test_attributes(build, rule):
         (conv(num_group=3), {"x": IMAGES}, "num_group=3 must divide the data's 4 channels"),
         (conv(weight=y), {"x": IMAGES, "y": (6, 3, 3, 3)}, "(6, 4, 3, 3), not (6, 3, 3, 3)"),
         (conv(bias=y), {"x": IMAGES, "y": (5,)}, "bias must have the shape (6)"),
+        (deconv(), {"x": (2, 4, 5)}, "must have 4 axes"),
+        (deconv(num_group=3), {"x": IMAGES}, "num_group=3 must divide the data's 4 channels"),
+        (deconv(weight=y), {"x": IMAGES, "y": (6, 4, 3, 3)}, "(4, 6, 3, 3), not (6, 4, 3, 3)"),
+        (deconv(bias=y, no_bias=False), {"x": IMAGES, "y": (4,)}, "bias must have the shape (6)"),
+        (deconv(kernel=(2, 2), pad=(0, 3)), {"x": IMAGES}, "leaves none of the 6 cells"),
+        (deconv(target_shape=(7, 8)), {"x": IMAGES}, "asks for 8 cells, and it covers only 7"),
+        (deconv(target_shape=(7, 6)), {"x": IMAGES}, "an even number from the 7 cells"),
+        (upsample("nearest", x), {"x": (2, 4, 5)}, "images of 4 axes"),
+        (upsample("bilinear", x), {"x": (2,)}, "images of 4 axes"),
+        (upsample("bilinear", x, num_filter=2), {"x": IMAGES}, "equal the data's 4 channels"),
+        (upsample("bilinear", x, y), {"x": IMAGES, "y": (4, 1, 3, 3)}, "(4, 1, 4, 4), not"),
+        (upsample("nearest", x, y), {"x": IMAGES, "y": (3, 4, 5, 5)}, "(3, any, any, any)"),
+        (upsample("nearest", x, y), {"x": IMAGES, "y": (2, 4, 3, 3)}, "3x3 to the output's 10x10"),
+        (upsample("nearest", x, y), {"x": IMAGES, "y": (2, 4, 5, 2)}, "5x2 to the output's 10x10"),
+        (upsample("nearest", x, y), {"x": IMAGES, "y": (2, 4, 20, 20)}, "input of 20x20"),
+        (upsample("nearest", x, y, scale=64), {"x": IMAGES, "y": (2, 4, 1, 1)}, "at most 256"),
+        (
+            upsample("nearest", x, y, multi_input_mode="sum"),
+            {"x": IMAGES, "y": (2, 3, 5, 5)},
+            "(2, 3, any, any), not (2, 4, 5, 5)",
+        ),
         (S.Pooling(x, kernel=(6, 1), name="bad"), {"x": IMAGES}, "spans 6 cells"),
         (S.Pooling(x, global_pool=True, name="bad"), {"x": (2, 4)}, "3 or 4 axes"),
         (S.FullyConnected(x, y, num_hidden=3, name="bad"), {"x": (2, 4), "y": (3, 5)}, "(3, 4)"),

@@ -41,11 +41,10 @@ def build_layer(function: str, inputs: Mapping[str, Entry], keywords: Mapping[st
     try:
         if definition.inputs is None:
             count = attributes.pop("num_args", len(inputs))
-            require(inputs, "it needs at least one input")
-            require(
-                str(count) == str(len(inputs)), f"num_args={count}, but it got {len(inputs)} inputs"
-            )
-        operator = configure(definition, attributes)
+            operator = configure(definition, attributes)
+            inputs = _variadic_inputs(operator, inputs, count)
+        else:
+            operator = configure(definition, attributes)
         names = operator.input_names or tuple(inputs)
         for key in inputs:
             require(
@@ -60,6 +59,30 @@ def build_layer(function: str, inputs: Mapping[str, Entry], keywords: Mapping[st
         raise MXNetError(f"{definition.__name__} {name!r}: {error}.") from None
     written = {key: str(value) for key, value in attributes.items()}
     return Layer(name, operator, tuple(entries), written | annotations)
+
+
+def _variadic_inputs(
+    operator: Operator, inputs: Mapping[str, Entry], declared_count: object
+) -> Mapping[str, Entry]:
+    """Those given by position get names, if the operator's attributes fix how many it takes."""
+    require(inputs, "it needs at least one input")
+    named = {key: entry for key, entry in inputs.items() if key in operator.keyword_inputs}
+    ordered = [entry for key, entry in inputs.items() if key not in named]
+    names = operator.input_names
+    if not names:
+        require(not named, f"with these attributes it takes no {' or '.join(named)} by name")
+        require(
+            str(declared_count) == str(len(inputs)),
+            f"num_args={declared_count}, but it got {len(inputs)} inputs",
+        )
+        return inputs
+    # MXNet ignores num_args here, and saves counts that are wrong.
+    renamed = dict(zip(names, ordered, strict=False)) | named
+    require(
+        len(renamed) == len(inputs),
+        f"with these attributes it takes {' and '.join(names)}, once each",
+    )
+    return renamed
 
 
 def _check_states(operator: Operator, inputs: Sequence[Entry]) -> None:

@@ -4,12 +4,14 @@ from graphc._operators import (  # noqa: F401
     arrangement,
     convolution,
     creation,
+    deconvolution,
     detection,
     elementwise,
     losses,
     normalization,
     pooling,
     slicing,
+    upsampling,
 )
 from graphc._operators.definition import OPERATORS
 

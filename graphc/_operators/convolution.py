@@ -16,11 +16,17 @@ from graphc._operators.slots import UNKNOWN, ShapeSlot, require
 from graphc._operators.windows import Geometry, as_image, image_shape
 
 
-def _convolve(
+def convolve(
     primitive: Convolve, shape: Shape, data: Node, weight: Node, bias: Node | None = None
 ) -> Node:
     result = data.graph.add(primitive, [as_image(data), as_image(weight)], image_shape(shape))
     return add(result, reshape(bias, (1, shape[1], 1, 1))) if bias else result
+
+
+def check_groups(filters: int, groups: int) -> None:
+    require(filters > 0, f"num_filter must be at least 1, not {filters}")
+    require(groups > 0, f"num_group must be at least 1, not {groups}")
+    require(filters % groups == 0, f"num_group={groups} must divide num_filter={filters}")
 
 
 @operator("Convolution")
@@ -46,10 +52,8 @@ class Convolution(Operator):
     layout: Literal["NCHW", "NCW"] | None = None
 
     def __post_init__(self) -> None:
-        filters, groups = self.num_filter, self.num_group
-        require(self.geometry and filters > 0, f"num_filter must be at least 1, not {filters}")
-        require(groups > 0, f"num_group must be at least 1, not {groups}")
-        require(filters % groups == 0, f"num_group={groups} must divide num_filter={filters}")
+        _ = self.geometry  # which checks the window's attributes
+        check_groups(self.num_filter, self.num_group)
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -86,7 +90,7 @@ class Convolution(Operator):
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
         primitive = Convolve(self.geometry.window, self.num_group)
-        return reshape(_convolve(primitive, context.output_shape, *inputs), context.output_shape)
+        return reshape(convolve(primitive, context.output_shape, *inputs), context.output_shape)
 
 
 @operator("SeparableConvolution")
@@ -185,7 +189,7 @@ class FullyConnected(Operator):
         data, *parameters = inputs
         rows, features = map(product, self._split(data.shape))
         primitive = Convolve(Window((1, 1), (1, 1), (0, 0)), groups=1)
-        result = _convolve(
+        result = convolve(
             primitive, (rows, self.num_hidden), reshape(data, (rows, features)), *parameters
         )
         return reshape(result, context.output_shape)

@@ -35,6 +35,8 @@ class Operator(ABC):
 
     # All that it can take, in order. None means any number, given by position.
     inputs: ClassVar[tuple[str, ...] | None] = ("data",)
+    # Of one that takes any number: the inputs that have names under some of its attributes.
+    keyword_inputs: ClassVar[tuple[str, ...]] = ()
     # What its function takes by position, if not the inputs and then the attributes.
     by_position: ClassVar[tuple[str, ...]] = ()
     auxiliary_names: ClassVar[tuple[str, ...]] = ()
@@ -42,7 +44,7 @@ class Operator(ABC):
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        """Those that it takes with these attributes."""
+        """Those that it takes with these attributes, or none if it takes any number."""
         return self.inputs or ()
 
     @property

@@ -116,6 +116,23 @@ class Activation(Operator):
         return functions[self.act_type](inputs[0])
 
 
+@operator("smooth_l1")
+class SmoothL1(Operator):
+    """(scalar * x) ** 2 / 2 where |x| is below 1 / scalar ** 2, and of slope 1 beyond."""
+
+    scalar: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(self.scalar * self.scalar > 0, f"scalar must be away from 0, not {self.scalar}")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        (x,) = inputs
+        curvature = self.scalar * self.scalar
+        is_far = greater(absolute(x), 1 / curvature)
+        line = subtract(absolute(x), 0.5 / curvature)
+        return select(is_far, line, multiply(multiply(x, x), curvature / 2))
+
+
 @operator("add_n", "ElementWiseSum")
 class AddN(Operator):
     """The sum of any number of tensors."""

@@ -1,6 +1,6 @@
 """Makes a function, with a signature and a docstring, of each operator's definition."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import MISSING, fields
 from inspect import Parameter, Signature
 from typing import Any
@@ -16,19 +16,17 @@ def operator_function(name: str) -> Callable[..., Symbol]:
 
     def function(*ordered: Any, **keywords: Any) -> Symbol:
         if definition.inputs is None:
-            return apply(name, {f"arg{n}": value for n, value in enumerate(ordered)}, keywords)
+            numbered = {f"arg{n}": value for n, value in enumerate(ordered)}
+            return apply(
+                name, numbered | _pop_inputs(keywords, definition.keyword_inputs), keywords
+            )
         named = dict(zip(defaults, ordered, strict=False))
         if len(named) < len(ordered):
             raise TypeError(f"{name} takes at most {len(named)} values by position")
         if twice := named.keys() & keywords.keys():
             raise TypeError(f"{name} got {min(twice)} both by position and by name")
         keywords |= named
-        inputs = {
-            key: value
-            for key in definition.inputs
-            if (value := keywords.pop(key, None)) is not None
-        }
-        return apply(name, inputs, keywords)
+        return apply(name, _pop_inputs(keywords, definition.inputs), keywords)
 
     is_variadic = definition.inputs is None
     kind = Parameter.KEYWORD_ONLY if is_variadic else Parameter.POSITIONAL_OR_KEYWORD
@@ -43,3 +41,7 @@ def operator_function(name: str) -> Callable[..., Symbol]:
     function.__name__ = function.__qualname__ = name
     function.__doc__, function.__module__ = definition.__doc__, "graphc.symbol"
     return function
+
+
+def _pop_inputs(keywords: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {key: value for key in names if (value := keywords.pop(key, None)) is not None}
