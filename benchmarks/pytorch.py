@@ -1,90 +1,87 @@
-"""The benchmark networks as PyTorch modules, with the layers that torchvision would use."""
+"""A PyTorch twin of each benchmark network."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
-
-import torch
-from torch import fx, nn
-from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
+from functools import partial
+from itertools import zip_longest
+from typing import Any
 
 from benchmarks.networks import Network
+from benchmarks.tracing import Layers, Traced
 
 
-class _Traced(NamedTuple):
-    node: Any
-    channels: int
+def _activate(layers: Layers, x: Traced) -> Traced:
+    return layers.relu(layers.normalize(x))
 
 
-class _Layers:
-    """Records layers in an FX graph, which runs as ordinary eager code."""
+def _imagenet_stem(layers: Layers, x: Traced) -> Traced:
+    return layers.pool(_activate(layers, layers.convolve(x, 64, 7, 2)), "max", 3)
 
-    def __init__(self, *, checkpoints: bool) -> None:
-        self._checkpoints = checkpoints
-        self._graph, self._modules = fx.Graph(), nn.ModuleDict()
 
-    def trace(self, function: Callable[..., _Traced], channels: Sequence[int]) -> tuple[Any, int]:
-        """A module that computes `function` of inputs with these channels, and its own channels."""
-        outer = self._graph, self._modules
-        self._graph, self._modules = fx.Graph(), nn.ModuleDict()
-        result = function(
-            *(_Traced(self._graph.placeholder(f"x{n}"), c) for n, c in enumerate(channels))
-        )
-        self._graph.output(result.node)
-        module = fx.GraphModule(self._modules, self._graph)
-        self._graph, self._modules = outer
-        return module, result.channels
+def _densenet(layers: Layers, x: Traced, blocks: Sequence[int], *, imagenet: bool) -> Traced:
+    growth, classes = (32, 1000) if imagenet else (12, 10)
+    channels = 2 * growth
+    x = _imagenet_stem(layers, x) if imagenet else layers.convolve(x, channels, 3)
 
-    def _register(self, module: Any) -> str:
-        name = f"layer{len(self._modules)}"
-        self._modules[name] = module
-        return name
+    def bottleneck(*features: Traced) -> Traced:
+        return layers.convolve(_activate(layers, layers.concat(features)), 4 * growth, 1)
 
-    def _layer(self, module: Any, x: _Traced, channels: int) -> _Traced:
-        return _Traced(self._graph.call_module(self._register(module), (x.node,)), channels)
+    for number, depth in enumerate(blocks):
+        if number:
+            channels //= 2
+            x = layers.pool(layers.convolve(x, channels, 1), "avg", 2)
+        features = [x]
+        for _ in range(depth):
+            narrow = layers.checkpoint(bottleneck, features)
+            features.append(layers.convolve(_activate(layers, narrow), growth, 3))
+        channels += depth * growth
+        x = _activate(layers, layers.concat(features))
+    return layers.classify(x, classes)
 
-    def _call(self, function: Any, x: _Traced, *arguments: Any) -> _Traced:
-        return _Traced(self._graph.call_function(function, (x.node, *arguments)), x.channels)
 
-    def convolve(
-        self, x: _Traced, filters: int, size: int, stride: int = 1, groups: int = 1
-    ) -> _Traced:
-        module = nn.Conv2d(x.channels, filters, size, stride, size // 2, groups=groups, bias=False)
-        return self._layer(module, x, filters)
+def _resnet_50(layers: Layers, x: Traced) -> Traced:
+    x = _imagenet_stem(layers, x)
+    for width, units in (64, 3), (128, 4), (256, 6), (512, 3):
+        for unit in range(units):
+            stride = 2 if unit == 0 and width > 64 else 1
+            y = _activate(layers, layers.convolve(x, width, 1))
+            y = _activate(layers, layers.convolve(y, width, 3, stride))
+            y = layers.normalize(layers.convolve(y, 4 * width, 1))
+            shortcut = x if unit else layers.normalize(layers.convolve(x, 4 * width, 1, stride))
+            x = layers.relu(layers.add(y, shortcut))
+    return layers.classify(x, 1000)
 
-    def normalize(self, x: _Traced) -> _Traced:
-        return self._layer(nn.BatchNorm2d(x.channels), x, x.channels)
 
-    def relu(self, x: _Traced) -> _Traced:
-        return self._call(torch.relu_, x)
+def _mobilenet(layers: Layers, x: Traced) -> Traced:
+    channels = 32
+    x = _activate(layers, layers.convolve(x, channels, 3, 2))
+    for width in 64, 128, 128, 256, 256, *[512] * 6, 1024, 1024:
+        stride = 2 if width > max(channels, 64) else 1
+        x = _activate(layers, layers.convolve(x, channels, 3, stride, groups=channels))
+        x, channels = _activate(layers, layers.convolve(x, width, 1)), width
+    return layers.classify(x, 1000)
 
-    def concat(self, parts: Sequence[_Traced]) -> _Traced:
-        if len(parts) == 1:
-            return parts[0]
-        node = self._graph.call_function(torch.cat, ([part.node for part in parts], 1))
-        return _Traced(node, sum(part.channels for part in parts))
 
-    def add(self, x: _Traced, y: _Traced) -> _Traced:
-        return self._call(torch.add, x, y.node)
-
-    def pool(self, x: _Traced, kind: Literal["max", "avg"], size: int) -> _Traced:
-        function = functional.max_pool2d if kind == "max" else functional.avg_pool2d
-        return self._call(function, x, size, 2, (size - 1) // 2)
-
-    def classify(self, x: _Traced, classes: int) -> _Traced:
-        pooled = self._call(torch.flatten, self._call(functional.adaptive_avg_pool2d, x, 1), 1)
-        return self._layer(nn.Linear(x.channels, classes), pooled, classes)
-
-    def checkpoint(self, function: Callable[..., _Traced], inputs: Sequence[_Traced]) -> _Traced:
-        if not self._checkpoints:
-            return function(*inputs)
-        module, channels = self.trace(function, [x.channels for x in inputs])
-        arguments = (self._graph.get_attr(self._register(module)), *(x.node for x in inputs))
-        return _Traced(
-            self._graph.call_function(checkpoint, arguments, {"use_reentrant": False}), channels
-        )
+_TWINS: dict[str, Callable[[Layers, Traced], Traced]] = {
+    "densenet-bc-40": partial(_densenet, blocks=[6] * 3, imagenet=False),
+    "densenet-bc-100": partial(_densenet, blocks=[16] * 3, imagenet=False),
+    "densenet-bc-1000": partial(_densenet, blocks=[166] * 3, imagenet=False),
+    "densenet-121": partial(_densenet, blocks=[6, 12, 24, 16], imagenet=True),
+    "densenet-264": partial(_densenet, blocks=[6, 12, 64, 48], imagenet=True),
+    "resnet-50": _resnet_50,
+    "mobilenet": _mobilenet,
+}
 
 
 def build_module(network: Network, *, checkpoints: bool) -> Any:
-    layers = _Layers(checkpoints=checkpoints)
-    return layers.trace(lambda x: network.build(layers, x), [3])[0]
+    """The network's twin. It exits if their parameters differ, as no figure would then be fair."""
+    layers = Layers(checkpoints=checkpoints)
+    module, _ = layers.trace(partial(_TWINS[network.name], layers), [network.data_shape()[1]])
+    own = network.parameter_shapes()
+    theirs = [tuple(parameter.shape) for parameter in module.parameters()]
+    for name, shape in zip_longest(own, theirs):
+        if own.get(name) != shape:
+            raise SystemExit(
+                f"{network.name} differs from its PyTorch twin, "
+                f"which has {shape} in place of {name} {own.get(name)}"
+            )
+    return module

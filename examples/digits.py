@@ -3,7 +3,6 @@
 import time
 
 import numpy as np
-from densenet import densenet
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from training import accuracy, bind, train
@@ -25,7 +24,7 @@ def main() -> None:
         stratify=digits.target,
     )
     mx.random.seed(0)
-    executor = bind(densenet(blocks=(6, 6), growth=12, classes=10), (BATCH, *images.shape[1:]))
+    executor = bind(mx.zoo.densenet(28), (BATCH, *images.shape[1:]))
     print(executor.memory_plan, end="\n\n", flush=True)
     train(executor, train_images, train_labels, BATCH, epochs=12, rate=0.1)
     score = accuracy(executor, test_images, test_labels, BATCH)

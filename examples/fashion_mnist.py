@@ -6,7 +6,6 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from densenet import densenet
 from training import Images, accuracy, bind, train
 
 import graphc as mx
@@ -52,8 +51,7 @@ def main() -> None:
 
     training, test = read_split(options.folder, "train"), read_split(options.folder, "t10k")
     mx.random.seed(0)
-    network = densenet(blocks=(6, 6, 6), growth=12, classes=10)
-    executor = bind(network, (options.batch, *training[0].shape[1:]))
+    executor = bind(mx.zoo.densenet(40), (options.batch, *training[0].shape[1:]))
     print(executor.memory_plan, end="\n\n", flush=True)
     train(executor, *training, options.batch, options.epochs, rate=0.1)
     print(f"Accuracy on {len(test[0])} test images: {accuracy(executor, *test, options.batch):.1%}")

@@ -11,25 +11,7 @@ import graphc as mx
 
 SIDE, STEPS = 48, 500
 SHAPES = ("background", "square", "disc", "cross")
-INPUTS = ("data", "rois", "label", "offsets", "is_object")
-
-
-def fast_rcnn() -> mx.sym.Symbol:
-    data, rois, label, offsets, is_object = map(mx.sym.Variable, INPUTS)
-    x = data
-    for filters, stride in (16, 1), (32, 2), (32, 1):
-        x = mx.sym.Convolution(
-            x, kernel=(3, 3), pad=(1, 1), stride=(stride, stride), num_filter=filters
-        )
-        x = mx.sym.relu(mx.sym.BatchNorm(x, fix_gamma=False))
-    pooled = mx.sym.ROIPooling(x, rois, pooled_size=(4, 4), spatial_scale=1 / 2)
-    hidden = mx.sym.relu(mx.sym.BatchNorm(mx.sym.FullyConnected(pooled, num_hidden=64)))
-    scores = mx.sym.FullyConnected(hidden, num_hidden=len(SHAPES))
-    predicted = mx.sym.FullyConnected(hidden, num_hidden=4)
-    # Both losses sum over boxes, and "batch" divides by those rows, not by the images.
-    classes = mx.sym.SoftmaxOutput(scores, label, normalization="batch")
-    misses = mx.sym.square(predicted - offsets) * mx.sym.tile(is_object, (1, 4))
-    return mx.sym.Group([classes, mx.sym.MakeLoss(misses, grad_scale=0.5, normalization="batch")])
+INPUTS = ("data", "rois", "softmax_label", "box_targets", "box_mask")
 
 
 def draw_batch(generator: np.random.Generator, count: int) -> dict[str, Images]:
@@ -54,29 +36,32 @@ def draw_batch(generator: np.random.Generator, count: int) -> dict[str, Images]:
             )
             labels.append(0 if corner else kind)
             offsets.append(-slack / radius)
-    arrays = images, rois, labels, offsets, np.array(labels)[:, None] > 0
+    # A box has four targets for every class. Those of its own count, unless that is the background.
+    mask = np.diag(np.arange(len(SHAPES)) > 0)[np.array(labels)].repeat(4, axis=1)
+    arrays = images, rois, labels, np.tile(offsets, len(SHAPES)), mask
     return {name: np.array(each, np.float32) for name, each in zip(INPUTS, arrays, strict=True)}
 
 
 def main() -> None:
-    generator, network = np.random.default_rng(0), fast_rcnn()
+    generator = np.random.default_rng(0)
     mx.random.seed(0)
+    network = mx.zoo.fast_rcnn(classes=len(SHAPES), widths=(8, 16), hidden=256)
     requests = {name: "write" for name in network.list_arguments() if name not in INPUTS}
-    executor = network.simple_bind(
-        mx.cpu(), requests, data=(8, 1, SIDE, SIDE), rois=(40, 5), is_object=(40, 1)
-    )
+    executor = network.simple_bind(mx.cpu(), requests, data=(8, 1, SIDE, SIDE), rois=(40, 5))
     initialize(executor)
     optimizer = Momentum(executor, rate=0.01, steps=STEPS)
     for _ in trange(STEPS, desc="Training", unit="batch"):
-        executor.forward(True, **draw_batch(generator, int(generator.integers(4, 9))))
+        batch = draw_batch(generator, int(generator.integers(4, 9)))
+        executor.forward(True, **batch)
         executor.backward()
-        optimizer.update()
+        optimizer.update(len(batch["rois"]))
 
     test = draw_batch(generator, 100)
-    labels = test.pop("label")  # prediction needs none
-    classes, misses = (output.asnumpy() for output in executor.forward(False, **test))
+    labels = test.pop("softmax_label")  # prediction needs none
+    classes, corrections, _ = (output.asnumpy() for output in executor.forward(False, **test))
     print(f"Accuracy on {len(labels)} new boxes: {np.mean(classes.argmax(axis=1) == labels):.1%}")
-    before, after = (np.sqrt(x[labels > 0].mean()) for x in (test["offsets"] ** 2, misses))
+    targets, counted = test["box_targets"], test["box_mask"] > 0
+    before, after = (np.sqrt(np.mean(x[counted] ** 2)) for x in (targets, targets - corrections))
     print(f"Error of the corners, in radii: {before:.3f} as proposed, {after:.3f} as corrected")
 
 

@@ -41,10 +41,11 @@ class Momentum:
             if gradient is not None
         ]
 
-    def update(self) -> None:
+    def update(self, rows: int) -> None:
+        """The gradients are sums over this many rows."""
         rate = float(next(self._rates))
         for weight, gradient, velocity in self._parameters:
-            velocity[:] = 0.9 * velocity - rate * (gradient + 1e-4 * weight)
+            velocity[:] = 0.9 * velocity - rate * (gradient / rows + 1e-4 * weight)
             weight[:] += velocity
 
 
@@ -64,7 +65,7 @@ def train(
     for rows in progress:
         (output,) = executor.forward(is_train=True, data=images[rows], softmax_label=labels[rows])
         executor.backward()
-        optimizer.update()
+        optimizer.update(len(rows))
         chances = output.asnumpy()[np.arange(len(rows)), labels[rows].astype(int)]
         progress.set_postfix_str(f"loss {-np.log(chances + 1e-12).mean():.3f}", refresh=False)
 

@@ -3,9 +3,9 @@
 import time
 
 import numpy as np
-from densenet import densenet
 from training import bind
 
+from graphc import zoo
 from graphc.executor import Executor
 
 
@@ -18,7 +18,7 @@ def serve(executor: Executor, rows: int, side: int) -> None:
     print(f"{images.shape} gives {output.shape} in {milliseconds:.1f} ms, arena {arena} bytes")
 
 
-executor = bind(densenet(blocks=(4, 4), growth=12, classes=10), (48, 3, 32, 32), is_train=False)
+executor = bind(zoo.densenet(22), (48, 3, 32, 32), is_train=False)
 for rows in 48, 46, 1, 60, 48:  # the first call loads the kernels, and 60 grows the arena
     serve(executor, rows, 32)
 serve(executor.reshape(partial_shaping=True, data=(2, 3, 96, 96)), 2, 96)

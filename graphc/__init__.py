@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from graphc import base, context, executor, name, ndarray, random, symbol
+from graphc import base, context, executor, name, ndarray, random, symbol, zoo
 from graphc._compiler.options import Optimizations
 from graphc._reports.plan import MemoryPlan
 from graphc._scope import refuse_out_of_scope as _refuse_out_of_scope
@@ -34,4 +34,5 @@ __all__ = [
     "reference",
     "sym",
     "symbol",
+    "zoo",
 ]

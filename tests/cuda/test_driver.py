@@ -167,7 +167,8 @@ def test_steps_of_any_size_replay_one_graph_and_allocate_nothing(emulated_gpu):
 @pytest.mark.cuda
 def test_the_benchmark_weighs_only_its_own_executor(emulated_gpu):
     mx.nd.zeros(2**20, mx.gpu())
-    network = Network(lambda layers, data: layers.classify(data, 10), side=4, training_batch=2)
+    symbol = S.SoftmaxOutput(S.FullyConnected(S.Variable("data"), num_hidden=10), name="softmax")
+    network = Network("linear", lambda: mx.zoo.Model(symbol, {"data": (2, 3, 4, 4)}))
     cost, planned_bytes = graphc_cost(network, tf32=False)
     assert 0 < cost.peak_bytes - planned_bytes < 512
 
