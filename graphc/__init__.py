@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from graphc import base, context, executor, name, ndarray, random, symbol, zoo
+from graphc import base, context, executor, name, ndarray, random, symbol, visualization, zoo
 from graphc._compiler.options import Optimizations
 from graphc._reports.plan import MemoryPlan
 from graphc._scope import refuse_out_of_scope as _refuse_out_of_scope
@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 
 nd = _sys.modules["graphc.nd"] = ndarray
 sym = _sys.modules["graphc.sym"] = symbol
+viz = _sys.modules["graphc.viz"] = visualization
 
 __getattr__ = _refuse_out_of_scope(__name__)
 
@@ -34,5 +35,7 @@ __all__ = [
     "reference",
     "sym",
     "symbol",
+    "visualization",
+    "viz",
     "zoo",
 ]

@@ -1,0 +1,74 @@
+"""What the table and the drawing both need to know of a network."""
+
+from collections.abc import Mapping, Sequence
+
+from numpy.typing import DTypeLike
+
+from graphc._network.inference import infer_dtypes, infer_shapes
+from graphc._network.layers import Entry, Layer, variables, walk
+from graphc._operators.catalogue import OPERATORS
+from graphc._runtime.checks import checked_dtype, checked_shapes
+from graphc.symbol import Symbol
+
+_PARAMETER_ENDINGS = ("_weight", "_bias", "_gamma", "_beta")
+# Reversed, so that of several names for one operator the first is kept.
+_KINDS = {definition: name for name, definition in reversed(OPERATORS.items())}
+
+
+class Outline:
+    """Layers are told apart by identity, so any number of them may share a name."""
+
+    def __init__(self, symbol: Symbol, shape: Mapping[str, Sequence[int]] | None) -> None:
+        if not isinstance(symbol, Symbol):
+            raise TypeError(f"symbol must be a Symbol, not {type(symbol).__name__}")
+        self._symbol = symbol
+        self.layers = walk(symbol._network)
+        given = symbol._by_variable("shape", (), checked_shapes(shape or {}))
+        inferred = infer_shapes(self.layers, given)
+        self.shapes = {entry: sizes for entry, sizes in inferred.items() if sizes and all(sizes)}
+        if shape is not None:
+            _require_all("shape", self.layers, self.shapes)
+
+        arguments, states = variables(self.layers)
+        self.states = set(states)
+        self.parameters = {
+            layer
+            for layer in arguments
+            if layer.name.endswith(_PARAMETER_ENDINGS) and layer not in given
+        }
+        self.labels: set[Layer] = set()
+        for layer in self.layers:
+            if layer.operator is None:
+                continue
+            for role, (source, _) in zip(layer.operator.input_names, layer.inputs, strict=False):
+                if source.operator is None and f"_{role}".endswith(_PARAMETER_ENDINGS):
+                    self.parameters.add(source)
+                elif source.operator is None and role in layer.operator.label_names:
+                    self.labels.add(source)
+
+    def dtypes(self, dtype: Mapping[str, DTypeLike]) -> dict[Entry, str]:
+        checked = {name: checked_dtype(name, value) for name, value in dtype.items()}
+        inferred = infer_dtypes(self.layers, self._symbol._by_variable("dtype", (), checked))
+        known = {entry: name for entry, name in inferred.items() if name}
+        _require_all("type", self.layers, known)
+        return known
+
+
+def _require_all(what: str, layers: Sequence[Layer], known: Mapping[Entry, object]) -> None:
+    for layer in layers:
+        if not all(entry in known for entry in layer.outputs):
+            raise ValueError(f"Input {what} is incomplete: nothing gives that of {layer!r}.")
+
+
+def kind(layer: Layer) -> str:
+    """The operator's name, or MXNet's word for a variable."""
+    return _KINDS[type(layer.operator)] if layer.operator else "null"
+
+
+def printable(name: str) -> str:
+    """With escapes in place of line breaks and whatever else a terminal would act on."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
+
+
+def crossed(sizes: Sequence[int]) -> str:
+    return "x".join(map(str, sizes))
