@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from graphc import base, context, executor, name, ndarray, random, symbol
+from graphc import base, context, executor, name, ndarray, random, symbol, visualization, zoo
 from graphc._compiler.options import Optimizations
 from graphc._reports.plan import MemoryPlan
 from graphc._runtime.profiling import Profile
@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 
 nd = _sys.modules["graphc.nd"] = ndarray
 sym = _sys.modules["graphc.sym"] = symbol
+viz = _sys.modules["graphc.viz"] = visualization
 
 __getattr__ = _refuse_out_of_scope(__name__)
 
@@ -37,4 +38,7 @@ __all__ = [
     "reference",
     "sym",
     "symbol",
+    "visualization",
+    "viz",
+    "zoo",
 ]
