@@ -35,6 +35,14 @@ class Varying:
     def capacity(self) -> int:
         return int(self.value({}))
 
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.constant, self.terms))
+
+    def __hash__(self) -> int:
+        """Fractions are slow to hash, and every node's shape is a key."""
+        return self._hash
+
     def value(self, sizes: Sizes) -> Fraction:
         """The value when inputs have these sizes. One that is left out is at its capacity."""
         return self.constant + sum(

@@ -30,6 +30,7 @@ def main() -> None:
     parser.add_argument("network", choices=NETWORKS)
     parser.add_argument("mode", choices=["train", "infer"])
     parser.add_argument("--seconds", type=float, default=2, help="the least time to spend on steps")
+    parser.add_argument("--budget", help="graphc's memory_budget")
     arguments = parser.parse_args()
     engine, *options = arguments.engine.split("+")
     if engine not in ("graphc", "torch") or set(options) - {"nhwc", "checkpoint", "compile"}:
@@ -45,7 +46,10 @@ def main() -> None:
     if engine == "torch":
         step = torch_step(network, data, labels, options, is_train=is_train)
     else:
-        step = graphc_step(bind_filled(network, len(data), is_train=is_train), data, labels)
+        executor = bind_filled(
+            network, len(data), is_train=is_train, memory_budget=arguments.budget
+        )
+        step = graphc_step(executor, data, labels)
     if not np.isfinite(step()).all():
         raise SystemExit("the output is not finite")
     first_s = time.perf_counter() - start

@@ -7,12 +7,20 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 
+import graphc as mx
 from benchmarks.batches import time_varying_batches
 from benchmarks.networks import NETWORKS, weight_gradients
 from benchmarks.tables import Row, mebibytes, print_table
 
 _MEASURED = ("densenet-bc-100", "densenet-121", "resnet-50", "mobilenet")
+_BUDGETS_MIB = {
+    "densenet-bc-100": 192,
+    "densenet-121": 340,
+    "resnet-50": 700,
+    "densenet-bc-1000": 900,
+}
 _ROUNDS = 3
 
 # Both favour PyTorch: it takes no page faults while timed, and keeps no free heap while weighed.
@@ -22,18 +30,10 @@ _ALLOCATOR = {
 }
 
 
-def _measure(figure: str, engine: str, network: str) -> float:
+def _measure(figure: str, engine: str, network: str, *options: str) -> float:
     seconds = "2" if figure == "step_s" else "0"
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.measure",
-        engine,
-        network,
-        "train",
-        "--seconds",
-        seconds,
-    ]
+    command = [sys.executable, "-m", "benchmarks.measure", engine, network, "train"]
+    command += ["--seconds", seconds, *options]
     output = subprocess.check_output(command, env=os.environ | _ALLOCATOR[figure])
     return float(json.loads(output)[figure])
 
@@ -75,6 +75,24 @@ def time(networks: Sequence[str]) -> Iterator[Row]:
         yield name, own, peer, f"{statistics.median(theirs / ours for ours, theirs in rounds):.2f}"
 
 
+def budgets(networks: Sequence[str]) -> Iterator[Row]:
+    yield "Network", "Budget", "`total_bytes`", "Process peak", "Step time over plain", '`"min"`'
+    for name in networks or _BUDGETS_MIB:
+        network = NETWORKS[name]
+        symbol = network.symbol()
+        plan = partial(symbol.plan, mx.cpu(), weight_gradients(symbol), data=network.data_shape())
+        smallest = plan(memory_budget="min").total_bytes
+        budget = _BUDGETS_MIB.get(name, 0) * 2**20 or smallest
+        option = "--budget", str(budget)
+        ratio = statistics.median(
+            _measure("step_s", "graphc", name, *option) / _measure("step_s", "graphc", name)
+            for _ in range(_ROUNDS)
+        )
+        peak = _measure("peak_mib", "graphc", name, *option) * 2**20
+        sizes = map(mebibytes, (budget, plan(memory_budget=budget).total_bytes, peak))
+        yield name, *sizes, f"{ratio:.2f}", mebibytes(smallest)
+
+
 def batches(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "One executor", "An executor for each size", "Ratio"
     for name in networks or ["mobilenet"]:
@@ -83,7 +101,7 @@ def batches(networks: Sequence[str]) -> Iterator[Row]:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (plans, memory, time, batches)}
+    tables = {table.__name__: table for table in (plans, memory, time, budgets, batches)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")
     parser.add_argument("--network", choices=NETWORKS, action="append", default=[])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from planner.footprint import Footprint
 
@@ -18,7 +19,7 @@ class Tensor:
     size_bytes: int
     external: bool = False  # lives outside the arena, before and after the schedule
 
-    @property
+    @cached_property
     def whole(self) -> Part:
         return Part(self, Footprint.run(0, self.size_bytes))
 

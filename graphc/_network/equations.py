@@ -13,6 +13,7 @@ class Equations:
         """Sizes of earlier names stay free where there is a choice: labels follow the data."""
         self._ranks = {name: rank for rank, name in enumerate(names)}
         self._solved: dict[Leading, Size] = {}
+        self._known: set[tuple[Size, Size]] = set()
 
     def resolve(self, size: Size) -> Size:
         while isinstance(size, Varying) and any(term in self._solved for term, _ in size.terms):
@@ -23,6 +24,9 @@ class Equations:
         return size
 
     def equate(self, first: Size, second: Size) -> None:
+        if (first, second) in self._known:  # most layers repeat one of a few equations
+            return
+        self._known.add((first, second))
         difference = self.resolve(first - second)
         if isinstance(difference, Varying):
             term, factor = max(difference.terms, key=lambda pair: self._ranks[pair[0].name])

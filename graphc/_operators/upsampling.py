@@ -4,13 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Literal
 
-from backends.instructions import Pooling, Window
+from backends.instructions import Window
 from backends.sizes import Shape, capacity
 from graphc._compiler.graph import Node
 from graphc._compiler.primitives.arrangement import concat
 from graphc._compiler.primitives.cellwise import add
-from graphc._compiler.primitives.custom import with_gradient
-from graphc._compiler.primitives.windowed import Pool, Unpool
+from graphc._compiler.primitives.windowed import Unpool
 from graphc._operators.deconvolution import Deconvolution
 from graphc._operators.definition import Expansion, Operator, operator
 from graphc._operators.slots import UNKNOWN, ShapeSlot, require
@@ -115,8 +114,4 @@ def _repeat_cells(x: Node, sides: Shape) -> Node:
     if factor == 1:
         return x
     window = Window((factor, factor), (factor, factor), (0, 0))
-
-    def gradient(head: Node, result: Node, source: Node) -> Node:
-        return head.graph.add(Pool(window, Pooling.SUM), [head], source.shape)
-
-    return with_gradient(x.graph.add(Unpool(window), [x], (*x.shape[:2], *sides)), gradient, x)
+    return x.graph.add(Unpool(window), [x], (*x.shape[:2], *sides))

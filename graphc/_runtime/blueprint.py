@@ -1,8 +1,10 @@
 """An executor before it has memory: a typed network and the programs compiled from it."""
 
 import copy
+import gc
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from backends.backend import Backend
@@ -62,6 +64,18 @@ def requests_by_name(names: Sequence[str], grad_req: GradientRequests) -> dict[s
     return requests
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Passes make many objects that last. The collector would scan them over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Blueprint:
     def __init__(
         self,
@@ -119,8 +133,9 @@ class Blueprint:
 
     def compiled(self, mode: Mode) -> Compiled:
         if mode not in self._programs:
-            program = self._compile(mode)
-            self._programs[mode] = program if self._budget is None else self._fitted(program)
+            with _collector_paused():
+                program = self._compile(mode)
+                self._programs[mode] = program if self._budget is None else self._fitted(program)
         return self._programs[mode]
 
     def _compile(self, mode: Mode) -> Compiled:

@@ -101,6 +101,10 @@ class Pool(Windowed):
 class Unpool(Windowed):
     source_count = 2
 
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        (source,) = node.inputs  # the form with a choice appears only in backward passes
+        return head.graph.add(Pool(self.window, Pooling.SUM), [head], source.shape)
+
     def instruction(
         self, dtype: str, sources: Sequence[Source], views: Sequence[View], sink: Sink
     ) -> Instruction:
