@@ -7,6 +7,7 @@ those of the tensor on its own, with no gaps.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,19 +42,26 @@ def order_like(views: Iterable[View], rank: int) -> Order:
     return row_major(rank) if votes == {False} else channels_last(rank)
 
 
+class Contents(NamedTuple):
+    """What the bytes of a tensor hold, which the planner does not know and reports do."""
+
+    shape: tuple[int, ...]  # at capacity
+    dtype: str
+
+
 @dataclass
 class Storage:
     _tensors: dict[str, tuple[Tensor, int]] = field(default_factory=dict)  # with its item's bytes
+    contents: dict[Tensor, Contents] = field(default_factory=dict)
 
     def new(
         self, name: str, shape: Shape, dtype: str, order: Order, *, external: bool = False
     ) -> View:
         item_bytes = np.dtype(dtype).itemsize
         key = f"t{len(self._tensors)}"
-        self._tensors[key] = (
-            Tensor(name, prod(capacities(shape)) * item_bytes, external),
-            item_bytes,
-        )
+        contents = Contents(capacities(shape), dtype)
+        tensor = Tensor(name, prod(contents.shape) * item_bytes, external)
+        self._tensors[key], self.contents[tensor] = (tensor, item_bytes), contents
         return View(key, 0, shape, dense_strides(shape, order))
 
     def bound(self, array: Array, shape: Shape, dtype: str) -> View:

@@ -1,23 +1,57 @@
 """The public face of a plan."""
 
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
 from graphc._compiler.graph import Phase
-from graphc._reports.figures import ConcatCopy, Region, gather_figures
+from graphc._reports.document import Document
+from graphc._reports.figures import Figures
 from graphc._reports.listing import list_instructions
+from graphc._reports.recording import record_plan
 from graphc._reports.text import describe
 from graphc._runtime.blueprint import Blueprint
+
+
+@dataclass(frozen=True)
+class Region:
+    """A range of the arena, reserved for the steps in `lifetime`.
+
+    `members` names the layers whose tensors lie in it, in the order that they are made. A tensor
+    of a layer's backward pass is called `LAYER_backward`.
+    """
+
+    offset_bytes: int
+    size_bytes: int
+    lifetime: range
+    members: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ConcatCopy:
+    """An input that is copied into a concat on every step, and why."""
+
+    source: str
+    concat: str
+    size_bytes: int
+    reason: str
 
 
 class MemoryPlan:
     """Where every byte of a step goes. Get one from `Symbol.plan` or `Executor.memory_plan`."""
 
     def __init__(self, blueprint: Blueprint) -> None:
-        self._figures = gather_figures(blueprint)
-        self._program, self._backend = blueprint.compiled(blueprint.largest_mode), blueprint.backend
+        self._figures = Figures(blueprint)
+        self._program, self._backend = self._figures.program, blueprint.backend
+
+    @cached_property
+    def _document(self) -> Document:
+        return record_plan(self._figures)
 
     @property
     def arena_bytes(self) -> int:
         """The arena: every intermediate, saved value and kernel scratch."""
-        return self._figures.arena_bytes
+        return self._program.layout.arena_bytes
 
     @property
     def total_bytes(self) -> int:
@@ -27,7 +61,7 @@ class MemoryPlan:
     @property
     def lower_bound_bytes(self) -> int:
         """The most bytes of regions that are live at once. No choice of offsets needs fewer."""
-        return self._figures.lower_bound_bytes
+        return self._program.layout.lower_bound_bytes
 
     @property
     def naive_bytes(self) -> int:
@@ -42,12 +76,24 @@ class MemoryPlan:
     @property
     def concat_copies(self) -> tuple[ConcatCopy, ...]:
         """Each of those copies, with its `source`, `concat`, `size_bytes` and `reason`."""
-        return self._figures.copies
+        return tuple(
+            ConcatCopy(copy["source"], copy["destination"], copy["size_bytes"], copy["reason"])
+            for copy in self._figures.copies
+            if copy["kind"] == "concat"
+        )
 
-    @property
+    @cached_property
     def regions(self) -> tuple[Region, ...]:
         """Each has `offset_bytes`, `size_bytes`, `lifetime` and `members`."""
-        return self._figures.regions
+        return tuple(
+            Region(
+                region.offset_bytes,
+                region.size_bytes,
+                range(region.start, region.end),
+                tuple(member.name for member in region.members),
+            )
+            for region in self._program.layout.regions.values()
+        )
 
     def stage(self, name: str) -> str:
         """The program after one stage of the compiler, as text to read and not to parse.
@@ -65,7 +111,11 @@ class MemoryPlan:
             )
         return str(program.stages[name])
 
+    def to_json(self) -> str:
+        """The whole plan, in the versioned form that every report is made from."""
+        return json.dumps(self._document, separators=(",", ":"))
+
     def __str__(self) -> str:
-        return describe(self._figures)
+        return describe(self._document)
 
     __repr__ = __str__

@@ -1,59 +1,154 @@
-"""A plan as one screen of text, whatever the depth of the network."""
+"""A plan as one screen of text, whatever the depth of the network and whatever its names hold."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
-from graphc._reports.figures import Figures, Region
+from graphc._reports.document import Document, Role
 from graphc._units import format_bytes
 
+_SCREEN_LINES = 24
+_SCREEN_COLUMNS = 120
 _MOST_ROWS = 5
+_LEAST_ROOM = 24  # for the names in a row, even beside a very long shape
+
+_ARRAY_LABELS: Mapping[Role, str] = {
+    "weight": "weights",
+    "gradient": "gradients",
+    "input": "inputs and labels",
+    "state": "auxiliary states",
+    "output": "outputs",
+}
+_ARENA_LABELS: Mapping[Role, str] = {
+    "saved": "saved values",
+    "recomputed": "recomputed values",
+    "backward": "backward values",
+    "temporary": "temporaries",
+    "scratch": "scratch",
+    "unused": "unused",
+}
+_SHOWN_WHEN_EMPTY = ("weight", "gradient", "saved", "scratch")
 
 
-def describe(figures: Figures) -> str:
-    arena = figures.arena_bytes
-    saving = f"{figures.naive_bytes / arena:.1f} times the arena" if arena else ""
-    lines = [
-        f"Memory plan for {figures.title}",
-        _row(figures.total_bytes, "in all"),
-        *(_row(size, f"  {role}s") for role, size in figures.array_bytes.items()),
-        _row(arena, "  arena"),
-        _row(
-            figures.lower_bound_bytes,
-            f"lower bound of the arena, reached at {figures.peak_layer}",
-        ),
-        _row(
-            figures.naive_bytes,
-            f"naive arena, with a buffer for every tensor: {saving}".rstrip(": "),
-        ),
+class _Row(NamedTuple):
+    """Names stay apart from the words around them until they have been escaped and shortened."""
+
+    size_bytes: int
+    template: str  # with {} for each name
+    names: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        template = f"{format_bytes(self.size_bytes):>12}  {self.template}"
+        room = max(_SCREEN_COLUMNS - len(template.replace("{}", "")), _LEAST_ROOM)
+        names = [_printable(name) for name in self.names]
+        limit = room
+        while sum(min(len(name), limit) for name in names) > room:
+            limit -= 1
+        return template.format(*(_shortened(name, limit) for name in names))
+
+
+class _Section(NamedTuple):
+    title: str
+    rows: Sequence[_Row]
+    remark: str = ""
+
+    def lines(self, most_rows: int) -> list[str]:
+        if not self.rows:
+            return [f"{self.title}: none"]
+        shown = sorted(self.rows, key=lambda row: -row.size_bytes)[:most_rows]
+        extent = f" (largest {len(shown)} of {len(self.rows)})" * (len(shown) < len(self.rows))
+        return [f"{self.title}{self.remark}{extent}", *map(str, shown)]
+
+
+def describe(plan: Document) -> str:
+    summary = [_title(plan), *_roles(plan), *map(str, _bounds(plan))]
+    sections = [_shared_regions(plan), _at_peak(plan), _recomputed(plan), _copies(plan)]
+    for most_rows in range(_MOST_ROWS, 0, -1):
+        details = [line for section in sections for line in section.lines(most_rows)]
+        if len(summary) + len(details) <= _SCREEN_LINES:
+            break
+    return "\n".join(summary + details)
+
+
+def _title(plan: Document) -> str:
+    title = f"Memory plan for {plan['mode']} on {plan['device']}"
+    budget = plan["budget_bytes"]
+    limit = "" if budget is None else f", of a budget of {format_bytes(budget)}"
+    return f"{title}: {format_bytes(plan['total_bytes'])} in all{limit}"
+
+
+def _roles(plan: Document) -> list[str]:
+    """Side by side, to leave most of the screen to the sections."""
+
+    def column(title: str, labels: Mapping[Role, str]) -> list[str]:
+        sizes = {role: plan["bytes_by_role"][role] for role in labels}
+        shown = [role for role in labels if sizes[role] or role in _SHOWN_WHEN_EMPTY]
+        rows = [_Row(sizes[role], f"  {labels[role]}") for role in shown]
+        return [str(row) for row in (_Row(sum(sizes.values()), title), *rows)]
+
+    columns = column("bound arrays", _ARRAY_LABELS), column("arena, at its peak", _ARENA_LABELS)
+    return [f"{left:<38}{right}".rstrip() for left, right in zip_longest(*columns, fillvalue="")]
+
+
+def _bounds(plan: Document) -> list[_Row]:
+    naive, arena = plan["naive_bytes"], plan["arena_bytes"]
+    saving = f": {naive / arena:.1f} times the arena" if arena else ""
+    peak_layer = plan["steps"][plan["peak"]["step"]]["layer"]
+    return [
+        _Row(plan["lower_bound_bytes"], "lower bound of the arena, reached at {}", [peak_layer]),
+        _Row(naive, f"naive arena, with a buffer for every tensor{saving}"),
     ]
-    shared = [region for region in figures.regions if len(region.members) > 1]
-    lines += _section(
-        "Shared regions", [(region.size_bytes, _members(region)) for region in shared]
-    )
-    lines += _section(
-        "Copied into concats",
-        [
-            (copy.size_bytes, f"{copy.source} into {copy.concat}: {copy.reason}")
-            for copy in figures.copies
-        ],
-    )
-    return "\n".join(lines)
 
 
-def _row(size_bytes: int, text: str) -> str:
-    return f"{format_bytes(size_bytes):>12}  {text}"
+def _shared_regions(plan: Document) -> _Section:
+    rows = []
+    for region in plan["regions"]:
+        members = region["members"]
+        if len(members) > 1:
+            names = list(dict.fromkeys(plan["tensors"][number]["layer"] for number in members))
+            shown = names if len(names) <= 3 else [names[0], "...", names[-1]]
+            template = f"{len(members)} tensors: {', '.join(['{}'] * len(shown))}"
+            rows.append(_Row(region["size_bytes"], template, shown))
+    return _Section("Shared regions", rows)
 
 
-def _section(title: str, rows: Sequence[tuple[int, str]]) -> list[str]:
-    if not rows:
-        return [f"{title}: none"]
-    largest = sorted(rows, key=lambda row: -row[0])
-    lines = [title, *(_row(*row) for row in largest[:_MOST_ROWS])]
-    if rest := largest[_MOST_ROWS:]:
-        lines.append(_row(sum(size for size, _ in rest), f"in {len(rest)} more"))
-    return lines
+def _at_peak(plan: Document) -> _Section:
+    rows = []
+    for number in plan["peak"]["tensors"]:
+        tensor = plan["tensors"][number]
+        shape = "" if tensor["shape"] is None else f" {tuple(tensor['shape'])}"
+        rows.append(_Row(tensor["size_bytes"], f"{{}}{shape}: {tensor['role']}", [tensor["layer"]]))
+    return _Section("Tensors at the peak", rows)
 
 
-def _members(region: Region) -> str:
-    names = list(dict.fromkeys(region.members))
-    shown = names if len(names) <= 3 else [*names[:2], "...", names[-1]]
-    return f"{len(region.members)} tensors: {', '.join(shown)}"
+def _recomputed(plan: Document) -> _Section:
+    sizes: Counter[str] = Counter()
+    for tensor in plan["tensors"]:
+        # A concat whose members are made in place would count their bytes again.
+        if tensor["role"] == "recomputed" and plan["steps"][tensor["start"]]["runs"]:
+            sizes[tensor["layer"]] += tensor["size_bytes"]
+    rows = [_Row(size, "{}", [layer]) for layer, size in sizes.items()]
+    return _Section("Recomputed", rows, f", for about {plan['extra_work']:.1%} more work")
+
+
+def _copies(plan: Document) -> _Section:
+    rows = [
+        _Row(x["size_bytes"], f"{{}} into {{}}: {x['reason']}", [x["source"], x["destination"]])
+        for x in plan["copies"]
+    ]
+    total = format_bytes(sum(row.size_bytes for row in rows))
+    return _Section("Copies", rows, f", {total} on each step")
+
+
+def _printable(name: str) -> str:
+    """With escapes for whatever could break a line, reorder it or command a terminal."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in name)
+
+
+def _shortened(name: str, limit: int) -> str:
+    """Both ends stay, since names tend to start with a block and end with a number."""
+    if len(name) <= limit:
+        return name
+    kept = limit - len("...")
+    return f"{name[: kept // 2]}...{name[kept // 2 - kept :]}"

@@ -1,0 +1,89 @@
+"""The JSON form of a plan. The text and the page read nothing else.
+
+Files in this form outlive the code that wrote them. Within a version, keys may be added, and so may
+the values of a role, phase or kind. No key is removed or given another type or meaning.
+docs/reports.md says what each one means.
+
+Records refer to each other by their index in a list, since names need not be unique.
+"""
+
+from typing import Final, Literal, TypedDict
+
+FORMAT: Final = "graphc-plan"
+VERSION: Final = 1
+
+ArrayRole = Literal["weight", "gradient", "input", "state", "output"]
+TensorRole = Literal["saved", "recomputed", "backward", "temporary", "scratch"]
+Role = ArrayRole | TensorRole | Literal["unused"]
+PhaseName = Literal["forward", "update", "backward"]
+CopyKind = Literal["concat", "array", "layout"]
+
+
+class ArrayRecord(TypedDict):
+    name: str
+    role: ArrayRole
+    size_bytes: int
+
+
+class StepRecord(TypedDict):
+    layer: str
+    phase: PhaseName
+    runs: bool
+    recomputes: bool
+    live_bytes: int
+
+
+class RegionRecord(TypedDict):
+    offset_bytes: int
+    size_bytes: int
+    start: int
+    end: int
+    members: list[int]
+
+
+class TensorRecord(TypedDict):
+    layer: str
+    role: TensorRole
+    shape: list[int] | None
+    dtype: str | None
+    size_bytes: int
+    offset_bytes: int
+    rows: int
+    pitch_bytes: int
+    start: int
+    end: int
+    inside: int | None
+
+
+class CopyRecord(TypedDict):
+    step: int
+    kind: CopyKind
+    source: str
+    destination: str
+    size_bytes: int
+    reason: str
+
+
+class PeakRecord(TypedDict):
+    step: int
+    tensors: list[int]
+
+
+class Document(TypedDict):
+    format: str
+    version: int
+    mode: Literal["training", "inference"]
+    device: str
+    total_bytes: int
+    arena_bytes: int
+    lower_bound_bytes: int
+    naive_bytes: int
+    budget_bytes: int | None
+    extra_work: float
+    bytes_by_role: dict[Role, int]
+    peak: PeakRecord
+    arrays: list[ArrayRecord]
+    steps: list[StepRecord]
+    regions: list[RegionRecord]
+    tensors: list[TensorRecord]
+    copies: list[CopyRecord]

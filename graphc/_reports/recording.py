@@ -1,0 +1,127 @@
+"""Writes a plan down as a document, in time that is linear in its steps and tensors."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import get_args
+
+from graphc._compiler.graph import Phase
+from graphc._compiler.pipeline import Compiled
+from graphc._compiler.primitives.boundary import Role as BoundRole
+from graphc._reports.document import (
+    FORMAT,
+    VERSION,
+    ArrayRecord,
+    ArrayRole,
+    Document,
+    PeakRecord,
+    PhaseName,
+    RegionRecord,
+    Role,
+    StepRecord,
+    TensorRecord,
+    TensorRole,
+)
+from graphc._reports.figures import Figures
+from graphc._reports.tensors import record_arena
+from graphc._reports.weights import weight_names
+
+# Spelled out, so that renaming something in the compiler cannot change the format.
+_PHASES: Mapping[Phase, PhaseName] = {
+    Phase.FORWARD: "forward",
+    Phase.UPDATE: "update",
+    Phase.BACKWARD: "backward",
+}
+_ARRAY_ROLES: Mapping[BoundRole, ArrayRole] = {
+    BoundRole.ARGUMENT: "input",
+    BoundRole.GRADIENT: "gradient",
+    BoundRole.HEAD: "gradient",
+    BoundRole.AUXILIARY: "state",
+    BoundRole.OUTPUT: "output",
+}
+
+
+def record_plan(figures: Figures) -> Document:
+    program, layout = figures.program, figures.program.layout
+    arrays = _record_arrays(figures)
+    regions, tensors = record_arena(program)
+    peak = layout.peak_step
+
+    bytes_by_role: dict[Role, int] = dict.fromkeys(get_args(ArrayRole) + get_args(TensorRole), 0)
+    for array in arrays:
+        bytes_by_role[array["role"]] += array["size_bytes"]
+    for region in regions:
+        if _is_live(region, peak):
+            bytes_by_role[_main_member(region, tensors, peak)["role"]] += region["size_bytes"]
+    bytes_by_role["unused"] = layout.arena_bytes - layout.lower_bound_bytes
+
+    return Document(
+        format=FORMAT,
+        version=VERSION,
+        mode="training" if figures.mode.is_train else "inference",
+        device=str(figures.blueprint.context),
+        total_bytes=figures.total_bytes,
+        arena_bytes=layout.arena_bytes,
+        lower_bound_bytes=layout.lower_bound_bytes,
+        naive_bytes=figures.naive_bytes,
+        budget_bytes=figures.blueprint.budget_bytes,
+        extra_work=round(program.extra_work, 4),
+        bytes_by_role=bytes_by_role,
+        peak=PeakRecord(step=peak, tensors=_outermost_live(tensors, peak)),
+        arrays=arrays,
+        steps=_record_steps(program, regions),
+        regions=regions,
+        tensors=tensors,
+        copies=figures.copies,
+    )
+
+
+def _record_arrays(figures: Figures) -> list[ArrayRecord]:
+    network = figures.blueprint.network
+    weights = weight_names(network.layers)
+    records = []
+    for array, size_bytes in figures.array_bytes.items():
+        is_weight = array.role is BoundRole.ARGUMENT and array.name in weights
+        is_numbered = array.role in (BoundRole.OUTPUT, BoundRole.HEAD)
+        records.append(
+            ArrayRecord(
+                name=network.declared[int(array.name)].name if is_numbered else array.name,
+                role="weight" if is_weight else _ARRAY_ROLES[array.role],
+                size_bytes=size_bytes,
+            )
+        )
+    return records
+
+
+def _record_steps(program: Compiled, regions: Sequence[RegionRecord]) -> list[StepRecord]:
+    jobs = program.lowered.jobs
+    changes = [0] * (len(jobs) + 1)
+    for region in regions:
+        changes[region["start"]] += region["size_bytes"]
+        changes[region["end"]] -= region["size_bytes"]
+    return [
+        StepRecord(
+            layer=job.step.label,
+            phase=_PHASES[job.phase],
+            runs=program.runs(job),
+            recomputes=job.is_recomputed,
+            live_bytes=live_bytes,
+        )
+        for job, live_bytes in zip(jobs, accumulate(changes), strict=False)
+    ]
+
+
+def _is_live(record: RegionRecord | TensorRecord, step: int) -> bool:
+    return record["start"] <= step < record["end"]
+
+
+def _main_member(region: RegionRecord, tensors: Sequence[TensorRecord], step: int) -> TensorRecord:
+    """The one that a region is counted under, since its members may differ in role."""
+    members = (tensors[number] for number in region["members"])
+    return max(members, key=lambda tensor: (_is_live(tensor, step), tensor["size_bytes"]))
+
+
+def _outermost_live(tensors: Sequence[TensorRecord], step: int) -> list[int]:
+    """Largest first. A live concat stands for its members."""
+    live = {number: tensor for number, tensor in enumerate(tensors) if _is_live(tensor, step)}
+    outermost = [number for number, tensor in live.items() if tensor["inside"] not in live]
+    return sorted(outermost, key=lambda number: -live[number]["size_bytes"])

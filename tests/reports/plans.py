@@ -1,0 +1,53 @@
+"""Small plans for the tests of the reports."""
+
+import json
+
+import graphc as mx
+
+S = mx.sym
+SHAPE = (8, 3, 16, 16)
+AWKWARD_NAMES = [
+    "</script><script>document.title = 'broken'</script>",
+    "<!--<script>",
+    '"><img src=x onerror="document.title = `broken`">',
+    "&amp; 'quoted' \\u003c $plan ${script} {} {0} %s",
+    "line\nbreak\r\ttab \x1b[31m \x9b \u2028 \u202e",
+    "畳み込み",
+]
+
+
+def convolve(x, name, filters=8):
+    return S.Convolution(x, kernel=(3, 3), pad=(1, 1), num_filter=filters, no_bias=True, name=name)
+
+
+def dense_block(depth=3):
+    """Its layers are stem, then narrow, grow and join with a number, then last."""
+    x = convolve(S.Variable("data"), "stem")
+    for number in range(depth):
+        narrow = convolve(S.relu(S.BatchNorm(x, name=f"norm{number}")), f"narrow{number}", 32)
+        x = S.Concat(x, convolve(S.relu(narrow), f"grow{number}"), name=f"join{number}")
+    pooled = S.Pooling(convolve(x, "last"), global_pool=True, pool_type="avg", name="pool")
+    return S.SoftmaxOutput(S.FullyConnected(pooled, num_hidden=4, name="classes"), name="softmax")
+
+
+def training_plan(symbol, context=None, **options):
+    inputs = ("data", "softmax_label")
+    requests = {name: "write" for name in symbol.list_arguments() if name not in inputs}
+    return symbol.plan(context or mx.cpu(), requests, data=SHAPE, **options)
+
+
+def plan_named(name):
+    """The layer is at the peak, in a shared region, and copied, so every report has to name it."""
+    made = S.tanh(S.Variable("data"), name=name)
+    joined = S.Concat(made, made, name="joined")
+    return (joined * joined[:, ::-1]).plan(mx.reference(), "null", data=(4, 64))
+
+
+def document_of(plan):
+    return json.loads(plan.to_json())
+
+
+def largest_tensor(document, layer):
+    """Its statistics carry a layer's name too."""
+    found = [x for x in document["tensors"] if x["layer"] == layer and x["role"] != "scratch"]
+    return max(found, key=lambda tensor: tensor["size_bytes"])
