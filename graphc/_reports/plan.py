@@ -1,13 +1,16 @@
 """The public face of a plan."""
 
 import json
+import os
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from graphc._compiler.graph import Phase
 from graphc._reports.document import Document
 from graphc._reports.figures import Figures
 from graphc._reports.listing import list_instructions
+from graphc._reports.page import render_frame, render_page
 from graphc._reports.recording import record_plan
 from graphc._reports.text import describe
 from graphc._runtime.blueprint import Blueprint
@@ -114,6 +117,13 @@ class MemoryPlan:
     def to_json(self) -> str:
         """The whole plan, in the versioned form that every report is made from."""
         return json.dumps(self._document, separators=(",", ":"))
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes a map of the arena to explore in a browser, as one file that works offline."""
+        Path(path).write_text(render_page(self.to_json()), encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        return render_frame(self.to_json())
 
     def __str__(self) -> str:
         return describe(self._document)

@@ -1,0 +1,190 @@
+// The map of the arena and the curve of live bytes. They are canvases, since a deep network has
+// too many tensors to move as elements.
+
+const LABEL_FONT = "11px system-ui, 'Liberation Sans', sans-serif";
+const LABEL_INK = "#0b1220"; // every role's colour is light enough for it, in both themes
+
+/** One frame of a canvas that has steps across and bytes up. */
+class Frame {
+  constructor(canvas, steps, bytes) {
+    const { width, height } = canvas.getBoundingClientRect();
+    Object.assign(this, { width, height, steps, bytes });
+    canvas.width = Math.round(width * devicePixelRatio);
+    canvas.height = Math.round(height * devicePixelRatio);
+    this.pen = canvas.getContext("2d");
+    this.pen.scale(devicePixelRatio, devicePixelRatio);
+    this.style = getComputedStyle(canvas);
+    this.colours = {};
+  }
+
+  colour(name) {
+    return (this.colours[name] ??= this.style.getPropertyValue(`--${name}`));
+  }
+
+  x(step) {
+    return this.steps.fractionOf(step) * this.width;
+  }
+
+  y(bytes) {
+    return (1 - this.bytes.fractionOf(bytes)) * this.height;
+  }
+
+  /** Left, top, width and height, cut off just outside the canvas. Null if none of it shows. */
+  rectangle(box) {
+    const left = Math.max(this.x(box.start), -2);
+    const top = Math.max(this.y(box.high), -2);
+    const right = Math.min(this.x(box.end), this.width + 2);
+    const bottom = Math.min(this.y(box.low), this.height + 2);
+    return left < right && top < bottom ? [left, top, right - left, bottom - top] : null;
+  }
+
+  fill(box, colour, leastPixels = 0) {
+    const rectangle = this.rectangle(box);
+    if (!rectangle) return;
+    const [left, top, width, height] = rectangle;
+    this.pen.fillStyle = this.colour(colour);
+    this.pen.fillRect(left, top, Math.max(width, leastPixels), Math.max(height, leastPixels));
+  }
+
+  /** A line would hide a box that is only a few pixels across, so `leastPixels` spares those. */
+  outline(box, colour, lineWidth, leastPixels = 0) {
+    const rectangle = this.rectangle(box);
+    if (!rectangle || Math.min(rectangle[2], rectangle[3]) < leastPixels) return;
+    Object.assign(this.pen, { strokeStyle: this.colour(colour), lineWidth });
+    this.pen.strokeRect(...rectangle);
+  }
+
+  /** Only if all of it fits. */
+  label(box, text) {
+    const [left, top, width, height] = this.rectangle(box) ?? [0, 0, 0, 0];
+    if (height < 13 || width < 30) return;
+    Object.assign(this.pen, { font: LABEL_FONT, fillStyle: LABEL_INK, textBaseline: "middle" });
+    if (this.pen.measureText(text).width + 12 > width) return;
+    this.pen.fillText(text, left + 6, top + height / 2 + 0.5);
+  }
+
+  shadePasses(passes) {
+    for (const pass of passes) {
+      this.fill({ ...pass, low: -Infinity, high: Infinity }, `${pass.name}-ground`);
+    }
+  }
+
+  markStep(step, colour) {
+    Object.assign(this.pen, { strokeStyle: this.colour(colour), lineWidth: 1.25 });
+    this.pen.setLineDash([5, 3]);
+    this.pen.beginPath();
+    this.pen.moveTo(this.x(step + 0.5), 0);
+    this.pen.lineTo(this.x(step + 0.5), this.height);
+    this.pen.stroke();
+    this.pen.setLineDash([]);
+  }
+}
+
+/** `matches` is null while nothing is searched for. */
+function drawMap(plan, viewport, { matches, hovered, chosen }) {
+  const frame = new Frame(byId("map"), viewport.steps, viewport.bytes);
+  const paint = (tensor, leastPixels) => {
+    frame.fill(tensor, tensor.role, leastPixels);
+    if (tensor.concat) frame.fill(tensor, "member-tint");
+    frame.outline(tensor, "panel", 0.5, 2);
+    frame.label(tensor, tensor.layer);
+  };
+
+  frame.shadePasses(plan.passes);
+  frame.pen.globalAlpha = matches ? 0.15 : 1;
+  for (const region of plan.regions) frame.fill(region, "reserved");
+  for (const tensor of plan.uncovered) paint(tensor, 0.5);
+  for (const region of plan.concatRegions) frame.outline(region, "ink", 1, 6);
+  frame.pen.globalAlpha = 1;
+  for (const tensor of matches ?? []) paint(tensor, 2);
+
+  frame.markStep(plan.peak.step, "peak");
+  if (hovered?.concat) frame.outline(hovered.concat, "ink", 1);
+  for (const tensor of [hovered, chosen]) {
+    if (tensor) frame.outline(tensor, "ink", 2);
+  }
+}
+
+/** The frontmost tensor at a point, or else one near enough that a thin one can be picked. */
+function tensorAt(plan, viewport, matches, point) {
+  const [step, byte] = [viewport.steps.valueAt(point.across), viewport.bytes.valueAt(point.up)];
+  const { width, height } = byId("map").getBoundingClientRect();
+  for (const pixels of [0, 3]) {
+    const steps = (pixels * viewport.steps.width) / width;
+    const bytes = (pixels * viewport.bytes.width) / height;
+    const isHit = ({ start, end, low, high }) =>
+      start - steps <= step && step < end + steps && low - bytes <= byte && byte < high + bytes;
+    const found = matches?.findLast(isHit) ?? plan.uncovered.findLast(isHit);
+    if (found) return found;
+  }
+  return null;
+}
+
+/** It leaves room above the peak for its marker. */
+function liveSpan(plan) {
+  return new Span(plan.lower_bound_bytes * 1.12, 1);
+}
+
+function drawCurve(plan, viewport, { hoveredStep }) {
+  const frame = new Frame(byId("curve"), viewport.steps, liveSpan(plan));
+  const { pen } = frame;
+  frame.shadePasses(plan.passes);
+  for (const pass of plan.passes) {
+    const start = Math.max(pass.start, Math.floor(viewport.steps.low));
+    const end = Math.min(pass.end, Math.ceil(viewport.steps.high));
+    pen.beginPath();
+    for (let step = start; step < end; step++) {
+      const y = frame.y(plan.steps[step].live_bytes);
+      pen.lineTo(frame.x(step), y);
+      pen.lineTo(frame.x(step + 1), y);
+    }
+    const colour = frame.colour(pass.name === "forward" ? "saved" : "backward");
+    Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: 1, lineJoin: "round" });
+    pen.stroke();
+    pen.lineTo(frame.x(end), frame.height);
+    pen.lineTo(frame.x(start), frame.height);
+    pen.globalAlpha = 0.3;
+    pen.fill();
+    pen.globalAlpha = 1;
+  }
+  if (hoveredStep !== null) frame.markStep(hoveredStep, "faint-ink");
+  frame.markStep(plan.peak.step, "peak");
+  pen.fillStyle = frame.colour("peak");
+  pen.beginPath();
+  pen.arc(frame.x(plan.peak.step + 0.5), frame.y(plan.lower_bound_bytes), 4, 0, 2 * Math.PI);
+  pen.fill();
+}
+
+function drawAxes(plan, { steps, bytes }) {
+  const percent = (fraction) => `${100 * fraction}%`;
+  const drawBytes = (id, span, mostTicks) => {
+    const spacing = 2 ** Math.max(Math.ceil(Math.log2(span.width / mostTicks)), 0);
+    const [unit, size] = unitOf(span.high);
+    const decimals = Math.max(Math.ceil(Math.log10(size / spacing)) + 1, 0);
+    const tick = (value) => {
+      const style = { bottom: percent(span.fractionOf(value)) };
+      return element("span", { style }, `${Number((value / size).toFixed(decimals))} ${unit}`);
+    };
+    fill(byId(id), span.ticks(spacing).map(tick));
+  };
+  drawBytes("offset-axis", bytes, 8);
+  drawBytes("live-axis", liveSpan(plan), 4);
+
+  const least = steps.width / Math.max(byId("step-axis").clientWidth / 90, 1);
+  const power = 10 ** Math.max(Math.floor(Math.log10(least)), 0);
+  const spacing = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+  const tick = (step) =>
+    element("span", { style: { left: percent(steps.fractionOf(step)) } }, `${step}`);
+  fill(byId("step-axis"), steps.ticks(spacing).map(tick));
+
+  const heading = ({ name, start, end }) => {
+    const [left, right] = [start, end].map((step) => clamp(steps.fractionOf(step), 0, 1));
+    const style = { left: percent(left), width: percent(right - left) };
+    return element("span", { className: name, style }, name);
+  };
+  fill(byId("phases"), plan.passes.map(heading));
+
+  const shown = formatSteps({ start: Math.floor(steps.low), end: Math.ceil(steps.high) });
+  const offsets = `${formatBytes(bytes.low)} to ${formatBytes(bytes.high)}`;
+  byId("extent").textContent = `steps ${shown}, offsets ${offsets}`;
+}

@@ -1,0 +1,58 @@
+// The parts of the page that never change.
+
+const ARRAY_LABELS = {
+  weight: "Weights",
+  gradient: "Gradients",
+  input: "Inputs and labels",
+  state: "Auxiliary states",
+  output: "Outputs",
+};
+
+const ARENA_LABELS = {
+  saved: "Saved values",
+  recomputed: "Recomputed values",
+  backward: "Backward values",
+  temporary: "Temporaries",
+  scratch: "Scratch",
+  unused: "Unused",
+};
+
+function showSummary(plan) {
+  const subject = `${plan.mode} on ${plan.device}`;
+  document.title = `Memory plan for ${subject}`;
+  byId("subject").textContent = subject;
+
+  const figures = [
+    ["In all", formatBytes(plan.total_bytes)],
+    plan.budget_bytes !== null && ["Budget", formatBytes(plan.budget_bytes)],
+    ["Arena", formatBytes(plan.arena_bytes)],
+    ["Lower bound", formatBytes(plan.lower_bound_bytes)],
+    ["Naive arena", formatBytes(plan.naive_bytes)],
+    plan.extra_work > 0 && ["Extra work", `${(100 * plan.extra_work).toFixed(1)}%`],
+  ];
+  const figure = (pair) => element("div", {}, ...definition(...pair));
+  fill(byId("figures"), figures.filter(Boolean).map(figure));
+
+  const { step } = plan.peak;
+  const peak = `● peak of ${formatBytes(plan.lower_bound_bytes)} at step ${step}, in `;
+  fill(byId("peak"), [peak, layerName(plan.steps[step].layer)]);
+}
+
+function showRoles(plan) {
+  const sizes = plan.bytes_by_role;
+  const segment = (role) =>
+    element("div", { style: { flex: sizes[role], background: `var(--${role})` } });
+  fill(byId("role-bar"), Object.keys(sizes).filter((role) => sizes[role]).map(segment));
+
+  // This is the map's legend too, so it keeps the roles that hold nothing at the peak.
+  const onMap = new Set(plan.tensors.map((tensor) => tensor.role));
+  const isShown = ([role]) => sizes[role] || onMap.has(role);
+  const entry = ([role, label]) => {
+    const size = element("span", { className: "note" }, formatBytes(sizes[role]));
+    return element("span", {}, swatch(role), label, size);
+  };
+  const line = (title, labels) =>
+    definition(title, ...Object.entries(labels).filter(isShown).map(entry));
+  const lines = [line("Bound arrays", ARRAY_LABELS), line("Arena, at its peak", ARENA_LABELS)];
+  fill(byId("roles"), lines.flat());
+}

@@ -1,0 +1,255 @@
+"""The plan's page, used in a browser as a reader would use it."""
+
+import re
+
+import pytest
+
+import graphc as mx
+from graphc import zoo
+from graphc._units import format_bytes
+from tests.reports.plans import (
+    AWKWARD_NAMES,
+    S,
+    dense_block,
+    document_of,
+    largest_tensor,
+    plan_named,
+    training_plan,
+)
+
+
+class Reader:
+    def __init__(self, page, plan, folder):
+        self.page, self.document = page, document_of(plan)
+        plan.save_html(folder / "plan.html")
+        page.goto((folder / "plan.html").as_uri())
+
+    def text(self, selector):
+        self.page.evaluate("new Promise(requestAnimationFrame)")  # drawing waits for a frame
+        return self.page.text_content(selector)
+
+    def column(self, number, table="live"):
+        return self.page.locator(f"#{table} td:nth-child({number})").all_text_contents()
+
+    def card(self):
+        terms, values = (self.page.locator(f"#card {x}").all_text_contents() for x in ("dt", "dd"))
+        assert self.page.is_visible("#card")
+        return {"Layer": self.text("#card h3"), **dict(zip(terms, values, strict=True))}
+
+    def visible_steps(self):
+        first, last = map(int, re.findall(r"\d+", self.text("#extent"))[:2])
+        return range(first, last + 1)
+
+    def place_of(self, layer, byte=None):
+        """Its middle on the whole map, as fractions from the top left."""
+        tensor = largest_tensor(self.document, layer)
+        byte = tensor["offset_bytes"] + tensor["size_bytes"] / 2 if byte is None else byte
+        across = (tensor["start"] + tensor["end"]) / 2 / len(self.document["steps"])
+        return across, 1 - byte / self.document["arena_bytes"]
+
+    def point_at(self, across, down, canvas="#map"):
+        box = self.page.locator(canvas).bounding_box()
+        point = box["x"] + across * box["width"], box["y"] + down * box["height"]
+        self.page.mouse.move(*point)
+        return point
+
+    def colour_at(self, across, down, canvas="#map"):
+        self.text(canvas)
+        read = """(canvas, [across, down]) => [...canvas.getContext("2d")
+            .getImageData(across * canvas.width, down * canvas.height, 1, 1).data]"""
+        return self.page.locator(canvas).evaluate(read, [across, down])[:3]
+
+
+@pytest.fixture
+def reader(page, tmp_path):
+    return Reader(page, training_plan(dense_block(), mx.reference()), tmp_path)
+
+
+def test_hovering_tells_a_tensors_story(reader):
+    tensor = largest_tensor(reader.document, "narrow1")
+    reader.point_at(*reader.place_of("narrow1"))
+    card = reader.card()
+    assert (card["Layer"], card["Bytes"]) == ("narrow1", "256.0 KiB")
+    assert re.findall(r"\w+", card["Shape"]) == ["8", "32", "16", "16", "float32"]
+    assert re.findall(r"\d+", card["Lifetime"])[1:] == [
+        f"{tensor['start']}",
+        f"{tensor['end'] - 1}",
+    ]
+    assert re.fullmatch(r"Saved for the backward pass, until \w+_backward", card["Why kept"])
+    reader.page.hover("h1")
+    assert reader.page.is_hidden("#card")
+
+
+def test_concat_members_are_stacked_inside_their_region(reader):
+    whole = largest_tensor(reader.document, "join2")
+    members = {
+        "stem": "join0, within join2",
+        "grow0": "join0, within join2",
+        "grow1": "join1, within join2",
+        "grow2": "join2",
+    }
+    for number, (layer, inside) in enumerate(members.items()):
+        byte = whole["offset_bytes"] + (number + 0.5) * whole["size_bytes"] / 4
+        reader.point_at(*reader.place_of(layer, byte))
+        assert (reader.card()["Layer"], reader.card()["Inside"]) == (layer, inside)
+
+
+def test_the_curve_marks_the_peak(reader):
+    steps, peak = reader.document["steps"], reader.document["peak"]["step"]
+    most = format_bytes(reader.document["lower_bound_bytes"])
+    assert f"{most} at step {peak}, in {steps[peak]['layer']}" in reader.text("#peak")
+    across = (peak + 0.5) / len(steps)
+    red, green, blue = reader.colour_at(across, 0.11, "#curve")
+    assert red > 2 * max(green, blue)
+    reader.point_at(across, 0.5, "#curve")
+    assert reader.card()["Live"] == most
+
+
+def test_forward_and_backward_are_told_apart(reader):
+    assert reader.page.locator("#phases span").all_text_contents() == ["forward", "backward"]
+    early, late = (reader.colour_at(across, 0.97, "#curve") for across in (0.1, 0.9))
+    assert early[2] > early[0]
+    assert late[0] > late[2]
+
+
+def test_the_wheel_zooms_about_the_pointer_and_a_drag_pans(reader):
+    whole, mouse = reader.visible_steps(), reader.page.mouse
+    x, y = reader.point_at(*reader.place_of("narrow1"))
+    with reader.page.expect_console_message():
+        reader.page.evaluate("addEventListener('wheel', () => console.log('turned'))")
+        mouse.wheel(0, -250)
+    zoomed = reader.visible_steps()
+    assert len(zoomed) == pytest.approx(len(whole) / 2, abs=2)
+    mouse.move(x + 1, y)
+    assert reader.card()["Layer"] == "narrow1"
+
+    mouse.down()
+    mouse.move(x - 150, y)
+    mouse.up()
+    assert reader.visible_steps().start > zoomed.start
+    reader.page.click("#reset")
+    assert reader.visible_steps() == whole
+
+
+def test_buttons_and_keys_zoom(reader):
+    whole = reader.visible_steps()
+    reader.page.click("#zoom-in")
+    zoomed = reader.visible_steps()
+    assert len(zoomed) < len(whole)
+    reader.page.press("#map", "ArrowLeft")
+    assert reader.visible_steps().start < zoomed.start
+    reader.page.press("#map", "-")
+    assert reader.visible_steps() == whole
+
+
+def test_a_double_click_fits_a_region(reader):
+    whole = reader.text("#extent")
+    reader.page.mouse.dblclick(*reader.point_at(*reader.place_of("narrow1")))
+    assert reader.text("#extent") != whole
+    reader.point_at(0.5, 0.5)
+    assert reader.card()["Layer"] == "narrow1"
+
+
+def test_search_fades_the_rest_and_filters_the_table(reader):
+    places = [reader.place_of(layer) for layer in ("narrow0", "narrow1")]
+    before = [reader.colour_at(*place) for place in places]
+    reader.page.fill("#search", "NARROW1")
+    assert reader.colour_at(*places[0]) != before[0]
+    assert reader.colour_at(*places[1]) == before[1]
+    assert set(reader.column(1)) == {"narrow1"}
+    count = sum("narrow1" in tensor["layer"] for tensor in reader.document["tensors"])
+    assert reader.text("#matches").startswith(f"{count} match")
+
+    reader.page.fill("#search", ".*")
+    assert (reader.text("#matches"), reader.column(1)) == ("0 matches", [])
+    reader.page.fill("#search", "")
+    assert reader.colour_at(*places[0]) == before[0]
+
+
+def test_enter_goes_through_the_matches(reader):
+    reader.page.fill("#search", "narrow")
+    seen = []
+    for _ in range(int(reader.text("#matches").split()[0]) + 1):
+        reader.page.press("#search", "Enter")
+        seen.append(reader.text("#extent"))
+    assert seen[0] == seen[-1] != seen[1]
+    reader.point_at(0.5, 0.5)
+    assert reader.card()["Layer"] == "narrow0"
+
+
+def test_the_table_sorts_by_any_column(reader):
+    live = [reader.document["tensors"][number] for number in reader.document["peak"]["tensors"]]
+    sizes = sorted(tensor["size_bytes"] for tensor in live)
+    assert reader.column(4) == [format_bytes(size) for size in reversed(sizes)]
+    reader.page.click("#live >> text=Bytes")
+    assert reader.column(4) == [format_bytes(size) for size in sizes]
+    reader.page.click("#live >> text=Layer")
+    assert reader.column(1) == sorted(tensor["layer"] for tensor in live)
+    assert reader.text("#live [aria-sort=ascending]") == "Layer"
+
+
+def test_a_row_leads_to_its_tensor(reader):
+    reader.page.click("#live td:first-child >> text='narrow1'")
+    reader.text("#extent")
+    reader.point_at(0.5, 0.5)
+    assert reader.card()["Layer"] == "narrow1"
+
+
+def test_it_follows_the_colour_scheme(reader):
+    assert min(reader.colour_at(0.001, 0.01, "#curve")) > 200
+    reader.page.emulate_media(color_scheme="dark")
+    reader.text("#curve")
+    assert max(reader.colour_at(0.001, 0.01, "#curve")) < 60
+
+
+def test_recomputation_is_listed(page, tmp_path):
+    reader = Reader(page, training_plan(dense_block(), memory_budget="min"), tmp_path)
+    assert "narrow0" in reader.column(1, "recomputed")
+    assert "Extra work" in reader.text("#figures")
+
+
+@pytest.mark.parametrize("name", AWKWARD_NAMES)
+def test_names_stay_text(page, tmp_path, name):
+    reader = Reader(page, plan_named(name), tmp_path)
+    assert reader.column(1, "copies") == [name]
+    whole = largest_tensor(reader.document, "joined")
+    reader.point_at(*reader.place_of(name, whole["offset_bytes"] + 0.75 * whole["size_bytes"]))
+    assert reader.card()["Layer"] == name
+    assert page.title() == "Memory plan for inference on reference(0)"
+    assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
+
+
+def test_two_plans_in_a_notebook_keep_to_their_frames(page, tmp_path):
+    names = AWKWARD_NAMES[2:4]
+    frames = "".join(plan_named(name)._repr_html_() for name in names)
+    (tmp_path / "notebook.html").write_text(f"<!doctype html>{frames}", encoding="utf-8")
+    page.goto((tmp_path / "notebook.html").as_uri())
+    assert page.locator("body > *").count() == 2
+    assert page.evaluate("document.querySelector('iframe').contentDocument") is None
+    for number, name in enumerate(names):
+        frame = page.locator("iframe").nth(number).content_frame
+        assert frame.locator("#copies td").first.text_content() == name
+
+
+def test_an_empty_arena(page, tmp_path):
+    plan = S.relu(S.Variable("data")).plan(mx.reference(), "null", data=(2, 3))
+    reader = Reader(page, plan, tmp_path)
+    reader.point_at(0.5, 0.5)
+    page.click("#zoom-in")
+    assert reader.text("section:has(#live) .note") == "none"
+
+
+def test_one_layer_can_be_found_in_densenet_264(page, tmp_path):
+    model = zoo.get("densenet-264")
+    requests = {x: "write" for x in model.symbol.list_arguments() if x not in model.shapes}
+    plan = model.symbol.plan(mx.reference(), requests, **model.shapes)
+    reader = Reader(page, plan, tmp_path)
+    assert (tmp_path / "plan.html").stat().st_size < 2 * 2**20
+    tensors = reader.document["tensors"]
+    made_late = [x for x in tensors if x["role"] == "backward" and x["size_bytes"] > 2**20]
+    layer = made_late[len(made_late) // 2]["layer"]
+    page.fill("#search", layer)
+    page.press("#search", "Enter")
+    assert len(reader.visible_steps()) < 100
+    reader.point_at(0.5, 0.5)
+    assert reader.card()["Layer"] == layer
