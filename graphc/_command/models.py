@@ -1,0 +1,105 @@
+"""Finds the network that a MODEL argument names."""
+
+import argparse
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+from graphc import zoo
+from graphc._command.errors import CommandError
+from graphc.name import NameManager
+from graphc.symbol import Symbol
+
+# Not "__main__", since a script's own training must not start.
+_MODULE_NAME = "__graphc_model__"
+_STANDARD_OUTPUT, _STANDARD_ERROR = 1, 2
+
+
+@dataclass(frozen=True)
+class Model:
+    symbol: Symbol
+    default_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="FILE.py:FUNCTION, where the function takes no arguments and returns a Symbol, "
+        f"or one of {', '.join(zoo.names())}",
+    )
+
+
+def load_model(text: str) -> Model:
+    if text in zoo.names():
+        entry = zoo.get(text)
+        return Model(entry.symbol, entry.shapes)
+    file, _, function = text.rpartition(":")
+    if file.endswith(".py"):
+        return Model(_call_function(Path(file), function))
+    if text.endswith(".py"):
+        raise CommandError(f"Name the function that makes the network, as in {text}:FUNCTION.")
+    raise CommandError(
+        f"There is no model {text!r}. Give FILE.py:FUNCTION, or one of {', '.join(zoo.names())}."
+    )
+
+
+def _call_function(path: Path, name: str) -> Symbol:
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise CommandError(f"Cannot read {path}: {error.strerror}.") from None
+    module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
+    module.__file__ = str(path)
+    with _as_script(path), _output_diverted(), NameManager():
+        with _blaming(path, f"Importing {path}"):
+            exec(compile(source, path, "exec"), vars(module))
+        function = getattr(module, name, None)
+        if not callable(function):
+            raise CommandError(f"{path} has no function {name!r}.")
+        with _blaming(path, f"{name}()"):
+            symbol = function()
+    if not isinstance(symbol, Symbol):
+        raise CommandError(f"{name}() must return a Symbol, not {type(symbol).__name__}.")
+    return symbol
+
+
+@contextmanager
+def _as_script(path: Path) -> Iterator[None]:
+    """The file can import its neighbours, and sees none of our options."""
+    usual = sys.path, sys.argv
+    sys.path, sys.argv = [str(path.resolve().parent), *sys.path], [str(path)]
+    try:
+        yield
+    finally:
+        sys.path, sys.argv = usual
+
+
+@contextmanager
+def _output_diverted() -> Iterator[None]:
+    """To standard error, since ours may be JSON. Child processes know only the descriptor."""
+    usual = os.dup(_STANDARD_OUTPUT)
+    os.dup2(_STANDARD_ERROR, _STANDARD_OUTPUT)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(usual, _STANDARD_OUTPUT)
+        os.close(usual)
+
+
+@contextmanager
+def _blaming(path: Path, action: str) -> Iterator[None]:
+    """Reports a failure of the user's code by the last line of their file that it went through."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        place = f" at {path}:{lines[-1]}" if lines else ""
+        raise CommandError(f"{action} raised {type(error).__name__}{place}: {error}") from None

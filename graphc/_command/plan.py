@@ -1,0 +1,69 @@
+"""Show where every byte of a step would go, without running it."""
+
+import argparse
+import inspect
+from typing import Any
+
+from graphc._command.errors import CommandError
+from graphc._command.models import add_model_argument, load_model
+from graphc._command.shapes import add_shape_argument, choose_shapes, weights_of
+from graphc._runtime.budget import Budget, checked_budget
+from graphc.context import cpu, gpu
+from graphc.symbol import Symbol
+
+_PLAN_OPTIONS = inspect.signature(Symbol.plan).parameters.keys() - {"self", "shapes"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    add_shape_argument(parser)
+    parser.add_argument(
+        "--train", action="store_true", help="plan a training step, with the weights' gradients"
+    )
+    parser.add_argument(
+        "--budget",
+        type=_parse_budget,
+        metavar="SIZE",
+        help="recompute to fit in this much, such as 192MiB; 'min' finds the smallest plan",
+    )
+    parser.add_argument("--gpu", action="store_true", help="plan for a GPU, which need not exist")
+    parser.add_argument("--html", metavar="FILE", help="also write a page to explore in a browser")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the summary")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    model = load_model(arguments.model)
+    shapes: dict[str, Any] = choose_shapes(model, arguments.shape)
+    if reserved := sorted(shapes.keys() & _PLAN_OPTIONS):
+        raise CommandError(f"Rename the inputs {reserved}, since Symbol.plan has such options.")
+    plan = model.symbol.plan(
+        gpu() if arguments.gpu else cpu(),
+        _weight_gradients(model.symbol) if arguments.train else "null",
+        memory_budget=arguments.budget,
+        **shapes,
+    )
+    if arguments.html is not None:
+        try:
+            plan.save_html(arguments.html)
+        except OSError as error:
+            raise CommandError(f"Cannot write {arguments.html}: {error.strerror}.") from None
+    print(plan.to_json() if arguments.json else plan)
+
+
+def _parse_budget(text: str) -> Budget:
+    try:
+        return checked_budget(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither 'min' nor a size above zero, such as 192MiB"
+        ) from None
+
+
+def _weight_gradients(symbol: Symbol) -> dict[str, str]:
+    weights = weights_of(symbol)
+    if not weights:
+        raise CommandError(
+            "The model has no weights to train. "
+            "If a Variable is one, give it a name that ends in 'weight'."
+        )
+    return dict.fromkeys(weights, "write")
