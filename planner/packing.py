@@ -1,10 +1,21 @@
 """Gives blocks with known lifetimes offsets in one arena."""
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
+
+from planner.search import PLAIN_ATTEMPTS, Attempt, attempts
+from planner.skyline import Columns
+
+# With no time limit, the search ends this close to the lower bound, as a share of it, or else
+# after this much work. A small problem has few orders worth trying, so attempts are capped too.
+_CLOSE_ENOUGH = 0.001
+_MOST_PLACEMENTS = 25_000
+_MOST_ATTEMPTS = 100
 
 
 class Block(NamedTuple):
@@ -13,16 +24,6 @@ class Block(NamedTuple):
     start: int
     end: int
     size: int
-
-
-# Which blocks go first. No one order suits every schedule, so each is tried until one is close.
-_PRIORITIES: tuple[Callable[[Block], tuple[int, ...]], ...] = (
-    lambda block: (-block.size, block.start - block.end),
-    lambda block: (block.start - block.end, -block.size),
-    lambda block: ((block.start - block.end) * block.size,),
-    lambda block: (-block.end, -block.size),
-)
-_CLOSE_ENOUGH = 1.01
 
 
 def live_sizes(blocks: Sequence[Block]) -> list[int]:
@@ -39,15 +40,31 @@ def height(blocks: Sequence[Block], offsets: Sequence[int]) -> int:
     return max(tops, default=0)
 
 
-def pack(blocks: Sequence[Block]) -> list[int]:
-    """Offsets, in the blocks' order, such that no two that are live together overlap."""
-    goal = max(live_sizes(blocks)) * _CLOSE_ENOUGH
-    attempts = []
-    for priority in _PRIORITIES:
-        attempts.append(_first_fit(blocks, priority))
-        if height(blocks, attempts[-1]) <= goal:
-            break
-    return min(attempts, key=lambda offsets: height(blocks, offsets))
+def pack(blocks: Sequence[Block], time_limit_s: float | None = None) -> list[int]:
+    """Offsets, in the blocks' order, such that no two that are live together overlap.
+
+    Steps may be any integers, and the sizes must sum to less than 2**63. With no time limit the
+    effort is counted and the clock is never read, so the same blocks always get the same offsets.
+    """
+    deadline = None if time_limit_s is None else monotonic() + time_limit_s
+    offsets = [0] * len(blocks)
+    solid = {index: block for index, block in enumerate(blocks) if _takes_room(block)}
+    if not solid:
+        return offsets
+    condensed = _condense(list(solid.values()))
+    lower_bound = max(live_sizes(condensed))
+
+    candidates = attempts(Columns(*np.array(condensed, np.int64).T), lower_bound)
+    if deadline is None:
+        count = max(PLAIN_ATTEMPTS, min(_MOST_PLACEMENTS // len(solid), _MOST_ATTEMPTS))
+        goal = lower_bound + int(lower_bound * _CLOSE_ENOUGH)
+        best = _lowest(islice(candidates, count), goal)
+    else:
+        best = _lowest(_until(deadline, candidates), goal=lower_bound)
+
+    for index, offset in zip(solid, best.offsets.tolist(), strict=True):
+        offsets[index] = offset
+    return offsets
 
 
 def stack(blocks: Sequence[Block]) -> list[int]:
@@ -55,17 +72,38 @@ def stack(blocks: Sequence[Block]) -> list[int]:
     return [0, *accumulate(block.size for block in blocks)][:-1]
 
 
-def _first_fit(blocks: Sequence[Block], priority: Callable[[Block], tuple[int, ...]]) -> list[int]:
-    order = sorted(range(len(blocks)), key=lambda index: priority(blocks[index]))
-    starts, ends, sizes = np.array([blocks[index] for index in order], np.int64).reshape(-1, 3).T
-    bottoms = np.zeros_like(sizes)
-    for count in range(len(order)):
-        rivals = np.flatnonzero((starts[:count] < ends[count]) & (starts[count] < ends[:count]))
-        rivals = rivals[np.argsort(bottoms[rivals])]
-        # floors[i] is the lowest offset that clears the first i rivals.
-        floors = np.concatenate(([0], np.maximum.accumulate(bottoms[rivals] + sizes[rivals])))
-        gaps = np.flatnonzero(bottoms[rivals] - floors[:-1] >= sizes[count])
-        bottoms[count] = floors[gaps[0] if len(gaps) else -1]
-    offsets = np.empty_like(bottoms)
-    offsets[order] = bottoms
-    return [int(offset) for offset in offsets]
+def _takes_room(block: Block) -> bool:
+    return block.size > 0 and block.start < block.end
+
+
+def _condense(blocks: Sequence[Block]) -> list[Block]:
+    """The same blocks, overlapping in the same pairs, in as few steps as possible.
+
+    Only the last start before an end matters: what is live at any other step is a subset of what
+    is live at one of those.
+    """
+    starts = sorted(block.start for block in blocks)
+    steps = sorted({starts[bisect_left(starts, block.end) - 1] for block in blocks})
+    return [
+        Block(bisect_left(steps, start), bisect_left(steps, end), size)
+        for start, end, size in blocks
+    ]
+
+
+def _until(deadline: float, candidates: Iterable[Attempt]) -> Iterator[Attempt]:
+    """The first attempt, and more for as long as another should end by the deadline."""
+    began = monotonic()
+    for count, attempt in enumerate(candidates, start=1):
+        yield attempt
+        now = monotonic()
+        if now + (now - began) / count >= deadline:
+            return
+
+
+def _lowest(candidates: Iterator[Attempt], goal: int) -> Attempt:
+    """The first attempt that meets the goal, or else the lowest."""
+    best = next(candidates)
+    while best.height > goal and (attempt := next(candidates, None)):
+        if attempt.height < best.height:
+            best = attempt
+    return best
