@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.search import PLAIN_ATTEMPTS, Attempt, attempts
+from planner.search import PLAIN_ORDERS, Attempt, attempts
 from planner.skyline import Columns
 
 # With no time limit, the search ends this close to the lower bound, as a share of it, or else
-# after this much work. A small problem has few orders worth trying, so attempts are capped too.
+# after this much work. Even the largest problem gets each plain order once.
 _CLOSE_ENOUGH = 0.001
-_MOST_PLACEMENTS = 25_000
+_MOST_PLACEMENTS = 12_000
 _MOST_ATTEMPTS = 100
 
 
@@ -52,11 +52,12 @@ def pack(blocks: Sequence[Block], time_limit_s: float | None = None) -> list[int
     if not solid:
         return offsets
     condensed = _condense(list(solid.values()))
-    lower_bound = max(live_sizes(condensed))
+    live = live_sizes(condensed)
+    lower_bound = max(live)
 
-    candidates = attempts(Columns(*np.array(condensed, np.int64).T), lower_bound)
+    candidates = attempts(Columns(*np.array(condensed, np.int64).T), np.array(live, np.int64))
     if deadline is None:
-        count = max(PLAIN_ATTEMPTS, min(_MOST_PLACEMENTS // len(solid), _MOST_ATTEMPTS))
+        count = max(PLAIN_ORDERS, min(_MOST_PLACEMENTS // len(solid), _MOST_ATTEMPTS))
         goal = lower_bound + int(lower_bound * _CLOSE_ENOUGH)
         best = _lowest(islice(candidates, count), goal)
     else:

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.skyline import Columns, Integers, settle
+from planner.skyline import Columns, settle
+from planner.waiting import Integers
 
-PLAIN_ATTEMPTS = 6  # three orders, each with and without `snug`
+PLAIN_ORDERS = 4
 
 
 class Attempt(NamedTuple):
@@ -23,14 +24,16 @@ class Attempt(NamedTuple):
     snug: bool
 
 
-def attempts(blocks: Columns, lower_bound: int) -> Iterator[Attempt]:
+def attempts(blocks: Columns, live_sizes: Integers) -> Iterator[Attempt]:
     """Packings without end, each sound, but not each lower than the last."""
     rivals = []
-    for order in _plain_orders(blocks):
-        for snug in False, True:
+    # Snug packing is at its best on tight puzzles. Networks seldom need it, so it comes second.
+    for snug in False, True:
+        for order in _plain_orders(blocks, live_sizes):
             rivals.append(_attempt(blocks, order, snug=snug))
             yield rivals[-1]
 
+    lower_bound = int(live_sizes.max())
     generator = np.random.default_rng(0)
     while True:
         # The lowest rival gets the most turns. The rest get some, as it may be at a dead end.
@@ -50,12 +53,16 @@ def _attempt(blocks: Columns, order: Integers, *, snug: bool) -> Attempt:
     return Attempt(int((offsets + blocks.sizes).max()), offsets, order, snug)
 
 
-def _plain_orders(blocks: Columns) -> Iterator[Integers]:
-    """By area, by size and by lifetime."""
-    lengths = blocks.ends - blocks.starts
-    areas = lengths * blocks.sizes.astype(np.float64)  # which may be too large for an integer
-    for key, tie_break in (areas, lengths), (blocks.sizes, lengths), (lengths, blocks.sizes):
-        yield np.lexsort((tie_break, key))
+def _plain_orders(blocks: Columns, live_sizes: Integers) -> Iterator[Integers]:
+    """By area in the crowded steps, by area, by size and by lifetime."""
+    starts, ends, sizes = blocks
+    lengths = ends - starts
+    areas = lengths * sizes.astype(np.float64)  # which may be too large for an integer
+    # A hole matters only in a step with no room to spare, so the weight falls off steeply.
+    crowding = np.cumsum([0, *(live_sizes / live_sizes.max()) ** 8])
+    crowded_areas = (crowding[ends] - crowding[starts]) * sizes
+    for key in crowded_areas, areas, sizes, lengths:
+        yield np.lexsort((areas, key))
 
 
 def _suspects(

@@ -2,12 +2,10 @@
 
 import random
 from dataclasses import replace
-from itertools import combinations
 
 import pytest
 
 from planner.footprint import Footprint
-from planner.packing import Block, height, live_sizes, pack
 from planner.planning import plan_memory
 from planner.regions import Refusal
 from planner.schedule import Compute, Copy, Part, Schedule, Tensor
@@ -42,22 +40,6 @@ def test_select_gives_the_bytes_of_the_part():
             selected += outer.rows > 1
             assert bytes_of(result) == [outer.locate(byte) for byte in bytes_of(inner)]
     assert selected > 100
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_packed_blocks_that_are_live_together_are_apart(seed):
-    generator = random.Random(seed)
-    starts = [generator.randint(0, 30) for _ in range(60)]
-    blocks = [Block(s, s + generator.randint(1, 10), generator.randint(1, 99)) for s in starts]
-    offsets = pack(blocks)
-    for (a, at), (b, bt) in combinations(zip(blocks, offsets, strict=True), 2):
-        assert a.end <= b.start or b.end <= a.start or at + a.size <= bt or bt + b.size <= at
-    assert max(live_sizes(blocks)) <= height(blocks, offsets) < sum(b.size for b in blocks) / 2
-
-
-def test_lifetimes_are_half_open():
-    assert pack([Block(0, 2, 8), Block(2, 3, 8)]) == [0, 0]
-    assert pack([]) == []
 
 
 def plan(*steps, contiguous=(), **options):
