@@ -2,7 +2,18 @@
 
 import sys as _sys
 
-from graphc import base, context, executor, name, ndarray, random, symbol, visualization, zoo
+from graphc import (
+    base,
+    context,
+    executor,
+    name,
+    ndarray,
+    planner,
+    random,
+    symbol,
+    visualization,
+    zoo,
+)
 from graphc._compiler.options import Optimizations
 from graphc._reports.plan import MemoryPlan
 from graphc._runtime.profiling import Profile
@@ -34,6 +45,7 @@ __all__ = [
     "name",
     "nd",
     "ndarray",
+    "planner",
     "random",
     "reference",
     "sym",
