@@ -136,7 +136,8 @@ class Executor:
 
         `is_train` defaults to whether there are gradients, and then the backward pass is included,
         with ones as any `out_grads`. It writes the outputs, and gradients whose `grad_req` is
-        "write". Those that accumulate, and the auxiliary states, keep their values.
+        "write". Those that accumulate, and the auxiliary states, keep their values. A
+        later `backward` needs a new `forward`.
         """
         if operator.index(repeats) < 1:
             raise ValueError(f"repeats must be at least 1, not {repeats}")
@@ -175,9 +176,11 @@ class Executor:
                 allow_up_sizing=allow_up_sizing,
             )
             offered = {key: machine.arrays.get(key, x) for key, x in bound.items()}
-            return Executor(
-                Machine(machine.blueprint.with_network(network), machine.arena, offered)
+            held_bytes = {key: x._cells.nbytes for key, x in offered.items()}
+            blueprint = machine.blueprint.with_network(
+                network, held_bytes=held_bytes if machine.blueprint.budget_bytes else None
             )
+            return Executor(Machine(blueprint, machine.arena, offered))
 
     def copy_params_from(
         self,

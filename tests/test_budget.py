@@ -7,6 +7,8 @@ import pytest
 
 import graphc as mx
 from backends import devices
+from backends.instructions import Convolve
+from backends.reference import ReferenceBackend
 from benchmarks.networks import NETWORKS, weight_gradients
 from graphc._runtime.sizing import largest_batch
 from tests.harness import (
@@ -196,6 +198,9 @@ def test_bind_takes_a_budget():
 def test_backward_will_not_recompute_from_changed_inputs():
     executor = chain().simple_bind(mx.cpu(), memory_budget="min", data=(64, 5))
     executor.forward(is_train=True)
+    executor.arg_dict["fullyconnected29_weight"][:] = 1  # its result is an output, and is kept
+    executor.backward()
+    executor.forward(is_train=True)
     executor.arg_dict["fullyconnected3_weight"][:] = 1
     with pytest.raises(mx.MXNetError, match="'fullyconnected3_weight' has changed"):
         executor.backward()
@@ -211,6 +216,26 @@ class TestRefusal:
         assert "1,000,000 bytes" in str(error)
         assert f"works is {error.smallest_bytes:,} bytes" in str(error)
         assert "arguments, the largest 'big_weight' at 4.4 MiB" in str(error)
+
+    def test_bind_looks_before_it_copies(self):
+        with pytest.raises(mx.MemoryBudgetError, match="on a larger device"):
+            S.tanh(data).bind(mx.cpu(), [np.broadcast_to(np.float32(1), (10**10, 128))])
+
+    def test_a_budget_for_training_has_to_allow_prediction(self, monkeypatch):
+        def more_scratch_without_statistics(backend, instruction):
+            sink = getattr(instruction, "sink", None)
+            is_plain = isinstance(instruction, Convolve) and not sink.reduced_axes
+            return 2**20 * is_plain
+
+        monkeypatch.setattr(ReferenceBackend, "scratch_bytes", more_scratch_without_statistics)
+        symbol = S.MakeLoss(S.BatchNorm(conv(data, 4), name="norm"))
+        options = {"ctx": mx.reference(), "grad_req": {"norm_beta": "write"}, "data": SHAPE}
+        training = symbol.plan(**options).total_bytes
+        with pytest.raises(mx.MemoryBudgetError) as caught:
+            symbol.plan(memory_budget=training, **options)
+        smallest = caught.value.smallest_bytes
+        assert smallest == symbol.plan(memory_budget="min", **options).total_bytes
+        assert symbol.simple_bind(options.pop("ctx"), memory_budget=smallest, **options).forward()
 
     @pytest.mark.parametrize("budget", [None, "min", "1000TiB"])
     def test_more_than_the_machine_has(self, budget, context):
@@ -288,6 +313,29 @@ class TestGrowth:
             executor.backward()
         assert_same_results(*(executor.grad_dict for executor in executors), 0)
 
+    def test_a_reshaped_executor_takes_neither_over_it(self, executors):
+        first = executors[0]
+        first.forward(data=self.batch(20)["data"])
+        run_step(first, **self.batch(6))
+        same = first.reshape(data=SHAPE, softmax_label=SHAPE[:1])
+        larger = first.reshape(True, True, data=(6, 3, 14, 14))
+        for executor in same, larger, first, larger:
+            run_step(executor)
+            assert held_bytes(executor) <= self.budget
+
+    def test_what_was_kept_for_other_sizes_gives_way(self):
+        first, second = (S.FullyConnected(S.Variable(name), num_hidden=1) for name in "ab")
+        symbol, shapes = S.MakeLoss(S.Concat(first, second, dim=0)), {"a": (900, 50), "b": (2, 50)}
+        budget = symbol.plan(**shapes).total_bytes + 50_000
+        executor = symbol.simple_bind(mx.cpu(), memory_budget=budget, **shapes)
+        executor.arg_dict[f"{first.name}_bias"][:] = 7
+        for rows, is_train in ((2, 900), True), ((900, 2), False), ((3, 800), True):
+            inputs = {name: np.ones((n, 50)) for name, n in zip("ab", rows, strict=True)}
+            assert executor.forward(is_train, **inputs)[0].asnumpy().sum() == 7 * rows[0]
+            executor.backward()
+            assert executor.grad_dict[f"{second.name}_bias"].asscalar() == rows[1]
+            assert held_bytes(executor) <= budget
+
     def test_reshape_keeps_the_budget(self, executors):
         with pytest.raises(mx.MemoryBudgetError):
             executors[0].reshape(allow_up_sizing=True, data=(6, 3, 99, 99))
@@ -312,8 +360,10 @@ class TestMaxBatch:
             chain().max_batch("1KiB", data=(None, 5))
         with pytest.raises(mx.MXNetError, match="needs None"):
             chain().max_batch("1GiB", data=(4, 5))
-        with pytest.raises(mx.MXNetError, match="does not grow"):
+        with pytest.raises(mx.MXNetError, match="misspelt"):
             (data + 1).max_batch("1GiB", data=(4, 5), misspelt=(None, 5))
+        with pytest.raises(mx.MXNetError, match="does not grow"):
+            largest_batch(lambda batch: 5, 10)
         with pytest.raises(ValueError, match="needs a size"):
             chain().max_batch("min", data=(None, 5))
 

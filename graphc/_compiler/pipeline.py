@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from backends.backend import Backend, Task
 from backends.devices import ALIGNMENT_BYTES
@@ -32,6 +33,13 @@ class Compiled:
     reads: Mapping[Array, Phase]  # the first phase that reads each
     varying_sizes: frozenset[Varying]
     extra_work: float = 0  # an estimate of what it recomputes, as a share of the plain step
+
+    @cached_property
+    def reread(self) -> frozenset[Array]:
+        """The arrays that the backward pass reads in order to recompute."""
+        repeats = (x for x in self.lowered.jobs if x.is_recomputed and x.phase is Phase.BACKWARD)
+        names = {part.tensor.name for job in repeats for part in job.step.all_reads}
+        return frozenset(array for array in self.reads if str(array) in names)
 
     def runs(self, job: Job) -> bool:
         return not isinstance(job.step, Copy) or job.step in self.layout.kept_copies

@@ -100,9 +100,8 @@ class Recomputation:
         read = [node for node in operands if node in self._numbers and node not in own]
 
         cost = scratch_bytes = 0
-        if job := self._lowered.kernels.get(
-            original
-        ):  # a concat has none, and mostly costs nothing
+        # A concat has no kernel, and mostly costs nothing.
+        if job := self._lowered.kernels.get(original):
             moved_bytes = sum(self._lowered.tensors[x].size_bytes for x in (*read, *group.stored))
             cost = _COST_OF_A_KERNEL + _COST_OF_A_BYTE * moved_bytes
             if group.anchor and isinstance(group.anchor.primitive, Anchored):

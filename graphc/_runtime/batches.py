@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from backends.sizes import Leading, Shape, Sizes, Varying, capacities, evaluate
 from graphc._compiler.primitives.boundary import Array
 from graphc._runtime.blueprint import Blueprint, Mode
-from graphc.base import MXNetError
+from graphc.base import MemoryBudgetError, MXNetError
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -18,7 +18,11 @@ def fitted_sizes(blueprint: Blueprint, mode: Mode, shapes: Shapes) -> Sizes | No
     sizes = _solve(blueprint, _needed(blueprint, mode, shapes))
     if sizes is None or any(count > leading.capacity for leading, count in sizes.items()):
         return None
-    for expression in blueprint.compiled(mode).varying_sizes:
+    try:
+        program = blueprint.compiled(mode)
+    except MemoryBudgetError:
+        return None  # this mode does not fit at full capacity, but it may at these sizes
+    for expression in program.varying_sizes:
         value = expression.value(sizes)
         if value.denominator != 1 or not 1 <= value <= expression.capacity:
             return None

@@ -81,6 +81,7 @@ def bind_arrays(
         outputs, context, requests, dtypes, options, memory_budget, shapes
     )
 
+    blueprint.check_fits(device_for(context).capacity_bytes)  # before any argument is copied
     network, held = blueprint.network, {}
     for key, value in (inputs | gradients).items():
         if entry := (network.auxiliaries if key.role is Role.AUXILIARY else network.arguments).get(

@@ -2,7 +2,7 @@
 
 import copy
 import gc
-import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -27,6 +27,9 @@ GradientRequests = str | Sequence[str] | Mapping[str, str]
 class Mode(NamedTuple):
     is_train: bool
     has_backward: bool
+
+
+_INFERENCE = Mode(is_train=False, has_backward=False)
 
 
 def backend_for(context: Context, options: Optimizations) -> Backend:
@@ -107,7 +110,10 @@ class Blueprint:
         self.main_mode = main_mode or Mode(
             is_train=bool(self.requests), has_backward=bool(self.requests)
         )
-        self.compiled(self.main_mode)
+        # Whoever trains will predict too, so a budget that forbids it is refused from the start.
+        self._add_programs(self.main_mode, *([] if budget is None else [_INFERENCE]))
+        if self.budget_bytes is not None:  # as without a budget, the plan is the main mode's
+            self._programs = {self.main_mode: self._programs[self.main_mode]}
 
     def with_network(
         self,
@@ -119,10 +125,10 @@ class Blueprint:
         return Blueprint(network, *settings, main_mode, held_bytes)
 
     def holding(self, held_bytes: Mapping[Array, int]) -> "Blueprint":
-        """The same network beside larger arrays, which may leave its arena less of the budget."""
-        other = copy.copy(self)
+        """The same network with arrays this large, which may leave its arena less of the budget."""
+        other = copy.copy(self)  # so that the programs that still fit are not compiled again
         other._held_bytes = held_bytes
-        room_bytes = (self.budget_bytes or math.inf) - sum(other.array_bytes().values())
+        room_bytes = other.room_bytes()
         other._programs = {
             mode: program
             for mode, program in self._programs.items()
@@ -133,10 +139,28 @@ class Blueprint:
 
     def compiled(self, mode: Mode) -> Compiled:
         if mode not in self._programs:
-            with _collector_paused():
-                program = self._compile(mode)
-                self._programs[mode] = program if self._budget is None else self._fitted(program)
+            self._add_programs(mode)
         return self._programs[mode]
+
+    def _add_programs(self, *modes: Mode) -> None:
+        """Adds all of them, or raises MemoryBudgetError and adds none."""
+        programs = dict(self._programs)
+        with _collector_paused():
+            for mode in dict.fromkeys(modes):
+                plain = self._compile(mode)
+                room_bytes = (
+                    0 if self._budget == "min" else self.room_bytes(plain, *programs.values())
+                )
+                # They share the arena, so one gains nothing by being smaller than another.
+                limit_bytes = max([room_bytes, *(x.layout.arena_bytes for x in programs.values())])
+                programs[mode] = fit(plain, limit_bytes, self.backend, self._options)
+        largest = max(programs.values(), key=lambda program: program.layout.arena_bytes)
+        if self.budget_bytes and largest.layout.arena_bytes > self.room_bytes(*programs.values()):
+            problem = f"The plan does not fit memory_budget, {exact_bytes(self.budget_bytes)}."
+            raise shortage(
+                problem, self.budget_bytes, self.array_bytes(*programs.values()), largest
+            )
+        self._programs = programs
 
     def _compile(self, mode: Mode) -> Compiled:
         requests = self.requests if mode.has_backward else {}
@@ -144,18 +168,11 @@ class Blueprint:
             self.network, requests, self.backend, self._options, is_train=mode.is_train
         )
 
-    def _fitted(self, plain: Compiled) -> Compiled:
-        so_far = max((program.layout.arena_bytes for program in self._programs.values()), default=0)
-        if self.budget_bytes is None:  # "min", and a mode gains nothing by being below the others
-            return fit(plain, so_far, self.backend, self._options)
-        array_bytes = self.array_bytes(plain)
-        room_bytes = self.budget_bytes - sum(array_bytes.values())
-        program = fit(plain, room_bytes, self.backend, self._options)
-        if max(program.layout.arena_bytes, so_far) > room_bytes:
-            problem = f"The plan does not fit memory_budget, {exact_bytes(self.budget_bytes)}."
-            largest = max([program, *self._programs.values()], key=lambda x: x.layout.arena_bytes)
-            raise shortage(problem, self.budget_bytes, array_bytes, largest)
-        return program
+    def room_bytes(self, *further: Compiled) -> int:
+        """What the budget leaves for the arena."""
+        if self.budget_bytes is None:
+            return sys.maxsize
+        return self.budget_bytes - sum(self.array_bytes(*further).values())
 
     def check_fits(self, device_bytes: int) -> None:
         """The operating system would grant too much memory, and kill the process later."""
@@ -165,7 +182,7 @@ class Blueprint:
                 f"and {self.context} has {exact_bytes(device_bytes)}."
             )
             smallest = fit(self._compile(self.largest_mode), 0, self.backend, self._options)
-            raise shortage(problem, device_bytes, self.array_bytes(), smallest)
+            raise shortage(problem, device_bytes, self.array_bytes(), smallest, is_device=True)
 
     @property
     def budget_bytes(self) -> int | None:

@@ -39,7 +39,12 @@ def exact_bytes(count: int) -> str:
 
 
 def shortage(
-    problem: str, available_bytes: int, array_bytes: Mapping[Array, int], smallest: Compiled
+    problem: str,
+    available_bytes: int,
+    array_bytes: Mapping[Array, int],
+    smallest: Compiled,
+    *,
+    is_device: bool = False,
 ) -> MemoryBudgetError:
     """States the problem, and then what fills the smallest plan."""
     layout = smallest.layout
@@ -48,15 +53,19 @@ def shortage(
     for role in dict.fromkeys(array.role for array in array_bytes):
         sizes = Counter({x.name: size for x, size in array_bytes.items() if x.role is role})
         ((name, size),) = sizes.most_common(1)
-        rows.append((sizes.total(), f"{role.value}s, the largest {name!r} at {format_bytes(size)}"))
+        detail = f", the largest {name!r} at {format_bytes(size)}" if len(sizes) > 1 else ""
+        rows.append((sizes.total(), f"{role.value}s{detail}"))
     peak = smallest.lowered.jobs[layout.peak_step].step.label
     rows.append((layout.arena_bytes, f"arena, fullest at {peak!r}, with:"))
     live = [x for x in layout.regions.values() if x.start <= layout.peak_step < x.end]
     for region in sorted(live, key=lambda region: -region.size_bytes)[:_MOST_REGIONS]:
         largest = max(region.members, key=lambda member: member.size_bytes)
         rows.append((region.size_bytes, f"  {largest.name!r}"))
+    advice = "Even the smallest plan, the least memory_budget that works on a larger device, is"
+    if total <= available_bytes or not is_device:
+        advice = "The smallest memory_budget that works is"
     lines = [
-        f"{problem} The smallest memory_budget that works is {exact_bytes(total)}, which holds:",
+        f"{problem} {advice} {exact_bytes(total)}, which holds:",
         *(f"{format_bytes(size):>12}  {text}" for size, text in rows),
     ]
     return MemoryBudgetError("\n".join(lines), available_bytes, total)

@@ -8,6 +8,7 @@ from graphc._runtime.batches import Shapes, replan
 from graphc._runtime.blueprint import Mode
 from graphc._runtime.labels import check_meanings_kept
 from graphc._runtime.machine import Machine
+from graphc.base import MemoryBudgetError
 from graphc.ndarray import NDArray
 
 # By `is_train`. Inference grows alone, so that predicting on many rows costs training no arena.
@@ -26,19 +27,25 @@ def regrown(
     All is planned, and may be refused, before anything is allocated.
     """
     own, other = machines[mode.is_train], machines[not mode.is_train]
-    arena = own.arena
     held_bytes = Counter(own.blueprint.array_bytes()) | Counter(other.blueprint.array_bytes())
-    blueprint = replan(own.blueprint, mode, shapes, held_bytes)
+    offered = [*shown.items(), *other.arrays.items(), *own.arrays.items()]
+    arrays = dict(sorted(offered, key=lambda pair: pair[1].size))  # the largest of each
+    try:
+        blueprint = replan(own.blueprint, mode, shapes, held_bytes)
+        serves_both = other is own and (mode.is_train or not blueprint.requests)
+        neighbour = None if serves_both else other.blueprint.holding(blueprint.array_bytes())
+    except MemoryBudgetError:
+        # These inputs may still fit alone, if all that was kept for other sizes is given up.
+        blueprint, neighbour = replan(own.blueprint, mode, shapes, {}), None
+        needed_bytes = blueprint.array_bytes()
+        arrays = {key: x for key, x in arrays.items() if x._cells.nbytes == needed_bytes.get(key)}
     if mode.has_backward:
         check_meanings_kept(machines[True].blueprint.network, blueprint.network, renewed)
-    serves_both = other is own and (mode.is_train or not blueprint.requests)
-    neighbour = None if serves_both else other.blueprint.holding(blueprint.array_bytes())
+    arena = own.arena
     blueprint.check_fits(arena.device.capacity_bytes)
 
     arena.clear()  # larger arrays may leave it less of the budget than it has now
-    offered = [*shown.items(), *other.arrays.items(), *own.arrays.items()]
-    largest = dict(sorted(offered, key=lambda pair: pair[1].size))
-    grown = Machine(blueprint, arena, largest)
+    grown = Machine(blueprint, arena, arrays)
     if neighbour is None:
         return dict.fromkeys(machines, grown)
     if neighbour.array_bytes() != other.blueprint.array_bytes():

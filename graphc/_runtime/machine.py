@@ -1,13 +1,14 @@
 """Runs a blueprint's programs on an arena and one set of bound arrays."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from backends.backend import ARENA, Routine, Task
+from backends.devices import Memory
 from backends.sizes import Sizes, capacities
 from graphc._compiler.graph import Phase
 from graphc._compiler.primitives.boundary import Array, Role
@@ -47,6 +48,8 @@ class Machine:
         self.blueprint, self.arena = blueprint, arena
         self.arrays = dict(offered)  # each as large as was planned, or larger
         self._prepared: set[Mode] = set()
+        self._buffers: dict[str, Memory] = {}
+        self._room_bytes = 0
         self.prepare(blueprint.main_mode)
 
     def _add_arrays(self) -> None:
@@ -71,6 +74,9 @@ class Machine:
                 self.blueprint.check_fits(self.arena.device.capacity_bytes)
                 self._add_arrays()
                 self._prepared.add(mode)
+                self._room_bytes = self.blueprint.room_bytes()
+            if len(self.arena.memory) > self._room_bytes:  # an executor that shares it had more
+                self.arena.clear()
             self.arena.reserve(arena_bytes)
 
     @contextmanager
@@ -101,15 +107,15 @@ class Machine:
     def backward(self, forward: ForwardPass, sizes: Sizes) -> None:
         mode = Mode(forward.is_train, has_backward=True)
         must_replay = self.arena.stamp is not forward
-        if must_replay or self.blueprint.compiled(mode).extra_work:
-            self.check_unchanged(forward)
+        self.check_unchanged(forward, None if must_replay else self.blueprint.compiled(mode).reread)
         self.arena.stamp = None  # the backward pass overwrites what was saved
         if must_replay:
             self._run(mode, Phase.FORWARD, sizes, forward.seed)
         self._run(mode, Phase.BACKWARD, sizes, forward.seed)
 
-    def check_unchanged(self, forward: ForwardPass) -> None:
-        for array, writes in forward.versions.items():
+    def check_unchanged(self, forward: ForwardPass, only: Collection[Array] | None = None) -> None:
+        for array in forward.versions if only is None else only:
+            writes = forward.versions[array]
             if self.arrays[array]._version.writes != writes:
                 raise MXNetError(
                     f"backward has to repeat the forward pass, but the {array.role.value} "

@@ -265,6 +265,7 @@ class Symbol:
         budget_bytes = checked_budget(memory_budget)
         if not isinstance(budget_bytes, int):
             raise ValueError(f"max_batch needs a size as its budget, not {memory_budget!r}")
+        self._by_variable("max_batch", (), shapes)  # refuses a misspelt name
         settings = self._network, ctx or current_context(), grad_req, type_dict, optimizations
 
         def smallest_bytes(batch: int) -> int:

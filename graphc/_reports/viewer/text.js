@@ -1,6 +1,14 @@
 // Numbers as words, and words as elements. No script here parses markup, so a name is only text.
 
-const UNITS = [["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10]];
+const UNITS = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10]];
+
+// By the number of decimals. Ties round as in Python, so that the page agrees with the text.
+const FORMATS = [0, 1, 2].map((decimals) => new Intl.NumberFormat("en", {
+  minimumFractionDigits: decimals,
+  maximumFractionDigits: decimals,
+  roundingMode: "halfEven",
+  useGrouping: false,
+}));
 
 function unitOf(bytes) {
   return UNITS.find(([, size]) => bytes >= size) ?? ["B", 1];
@@ -8,7 +16,7 @@ function unitOf(bytes) {
 
 function formatBytes(bytes) {
   const [unit, size] = unitOf(bytes);
-  return `${(bytes / size).toFixed({ GiB: 2, B: 0 }[unit] ?? 1)} ${unit}`;
+  return `${FORMATS[{ TiB: 2, GiB: 2, B: 0 }[unit] ?? 1].format(bytes / size)} ${unit}`;
 }
 
 function formatCount(count, singular, plural = `${singular}s`) {
