@@ -89,14 +89,14 @@ def control_group_limits(root: Path) -> Iterator[int]:
                     yield int((root / "sys/fs/cgroup" / controllers / folder / name).read_text())
 
 
-def _address(cells: Any) -> int:
+def address_of(cells: Any) -> int:
     """CUDA gives the host and all its GPUs one range of addresses."""
     return int(cells.ctypes.data if isinstance(cells, np.ndarray) else cells.data.ptr)
 
 
 def _span(cells: Cells) -> range:
     reaches = [(size - 1) * stride for size, stride in zip(cells.shape, cells.strides, strict=True)]
-    start = _address(cells) + sum(reach for reach in reaches if reach < 0)
+    start = address_of(cells) + sum(reach for reach in reaches if reach < 0)
     return range(start, start + sum(map(abs, reaches)) + cells.dtype.itemsize if cells.size else 0)
 
 
@@ -110,7 +110,7 @@ def overlaps(cells: Cells, others: Iterable[Cells]) -> bool:
 
 
 def is_same_view(first: Cells, second: Cells) -> bool:
-    return len({(_address(x), x.shape, x.strides, x.dtype) for x in (first, second)}) == 1
+    return len({(address_of(x), x.shape, x.strides, x.dtype) for x in (first, second)}) == 1
 
 
 def is_shareable(cells: Cells) -> bool:

@@ -16,7 +16,7 @@ from backends.cuda.windows import (
     lower_depthwise_correlation,
     lower_pooling,
 )
-from backends.devices import Device, DeviceError, Memory
+from backends.devices import Device, DeviceError, Memory, address_of
 from backends.instructions import Convolve, Correlate, Instruction, Map, Pool, PoolBoxes, Unpool
 
 
@@ -33,7 +33,7 @@ class CudaBackend:
         assert isinstance(device, Gpu)
         if self.uses_tensor_cores and not device.has_tf32:
             raise DeviceError("TF32 needs a GPU of compute capability 8.0 or later")
-        addresses = {name: device.address(memory) for name, memory in buffers.items()}
+        addresses = {name: address_of(memory) for name, memory in buffers.items()}
         return GraphRoutine(device, self.launches(tasks, addresses), buffers)
 
     def listing(self, tasks: Sequence[Task]) -> str:

@@ -106,9 +106,6 @@ class Gpu:
                 is_at_risk = overlaps(source, [destination])
                 destination[...] = source.copy() if is_at_risk else self.take(source)
 
-    def address(self, memory: Any) -> int:
-        return int(memory.data.ptr)
-
     def record(self, calls: Sequence[Call]) -> Callable[[], None]:
         """A function that queues all the calls as one CUDA graph."""
         self._compile(call.kernel for call in calls)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from backends.cuda.formulas import ONE_LANE, Lanes, source_record
 from backends.cuda.launches import BUSY_BLOCKS, Template, Workshop
 from backends.cuda.records import Constant, Divisor, Member
-from backends.cuda.sinks import reserve_partials, sink_record
+from backends.cuda.sinks import reserve_partials, sink_record, storing
 from backends.cuda.sweeps import CHANNELS_LAST, copy_to_scratch, lower_map, merge_partials, sweep
 from backends.cuda.windows import axis_records
 from backends.formula import IDENTITY
@@ -56,10 +56,6 @@ def _template(shop: Workshop, name: str) -> Template:
     return Template(f"{name}<Job, {core}>", ("walks", "cores", "tiles", "products"))
 
 
-def _storing(view: View) -> Sink:
-    return Sink(view.shape, (), IDENTITY, (Output(view),))
-
-
 def lower_convolution(shop: Workshop, instruction: Convolve) -> None:
     source, sink, window = instruction.source, instruction.sink, instruction.window
     groups, transposed = instruction.groups, instruction.transposed
@@ -87,7 +83,7 @@ def lower_convolution(shop: Workshop, instruction: Convolve) -> None:
     weight_lanes = source_lanes._replace(axis=2) if is_along_depth else lanes
 
     sums = shop.reserve((*sink.shape, parts), (4, *CHANNELS_LAST)) if parts > 1 else None
-    own_sink = _storing(sums) if sums else _with_part_axis(sink)
+    own_sink = storing(sums) if sums else _with_part_axis(sink)
     pixel_tiles, order = tiling.row_tiles * prod(phases), (4, *CHANNELS_LAST)
     partials = reserve_partials(shop, own_sink, order, pixel_tiles)
     members: dict[str, Member] = {
@@ -162,7 +158,7 @@ def lower_correlation(shop: Workshop, instruction: Correlate) -> None:
         "pixels_across": Divisor(across),
         "left": source_record(shop, data, lanes, is_along_depth=False),
         "right": source_record(shop, gradient, filter_lanes, is_along_depth=False),
-        "sink": sink_record(shop, _storing(sums), ONE_LANE, {}),
+        "sink": sink_record(shop, storing(sums), ONE_LANE, {}),
     }
     shop.launch(_template(shop, "Correlate"), (blocks * parts, 1), _THREADS, members)
     if parts > 1:

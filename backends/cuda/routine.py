@@ -7,7 +7,7 @@ import numpy as np
 from backends.cuda.driver import Call, Gpu
 from backends.cuda.launches import Launch
 from backends.cuda.records import WORD_BYTES, Address, Seed
-from backends.devices import Memory
+from backends.devices import Memory, address_of
 from backends.sizes import Sizes, Varying, evaluate
 
 
@@ -26,9 +26,9 @@ class GraphRoutine:
     def _call(self, launch: Launch) -> Call:
         def locate(leaf: Address | Varying | Seed) -> int:
             if not isinstance(leaf, Address):
-                return self._gpu.address(self._table) + self._entries.index(leaf) * WORD_BYTES
+                return address_of(self._table) + self._entries.index(leaf) * WORD_BYTES
             offset = leaf.view.offset if isinstance(leaf.view.offset, int) else 0
-            start = self._gpu.address(self._buffers[leaf.view.buffer])
+            start = address_of(self._buffers[leaf.view.buffer])
             return start + offset * np.dtype(launch.dtype).itemsize
 
         argument = launch.job.pack(launch.dtype, locate)

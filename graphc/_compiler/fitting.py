@@ -96,7 +96,6 @@ class _Ladder:
             if layout.arena_bytes < self._best.layout.arena_bytes:
                 self._best = replace(
                     self._plain,
-                    stages={**self._plain.stages, "fused": fused},
                     fused=fused,
                     lowered=lowered,
                     layout=layout,

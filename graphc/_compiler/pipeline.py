@@ -26,13 +26,18 @@ from planner.schedule import Copy
 class Compiled:
     """A planned program that is not yet tied to any memory."""
 
-    stages: Mapping[str, object]  # each prints as the program after one pass
+    graphs: Mapping[str, Program]  # after each pass that comes before fusion
     fused: FusedProgram
     lowered: LoweredProgram
     layout: Layout
     reads: Mapping[Array, Phase]  # the first phase that reads each
     varying_sizes: frozenset[Varying]
     extra_work: float = 0  # an estimate of what it recomputes, as a share of the plain step
+
+    @property
+    def stages(self) -> Mapping[str, object]:
+        """Each prints as the program after one pass."""
+        return {**self.graphs, "fused": self.fused}
 
     @cached_property
     def reread(self) -> frozenset[Array]:
@@ -65,7 +70,7 @@ def compile_network(
     *,
     is_train: bool,
 ) -> Compiled:
-    stages: dict[str, object] = {}
+    stages: dict[str, Program] = {}
     stages["primitives"] = program = expand(network, is_train=is_train)
     if options.share_concats:
         program = nest_concats(program)
@@ -75,7 +80,7 @@ def compile_network(
     if requests:
         program = differentiate(program, requests)
     stages["gradients"] = program = program.rewrite(_simplify)
-    stages["fused"] = fused = fuse(program, options)
+    fused = fuse(program, options)
     lowered = lower(fused, backend)
     return Compiled(stages, fused, lowered, place(lowered, options), *_interface(program))
 

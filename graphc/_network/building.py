@@ -105,9 +105,7 @@ def without_labels(outputs: Sequence[Entry], drop: Callable[[Entry], bool]) -> l
         (layer, position): Entry(Layer(entry.layer.name, Full()), 0)
         for layer in walk(outputs)
         if layer.operator
-        for position, (key, entry) in enumerate(
-            zip(layer.operator.input_names, layer.inputs, strict=False)
-        )
+        for position, (key, entry) in enumerate(layer.named_inputs)
         if key in layer.operator.label_names and drop(entry)
     }
     return _rewire(outputs, {}, blanks)

@@ -23,6 +23,12 @@ class Layer:
         count = len(self.operator.output_names) if self.operator else 1
         return [Entry(self, index) for index in range(count)]
 
+    @property
+    def named_inputs(self) -> list[tuple[str, Entry]]:
+        """Each input with the operator's name for it. Those of a variadic operator have none."""
+        names = self.operator.input_names if self.operator else ()
+        return list(zip(names, self.inputs, strict=False))
+
     def __repr__(self) -> str:
         kind = type(self.operator).__name__ if self.operator else "Variable"
         return f"{kind} {self.name!r}"
@@ -66,7 +72,7 @@ def variables(layers: Sequence[Layer]) -> tuple[list[Layer], list[Layer]]:
         entry.layer
         for layer in layers
         if layer.operator
-        for name, entry in zip(layer.operator.input_names, layer.inputs, strict=False)
+        for name, entry in layer.named_inputs
         if name in layer.operator.auxiliary_names
     }
     leaves = [layer for layer in layers if layer.operator is None]

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from backends.instructions import Window
-from backends.sizes import Shape, capacity, product
+from backends.sizes import Shape, Size, capacity, product
 from graphc._compiler.graph import Node
 from graphc._compiler.primitives.arrangement import reshape
 from graphc._compiler.primitives.cellwise import add
@@ -27,6 +27,13 @@ def check_groups(filters: int, groups: int) -> None:
     require(filters > 0, f"num_filter must be at least 1, not {filters}")
     require(groups > 0, f"num_group must be at least 1, not {groups}")
     require(filters % groups == 0, f"num_group={groups} must divide num_filter={filters}")
+
+
+def check_channels(channels: Size, groups: int) -> None:
+    require(
+        capacity(channels) % groups == 0,
+        f"num_group={groups} must divide the data's {channels} channels",
+    )
 
 
 @operator("Convolution")
@@ -69,10 +76,7 @@ class Convolution(Operator):
         if not (data.value or output.value):
             return
         batch, channels, *sides = geometry.images(data, "the data")
-        require(
-            capacity(channels) % groups == 0,
-            f"num_group={groups} must divide the data's {channels} channels",
-        )
+        check_channels(channels, groups)
         weight.unify((self.num_filter, channels // groups, *self.kernel), "the weight")
         for slot in bias:
             slot.unify((self.num_filter,), "the bias")

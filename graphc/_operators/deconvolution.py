@@ -9,7 +9,7 @@ from backends.sizes import Size, capacity
 from graphc._compiler.graph import Node
 from graphc._compiler.primitives.arrangement import reshape
 from graphc._compiler.primitives.windowed import Convolve
-from graphc._operators.convolution import check_groups, convolve
+from graphc._operators.convolution import check_channels, check_groups, convolve
 from graphc._operators.definition import Expansion, Operator, operator
 from graphc._operators.slots import UNKNOWN, ShapeSlot, require
 from graphc._operators.windows import Geometry
@@ -102,10 +102,7 @@ class Deconvolution(Operator):
         if not (data.value or output.value):
             return
         batch, channels, *sides = geometry.images(data, "the data")
-        require(
-            capacity(channels) % groups == 0,
-            f"num_group={groups} must divide the data's {channels} channels",
-        )
+        check_channels(channels, groups)
         weight.unify((channels, self.num_filter // groups, *self.kernel), "the weight")
         for slot in bias:
             slot.unify((self.num_filter,), "the bias")

@@ -1,7 +1,7 @@
 """Writes a plan down as a document, in time that is linear in its steps and tensors."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import chain, repeat
 from typing import get_args
 
 from graphc._compiler.graph import Phase
@@ -24,6 +24,7 @@ from graphc._reports.document import (
 from graphc._reports.figures import Figures
 from graphc._reports.tensors import record_arena
 from graphc._reports.weights import weight_names
+from planner.packing import Block, live_sizes
 
 # Spelled out, so that renaming something in the compiler cannot change the format.
 _PHASES: Mapping[Phase, PhaseName] = {
@@ -94,10 +95,7 @@ def _record_arrays(figures: Figures) -> list[ArrayRecord]:
 
 def _record_steps(program: Compiled, regions: Sequence[RegionRecord]) -> list[StepRecord]:
     jobs = program.lowered.jobs
-    changes = [0] * (len(jobs) + 1)
-    for region in regions:
-        changes[region["start"]] += region["size_bytes"]
-        changes[region["end"]] -= region["size_bytes"]
+    live = live_sizes([Block(x["start"], x["end"], x["size_bytes"]) for x in regions])
     return [
         StepRecord(
             layer=job.step.label,
@@ -106,7 +104,7 @@ def _record_steps(program: Compiled, regions: Sequence[RegionRecord]) -> list[St
             recomputes=job.is_recomputed,
             live_bytes=live_bytes,
         )
-        for job, live_bytes in zip(jobs, accumulate(changes), strict=False)
+        for job, live_bytes in zip(jobs, chain(live, repeat(0)), strict=False)
     ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+from graphc._names import printable
 from graphc._reports.document import Document, Role
 from graphc._units import format_bytes
 
@@ -41,7 +42,7 @@ class _Row(NamedTuple):
     def __str__(self) -> str:
         template = f"{format_bytes(self.size_bytes):>12}  {self.template}"
         room = max(_SCREEN_COLUMNS - len(template.replace("{}", "")), _LEAST_ROOM)
-        names = [_printable(name) for name in self.names]
+        names = [printable(name) for name in self.names]
         limit = room
         while sum(min(len(name), limit) for name in names) > room:
             limit -= 1
@@ -139,11 +140,6 @@ def _copies(plan: Document) -> _Section:
     ]
     total = format_bytes(sum(row.size_bytes for row in rows))
     return _Section("Copies", rows, f", {total} on each step")
-
-
-def _printable(name: str) -> str:
-    """With escapes for whatever could break a line, reorder it or command a terminal."""
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in name)
 
 
 def _shortened(name: str, limit: int) -> str:

@@ -12,8 +12,7 @@ def weight_names(layers: Sequence[Layer]) -> frozenset[str]:
     taken = {
         entry.layer
         for layer in layers
-        if layer.operator
-        for key, entry in zip(layer.operator.input_names, layer.inputs, strict=False)
+        for key, entry in layer.named_inputs
         if key.endswith(_ENDINGS)
     }
     arguments, _ = variables(layers)

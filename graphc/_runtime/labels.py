@@ -26,8 +26,7 @@ def check_meanings_kept(old: TypedNetwork, new: TypedNetwork, renewed: Collectio
 def _labels(network: TypedNetwork) -> Iterator[tuple[str, Entry, bool]]:
     """Each loss's name and label, and whether that has the shape of its data."""
     for layer in network.layers:
-        names = layer.operator.input_names if layer.operator else ()
-        for name, entry in zip(names, layer.inputs, strict=False):
+        for name, entry in layer.named_inputs:
             is_label = layer.operator and name in layer.operator.label_names
             if is_label and (entry.layer.inputs or not entry.layer.operator):  # not a stand-in
                 data, label = (capacities(network.shapes[x]) for x in (layer.inputs[0], entry))

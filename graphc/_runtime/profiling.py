@@ -12,6 +12,7 @@ from backends.sizes import Sizes
 from graphc._compiler.graph import Phase
 from graphc._compiler.lowering import Job
 from graphc._compiler.primitives.boundary import Role
+from graphc._names import printable
 from graphc._runtime.blueprint import Mode
 from graphc._runtime.machine import Machine
 
@@ -67,7 +68,7 @@ class Profile:
             lines.append(f"{title:<29}{'ms':>10}{'share':>8}{'GFLOP/s':>9}")
             lines += [
                 f"  {x.phase:<11}{x.kind:<16}{x.seconds * 1000:>10,.2f}"
-                f"{x.seconds / self.seconds:>8.1%}{x.gflops:>9,.1f}  {repr(x.layer)[1:-1]}"
+                f"{x.seconds / self.seconds:>8.1%}{x.gflops:>9,.1f}  {printable(x.layer)}"
                 for x in sorted(timings, key=lambda timing: -timing.seconds)[:_MOST_ROWS]
             ]
         return "\n".join(lines)

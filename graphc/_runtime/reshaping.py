@@ -1,7 +1,6 @@
 """Works out the network of a reshaped executor, under MXNet's rules for what may change."""
 
 import math
-from collections.abc import Mapping
 from contextlib import suppress
 
 from backends.sizes import capacities
@@ -9,10 +8,9 @@ from graphc._network.building import without_labels
 from graphc._network.inference import infer_shapes
 from graphc._network.layers import Entry, walk
 from graphc._network.typed import TypedNetwork
+from graphc._runtime.batches import Shapes
 from graphc._runtime.labels import check_meanings_kept
 from graphc.base import MXNetError
-
-Shapes = Mapping[str, tuple[int, ...]]
 
 
 def reshaped_network(

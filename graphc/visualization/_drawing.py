@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from graphc._names import printable
 from graphc._network.layers import Layer
 from graphc._operators.arrangement import Concat, Flatten, Reshape
 from graphc._operators.convolution import Convolution, FullyConnected
@@ -15,7 +16,7 @@ from graphc._operators.elementwise import Activation
 from graphc._operators.normalization import BatchNorm
 from graphc._operators.pooling import Pooling
 from graphc.symbol import Symbol
-from graphc.visualization._outline import Outline, crossed, printable
+from graphc.visualization._outline import Outline, crossed
 
 # Without MXNet's fixedsize these are least sizes, so that a long name fits its box.
 _BOX = {"shape": "box", "width": "1.3", "height": "0.8034", "style": "filled"}

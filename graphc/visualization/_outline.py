@@ -40,7 +40,7 @@ class Outline:
         for layer in self.layers:
             if layer.operator is None:
                 continue
-            for role, (source, _) in zip(layer.operator.input_names, layer.inputs, strict=False):
+            for role, (source, _) in layer.named_inputs:
                 if source.operator is None and f"_{role}".endswith(_PARAMETER_ENDINGS):
                     self.parameters.add(source)
                 elif source.operator is None and role in layer.operator.label_names:
@@ -63,11 +63,6 @@ def _require_all(what: str, layers: Sequence[Layer], known: Mapping[Entry, objec
 def kind(layer: Layer) -> str:
     """The operator's name, or MXNet's word for a variable."""
     return _KINDS[type(layer.operator)] if layer.operator else "null"
-
-
-def printable(name: str) -> str:
-    """With escapes in place of line breaks and whatever else a terminal would act on."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
 
 
 def crossed(sizes: Sequence[int]) -> str:

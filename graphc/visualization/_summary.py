@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
+from graphc._names import printable
 from graphc._network.layers import Entry, Layer
 from graphc.symbol import Symbol
-from graphc.visualization._outline import Outline, crossed, kind, printable
+from graphc.visualization._outline import Outline, crossed, kind
 
 _HEADINGS = ("Layer (type)", "Output Shape", "Param #", "Previous Layer")
 
