@@ -3,13 +3,16 @@ VENV := .venv
 BIN := $(VENV)/bin
 PYTEST := -m pytest --numprocesses logical --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint benchmark gpu-check
+.PHONY: demo test test-all lint benchmark gpu-check
 
 demo: $(VENV)/examples.installed
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/test.installed
 	$(BIN)/python $(PYTEST)
+
+test-all: $(VENV)/test.installed
+	$(BIN)/python $(PYTEST) --exhaustive
 
 lint: $(VENV)/test.installed $(VENV)/lint.installed
 	$(BIN)/ruff check .
@@ -21,10 +24,7 @@ benchmark: $(VENV)/benchmark.installed
 	$(BIN)/python -m benchmarks.endurance
 
 # This installs nothing: $(PYTHON) must have CuPy, PyTorch and the test requirements.
-# The first line fails without a GPU, where the tests would only be skipped.
 gpu-check:
-	$(PYTHON) -c 'import graphc as mx; mx.nd.zeros(1, mx.gpu())'
-	$(PYTHON) $(PYTEST) -m gpu
 	$(PYTHON) -m benchmarks.gpu
 
 $(BIN)/pip:

@@ -34,15 +34,18 @@ def pytest_addoption(parser):
         help="rewrite tests/golden, the signatures for editors, and the lists in the docs",
     )
     parser.addoption(
-        "--exhaustive", action="store_true", help="emulate all cases of the tests marked `sampled`"
+        "--exhaustive",
+        action="store_true",
+        help="run the tests marked `exhaustive`, and emulate all cases of those marked `sampled`",
     )
 
 
 def pytest_collection_modifyitems(config, items):
-    """Each kernel for the emulator costs a run of g++."""
     if not config.getoption("--exhaustive"):
+        # Each kernel for the emulator costs a run of g++.
         costly = [x for x in items if all(map(x.get_closest_marker, ("sampled", "cuda")))]
         left_out = set(costly) - set(costly[::4])
+        left_out |= {item for item in items if item.get_closest_marker("exhaustive")}
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
 
