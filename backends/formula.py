@@ -40,7 +40,8 @@ class Function(Enum):
 class Formula:
     """Straight-line code over numbered slots: first the inputs, then one slot for each step.
 
-    It holds no constants, so one kernel serves every layer of the same form.
+    It holds no constants, so one kernel serves every layer of the same form. Each step is rounded
+    on its own, so a value has the same bits in every formula that computes it.
     """
 
     inputs: int

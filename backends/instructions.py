@@ -6,6 +6,9 @@ elementwise work rides along with whatever touches the data anyway. Images have 
 
 A sink may store over one of its own operands if the two views are identical. No other written
 cell overlaps anything that the instruction reads.
+
+The bits of an instruction's own result do not depend on its sink, or on any view's strides. A
+recomputed value has another sink than the first had, and gradients compare the two for equality.
 """
 
 from collections.abc import Callable

@@ -14,7 +14,7 @@ def _polynomial(x: Value, coefficients: list[float]) -> Value:
     """Coefficients go from the constant term up."""
     total = x.constant(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
+        total = total.multiply_add(x, coefficient)
     return total
 
 
@@ -24,9 +24,10 @@ def _exponential_parts(x: Value) -> tuple[Value, Value, Value]:
     The power of two comes in halves so that overflow and underflow round as they should.
     """
     x = x.minimum(89).maximum(-104)
-    shifted = x * (1 / math.log(2)) + 1.5 * 2**23  # leaves the rounded exponent in the low bits
+    # The addition leaves the rounded exponent in the low bits.
+    shifted = x.multiply_add(1 / math.log(2), 1.5 * 2**23)
     exponent = shifted - 1.5 * 2**23
-    rest = x - exponent * _LOG_2_HIGH - exponent * _LOG_2_LOW
+    rest = exponent.multiply_add(-_LOG_2_LOW, exponent.multiply_add(-_LOG_2_HIGH, x))
     series = rest * _polynomial(rest, [1 / math.factorial(power) for power in range(1, 8)])
     biased = shifted.reinterpret(INT32) - (0x4B400000 - 2 * 127)
     first = biased >> 1
@@ -46,7 +47,7 @@ def _tanh(x: Value) -> Value:
         return x.intrinsic("tanh")
     series, first, second = _exponential_parts(x.intrinsic("fabs") * -2)
     scale = first * second
-    less_one = series * scale + (scale - 1)  # exp(-2|x|) - 1, with no cancellation near 0
+    less_one = series.multiply_add(scale, scale - 1)  # exp(-2|x|) - 1, with no cancellation near 0
     return (less_one / (less_one + 2)).intrinsic("copysign", x)
 
 

@@ -1,4 +1,8 @@
-"""LLVM values with Python's operators, so that kernels read as the loops they are."""
+"""LLVM values with Python's operators, so that kernels read as the loops they are.
+
+Float operations carry no fast-math flags, so each is rounded as written. Whether LLVM would fuse
+a product into a sum depends on the product's other uses, which differ from kernel to kernel.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +18,6 @@ BOOLEAN = ir.IntType(1)
 POINTER = ir.PointerType()
 DOUBLE = ir.DoubleType()
 ELEMENTS = {"float32": ir.FloatType(), "float64": DOUBLE}
-
-# A multiply and an add may fuse. Nothing else is relaxed, so NaN and infinity behave.
-_FLOAT_FLAGS = ("contract",)
 
 
 def element_of(kind: Any) -> Any:
@@ -101,11 +102,8 @@ class Value:
         return self.splat(lanes).raw, other.splat(lanes).raw
 
     def _arithmetic(self, on_integers: str, on_floats: str, other: Number) -> Value:
-        if self.is_float:
-            return self._new(
-                getattr(self.builder, on_floats)(*self._pair(other), flags=_FLOAT_FLAGS)
-            )
-        return self._new(getattr(self.builder, on_integers)(*self._pair(other)))
+        operation = getattr(self.builder, on_floats if self.is_float else on_integers)
+        return self._new(operation(*self._pair(other)))
 
     def _compare(self, relation: str, other: Number) -> Value:
         compare = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
@@ -119,6 +117,10 @@ class Value:
 
     def __mul__(self, other: Number) -> Value:
         return self._arithmetic("mul", "fmul", other)
+
+    def multiply_add(self, factor: Number, addend: Number) -> Value:
+        """self * factor + addend, in one instruction and one rounding if the processor has FMA."""
+        return self.intrinsic("fmuladd", *(self._new(self._pair(x)[1]) for x in (factor, addend)))
 
     def __truediv__(self, other: Number) -> Value:
         return self._new(self.builder.fdiv(*self._pair(other)))

@@ -5,9 +5,19 @@ from typing import NamedTuple
 import graphc as mx
 
 S = mx.sym
-# Around the lane counts of every vector width.
-CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 33)
-MOST_CHANNELS = 100
+
+
+class Scale(NamedTuple):
+    channels: tuple[int, ...]
+    most_channels: int
+    sides: tuple[int, int]  # the least and the most, like `layers`
+    layers: tuple[int, int]
+
+
+# Its channels lie around the lane counts of every vector width.
+SMALL = Scale((1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 33), 100, (1, 11), (1, 12))
+# Here Winograd's method pays, and the sums of a convolution are too long for one pass.
+LARGE = Scale((48, 64, 96, 128, 200, 256), 600, (7, 28), (8, 14))
 
 
 class Image(NamedTuple):
@@ -19,11 +29,12 @@ class Image(NamedTuple):
 class Grower:
     """In float32, rounding could cross a kink, so `is_smooth` leaves out ReLU and maxima."""
 
-    def __init__(self, random, *, is_smooth):
-        self.random, self.is_smooth = random, is_smooth
-        sides = random.randint(1, 11), random.randint(1, 11)
+    def __init__(self, random, *, is_smooth, scale=SMALL):
+        self.random, self.is_smooth, self.scale = random, is_smooth, scale
+        sides = random.randint(*scale.sides), random.randint(*scale.sides)
         self.inputs = {
-            name: (random.choice(CHANNELS), *sides) for name in ["x", "y"][: random.randint(1, 2)]
+            name: (random.choice(scale.channels), *sides)
+            for name in ["x", "y"][: random.randint(1, 2)]
         }
         self.images = [Image(S.var(name), shape[0], sides) for name, shape in self.inputs.items()]
 
@@ -31,9 +42,10 @@ class Grower:
         """The outputs, which are plain or losses, and the shapes of its inputs less the batch."""
         layers = (self.convolution, self.concat, self.dense_layer) * 2 + (self.norm, self.pool)
         layers += self.activation, self.slice, self.assign, self.residual, self.dropout, self.gate
-        for _ in range(self.random.randint(1, 12)):
+        layers += (self.multiply_add,)
+        for _ in range(self.random.randint(*self.scale.layers)):
             image = self.random.choice(layers)(self.pick())
-            if image.channels <= MOST_CHANNELS:
+            if image.channels <= self.scale.most_channels:
                 self.images.append(image)
         ends = [self.images[-1], *(self.pick() for _ in range(self.random.randint(0, 2)))]
         symbol = S.Group([self.head(image) for image in ends])
@@ -50,7 +62,7 @@ class Grower:
     def head(self, image):
         output = image.symbol
         if self.flip(0.3):
-            output = S.FullyConnected(output, num_hidden=self.random.choice(CHANNELS))
+            output = S.FullyConnected(output, num_hidden=self.random.choice(self.scale.channels))
         return S.MakeLoss(S.square(output)) if self.flip(0.3) else output
 
     def window(self, image, *, may_dilate):
@@ -70,7 +82,7 @@ class Grower:
         settings, sides = self.window(image, may_dilate=True)
         if kernel := kernel or self.random.choice((None, 1, 3)):
             settings, sides = {"kernel": (kernel,) * 2, "pad": (kernel // 2,) * 2}, image.sides
-        groups, filters = 1, self.random.choice(CHANNELS)
+        groups, filters = 1, self.random.choice(self.scale.channels)
         if self.flip(0.25):
             groups = self.random.choice(
                 [n for n in (image.channels, 2, 3) if image.channels % n == 0]
@@ -118,7 +130,7 @@ class Grower:
         new = image
         for kernel in (1, 3)[self.flip() :]:
             new = self.convolution(self.activation(self.norm(new)), kernel)
-        self.images += [new] * (new.channels <= MOST_CHANNELS)
+        self.images += [new] * (new.channels <= self.scale.most_channels)
         return Image(S.Concat(image.symbol, new.symbol), image.channels + new.channels, image.sides)
 
     def cells(self, size, count=None):
@@ -156,10 +168,17 @@ class Grower:
         combine = self.random.choice((S.elemwise_add, S.elemwise_add, S.elemwise_mul))
         return image._replace(symbol=combine(image.symbol, other.symbol))
 
+    def multiply_add(self, image):
+        """Later layers may read the product too, so it is in some kernels of the sum only."""
+        product = image._replace(symbol=image.symbol * 0.7)
+        self.images.append(product)
+        return image._replace(symbol=product.symbol + 0.3)
+
     def dropout(self, image):
         axes = (2, 3) if self.flip(0.2) else ()
         return image._replace(symbol=S.Dropout(image.symbol, p=0.3, axes=axes))
 
     def gate(self, image):
-        summary = S.mean(image.symbol, self.random.choice(((2, 3), 1, 0)), keepdims=True)
+        statistic = S.mean if self.is_smooth else self.random.choice((S.mean, S.max))
+        summary = statistic(image.symbol, self.random.choice(((2, 3), 1, 0)), keepdims=True)
         return image._replace(symbol=S.broadcast_mul(image.symbol, S.sigmoid(summary)))

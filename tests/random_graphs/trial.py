@@ -21,6 +21,7 @@ from tests.harness import (
 )
 from tests.random_graphs.checking import checking
 from tests.random_graphs.growing import Grower
+from tests.random_graphs.repeats import compare_repeats
 
 SWITCHES = [field.name for field in fields(mx.Optimizations) if field.name != "tf32"]
 EARLIER_GRADIENT = 3
@@ -96,6 +97,8 @@ class Trial:
             states = {name: x.asnumpy() for name, x in executor.aux_dict.items()}
             yield values | inputs | states, self._step(executor, inputs)
             assert not isinstance(budget, int) or executor.memory_plan.total_bytes <= budget
+        if budget and set(self.requests.values()) != {"null"}:
+            compare_repeats(executor)
 
     def _budget(self, context, options):
         """One that every batch can meet."""

@@ -4,8 +4,8 @@ A job is a tile of pixels by a band of channels. Times are in vector multiply-ad
 right only where two ways differ by much. Every candidate tile is priced at once, as an array.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -85,7 +85,13 @@ class Blocking(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def block_sweep(resources: Resources, work: Work) -> Blocking:
-    return min(_sweep_blockings(resources, work))[1]
+    """The side and the strip set how sums are rounded, so the sink has no say in those two."""
+    one_store = replace(work, tensors=(work.tensors[0], 1))
+    if work == one_store:
+        return min(_sweep_blockings(resources, work, _sides(resources, work)))[1]
+    side, _, strip_vectors, *_ = block_sweep(resources, one_store)
+    ways = _sweep_blockings(resources, work, [side])
+    return min(way for way in ways if way[1].strip_vectors == strip_vectors)[1]
 
 
 @lru_cache(maxsize=4096)
@@ -93,11 +99,13 @@ def block_correlation(resources: Resources, work: Work) -> Blocking:
     return min(_correlation_blockings(resources, work))[1]
 
 
-def _sweep_blockings(resources: Resources, work: Work) -> Iterator[tuple[float, Blocking]]:
+def _sweep_blockings(
+    resources: Resources, work: Work, sides: Iterable[int]
+) -> Iterator[tuple[float, Blocking]]:
     threads = _threads(resources, work)
     least_bands = ceiling_division(work.channels, _MOST_BAND_CHANNELS)
     widest = widest_strip(resources.target, work.combination)
-    for side in _sides(resources, work):
+    for side in sides:
         tiles = _Tiles(work, side)
         few = tiles.count[tiles.count < 2 * threads].tolist()
         factors = {1, threads, *(ceiling_division(threads, count) for count in few)}

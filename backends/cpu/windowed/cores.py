@@ -179,7 +179,7 @@ class Core(Kernel):
         """To one row of the tile."""
         for n, (factor, total) in enumerate(zip(factors, totals, strict=True)):
             if self.combination is Combination.PRODUCT:
-                total.value += factor * place[0]
+                total.value = factor.multiply_add(place[0], total.value)
             else:
                 self._by_lane(code, call, place + n * code.lanes, factor, total, highest[n])
         for total in totals:
@@ -197,7 +197,7 @@ class Core(Kernel):
         cells = place.load(code.lanes)
         match self.combination:
             case Combination.DEPTHWISE:
-                total.value += cells * factor
+                total.value = cells.multiply_add(factor, total.value)
             case Combination.SUM:
                 total.value += cells
             case Combination.MAXIMUM:

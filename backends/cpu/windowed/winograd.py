@@ -12,7 +12,6 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import reduce
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
@@ -129,8 +128,12 @@ class Transform(Kernel):
 
 def _dot(factors: Sequence[float], cells: Sequence[Value]) -> Value:
     """A factor of 1 goes first, so that each other term is one fused multiply and add."""
-    terms = sorted(zip(factors, cells, strict=True), key=lambda term: term[0] != 1)
-    return reduce(operator.add, (cell * float(factor) for factor, cell in terms if factor))
+    terms = [(float(factor), cell) for factor, cell in zip(factors, cells, strict=True) if factor]
+    (factor, cell), *others = sorted(terms, key=lambda term: term[0] != 1)
+    total = cell * factor
+    for factor, cell in others:
+        total = cell.multiply_add(factor, total)
+    return total
 
 
 def _powers(base: float, count: int) -> list[float]:
@@ -145,7 +148,7 @@ def _evaluation(coefficients: Sequence[Value], points: Sequence[float]) -> list[
             _dot(_powers(point**2, len(part)), part)
             for part in (coefficients[::2], coefficients[1::2])
         )
-        values += [even + odd * point, even + odd * -point]
+        values += [odd.multiply_add(point, even), odd.multiply_add(-point, even)]
     return [*values, coefficients[-1]]
 
 
@@ -176,7 +179,7 @@ def _interpolation_transposed(cells: Sequence[Value], points: Sequence[float]) -
     for point in points:
         others = [other for other in points if other != point]
         even, odd = weighted(others, 2), weighted(others, 1)
-        values += [even + odd * point, even + odd * -point]
+        values += [odd.multiply_add(point, even), odd.multiply_add(-point, even)]
     return [*values, weighted(points, 1)]
 
 
