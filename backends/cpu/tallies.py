@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from backends.cpu.builder import Builder
 from backends.cpu.values import DOUBLE, Pointer, Value
@@ -39,6 +39,10 @@ class Fields:
         else:
             self._at(field)[0] = vector.lane(0).to(DOUBLE)
 
+    def sum(self, vector: Value) -> Value:
+        """Over the lanes that share a state."""
+        return self._pooled(vector, 0, Value.sum_of_lanes)
+
     def _pooled(self, vector: Value, neutral: float, pool: Callable[[Value], Value]) -> Value:
         vector = vector.to(DOUBLE)
         if self.per_lane:
@@ -46,7 +50,7 @@ class Fields:
         return pool(self.mask.choose(vector, neutral) if self.mask else vector)
 
     def add(self, field: int, vector: Value) -> None:
-        self.write(field, self.read(field) + self._pooled(vector, 0, Value.sum_of_lanes))
+        self.write(field, self.read(field) + self.sum(vector))
 
     def raise_to(self, field: int, vector: Value) -> None:
         highest = self._pooled(vector, -math.inf, Value.maximum_of_lanes)
@@ -115,45 +119,65 @@ class Maximum(Tally):
         return highest.value
 
 
-class Moments(Tally):
-    """Sums distances from a pivot, the first value seen, so a large mean costs no precision."""
+class _Sample(NamedTuple):
+    size: Value
+    mean: Value
+    scatter: Value  # the sum of squared distances from the mean
 
-    field_count = 4
-    _COUNT, _PIVOT, _SUM, _SQUARES = range(4)
+    def joined(self, other: "_Sample") -> "_Sample":
+        """The pairwise update of Chan, Golub and LeVeque."""
+        size, gap = self.size + other.size, other.mean - self.mean
+        step = gap * (other.size / size.maximum(1))
+        scatter = (self.size * step).multiply_add(gap, self.scatter + other.scatter)
+        return _Sample(size, self.mean + step, scatter)
+
+
+class Moments(Tally):
+    """Sums distances from a pivot, so that a large mean costs no precision.
+
+    Each lane's pivot is its first value in the run. An outlier is a poor pivot, but a run is so
+    short that the rounding error stays small beside the variance which that outlier brings.
+    """
+
+    field_count = len(_Sample._fields)
 
     def __init__(self, code: Builder, fields: Fields) -> None:
         super().__init__(code, fields)
-        self.squares = code.variable(code.vector(0))
-        self.pivot = code.variable(fields.read(self._PIVOT).to(code.element))
-        self.fresh = code.variable(fields.read(self._COUNT).equals(0))
+        self.squares, self.pivot = (code.variable(code.vector(0)) for _ in range(2))
+        self.is_first = code.variable(code.word(1))
 
     def take(self, vector: Value) -> None:
-        first = vector if self.fields.per_lane else vector.lane(0).splat(vector.lanes)
-        self.pivot.value = self.fresh.value.choose(first, self.pivot.value)
-        self.fresh.value = self.fresh.value.constant(0)
+        self.pivot.value = self.is_first.value.equals(1).choose(vector, self.pivot.value)
+        self.is_first.value = self.code.word(0)
         distance = vector - self.pivot.value
         self.total.value += distance
-        self.squares.value += distance * distance
+        self.squares.value = distance.multiply_add(distance, self.squares.value)
 
     def close(self, rows: Value) -> None:
-        self.fields.add(self._COUNT, rows.to(DOUBLE).splat(self.code.lanes))
-        self.fields.write(self._PIVOT, self.pivot.value)
-        self.fields.add(self._SUM, self.total.value)
-        self.fields.add(self._SQUARES, self.squares.value)
+        fields, count = self.fields, rows.to(DOUBLE).splat(self.code.lanes)
+        pivot, total, squares = (x.value.to(DOUBLE) for x in (self.pivot, self.total, self.squares))
+        if not fields.per_lane:  # the lanes move to one pivot, so that they can be summed
+            common = pivot.lane(0).splat(pivot.lanes)
+            shift, pivot = pivot - common, common
+            moved = count.multiply_add(shift, total)
+            total, squares = moved, shift.multiply_add(total + moved, squares)
+            count, total, squares = map(fields.sum, (count, total, squares))
+        offset = total * (count.constant(1) / count)
+        run = _Sample(count, pivot + offset, (-total).multiply_add(offset, squares))
+        for field, value in enumerate(self._read(fields).joined(run)):
+            fields.write(field, value)
+
+    @staticmethod
+    def _read(fields: Fields) -> _Sample:
+        return _Sample(*map(fields.read, range(Moments.field_count)))
 
     @staticmethod
     def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Statistic) -> Value:
-        """The pairwise update of Chan, Golub and LeVeque."""
-        count, mean, scatter = (code.variable(code.vector(0).to(DOUBLE)) for _ in range(3))
+        count, mean, scatter = (code.variable(code.vector(0).to(DOUBLE)) for _ in _Sample._fields)
 
         def include(fields: Fields) -> None:
-            own_count, pivot, total, squares = map(fields.read, range(Moments.field_count))
-            shift = total / own_count.maximum(1)
-            gap = pivot + shift - mean.value
-            weight = own_count / (count.value + own_count).maximum(1)
-            scatter.value += squares - total * shift + count.value * weight * gap * gap
-            mean.value += gap * weight
-            count.value += own_count
+            earlier = _Sample(count.value, mean.value, scatter.value)
+            count.value, mean.value, scatter.value = earlier.joined(Moments._read(fields))
 
         for_each_copy(include)
         return mean.value if statistic is Statistic.MEAN else scatter.value.maximum(0) / count.value

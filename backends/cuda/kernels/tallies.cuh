@@ -23,7 +23,8 @@ struct Maximum {
   DEVICE Real maximum() const { return highest; }
 };
 
-// Sums distances from a pivot that lies among the values, so a large mean costs no precision.
+// Sums distances from a pivot near the mean, so a large mean costs no precision. The first value
+// may be an outlier, so the pivot moves to the mean each time that the count has doubled.
 template <class Precision>
 struct Moments {
   Precision count = 0, pivot = 0, total = 0, squares = 0;
@@ -34,6 +35,7 @@ struct Moments {
     count += 1;
     total += distance;
     squares += distance * distance;
+    if ((int(count) & (int(count) - 1)) == 0) move_pivot(pivot + total / count);
   }
 
   DEVICE void move_pivot(Precision place) {
