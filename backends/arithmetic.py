@@ -19,8 +19,8 @@ def flop_count(instruction: Instruction, sizes: Sizes) -> int:
         case Convolve(source=source, sink=sink, weight=weight):
             filtered = source if instruction.transposed else sink
             return 2 * cells(filtered.shape) * cells(weight.shape[1:])
-        case Correlate(gradient=gradient, destination=weight):
-            return 2 * cells(gradient.shape) * cells(weight.shape[1:])
+        case Correlate(gradient=gradient, sink=sink):
+            return 2 * cells(gradient.shape) * cells(sink.shape[1:])
         case Pool(sink=sink, window=window):
             return cells(sink.shape) * prod(window.kernel)
         case Unpool(source=source, window=window):

@@ -1,8 +1,8 @@
 """What a back end offers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from backends.devices import Device, Memory
 from backends.instructions import Instruction
@@ -20,6 +20,13 @@ class Task:
     scratch_offset_bytes: int
     scratch_bytes: int
     pack_offset_bytes: int = 0  # of the bytes that it keeps in the PACKS buffer
+
+
+class PackFormat(NamedTuple):
+    """Instructions that have the same weight and the same format can share one packed copy."""
+
+    size_bytes: int
+    order: Hashable
 
 
 class Routine(Protocol):
@@ -44,7 +51,7 @@ class Backend(Protocol):
 class Packer(Protocol):
     """A back end that is faster if it may keep steady weights in the PACKS buffer."""
 
-    def pack_bytes(self, instruction: Instruction) -> int: ...
+    def pack_format(self, instruction: Instruction) -> PackFormat: ...
 
     def load_packing(self, tasks: Sequence[Task], buffers: Mapping[str, Memory]) -> Routine:
         """It has to run before these tasks, and after each change to their steady weights."""

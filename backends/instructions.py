@@ -12,12 +12,12 @@ recomputed value has another sink than the first had, and gradients compare the 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, TypeVar, cast
 
 from backends.formula import IDENTITY, Formula
-from backends.sizes import Shape, Size
+from backends.sizes import Shape, Size, resized
 from backends.views import View
 
 PER_CHANNEL = (0, 2, 3)  # the axes of an image that a statistic of each channel reduces
@@ -31,9 +31,10 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Position:
-    """Each cell's coordinates, weighted by `strides` and summed."""
+    """Each cell's coordinates, weighted by `strides` and added to `offset`."""
 
     strides: tuple[int, ...]
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,16 @@ class Noise:
 
     stream: int
     strides: tuple[int, ...]
+    offset: int = 0
 
 
 Operand = View | Scalar | Position | Noise
+
+
+def _slice(operand: Operand, axis: int, start: int, length: int) -> Operand:
+    if isinstance(operand, Position | Noise):
+        return replace(operand, offset=operand.offset + start * operand.strides[axis])
+    return operand.slice(axis, start, length) if isinstance(operand, View) else operand
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,10 @@ class Source:
     shape: Shape
     operands: tuple[Operand, ...]
     formula: Formula
+
+    def slice(self, axis: int, start: int, length: int) -> "Source":
+        operands = tuple(_slice(operand, axis, start, length) for operand in self.operands)
+        return Source(resized(self.shape, axis, length), operands, self.formula)
 
 
 class Statistic(Enum):
@@ -89,6 +101,28 @@ class Sink:
     @staticmethod
     def copying(source: View, destination: View) -> "Sink":
         return Sink(source.shape, (source,), IDENTITY, (Output(destination),))
+
+    @staticmethod
+    def storing(destination: View) -> "Sink":
+        """Stores an instruction's own result as it is."""
+        return Sink(destination.shape, (), IDENTITY, (Output(destination),))
+
+    @property
+    def only_stores(self) -> bool:
+        return self == Sink.storing(self.outputs[0].view)
+
+    def reading(self, result: View) -> "Sink":
+        """For a Map that does the same to a result that is in memory."""
+        return replace(self, operands=(result, *self.operands))
+
+    def slice(self, axis: int, start: int, length: int) -> "Sink":
+        assert axis not in self.reduced_axes
+        return replace(
+            self,
+            shape=resized(self.shape, axis, length),
+            operands=tuple(_slice(operand, axis, start, length) for operand in self.operands),
+            outputs=tuple(replace(x, view=x.view.slice(axis, start, length)) for x in self.outputs),
+        )
 
     @property
     def kept_shape(self) -> Shape:
@@ -136,14 +170,20 @@ class Convolve:
 
 @dataclass(frozen=True)
 class Correlate:
-    """A convolution's gradient with respect to its weight."""
+    """A convolution's gradient with respect to its weight. Its sink takes no statistics."""
 
     dtype: str
     data: Source
     gradient: Source
     window: Window
     groups: int
-    destination: View
+    sink: Sink
+
+    @property
+    def destination(self) -> View:
+        """For kernels that can only store. `backends.splitting` gives them no other sink."""
+        assert self.sink.only_stores
+        return self.sink.outputs[0].view
 
 
 class Pooling(Enum):

@@ -117,9 +117,9 @@ class _Interpreter:
                 shape = self.shape(sink.shape)
                 result = convolve(self.load(source), self.array(weight), window, groups, shape)
                 self.store(sink, result)
-            case Correlate(data=data, gradient=gradient, window=window, groups=groups):
-                destination = self.array(instruction.destination)
-                _correlate(self.load(data), self.load(gradient), window, groups, destination)
+            case Correlate(data=data, gradient=gradient, window=window, groups=groups, sink=sink):
+                images = self.load(data), self.load(gradient)
+                self.store(sink, _correlate(*images, window, groups, self.shape(sink.shape)))
             case Pool(source=source, window=window, pooling=pooling, sink=sink):
                 self.store(sink, _pool(self.load(source), window, pooling, self.shape(sink.shape)))
             case Unpool(source=source, choice=choice, window=window, sink=sink):
@@ -154,17 +154,17 @@ class _Interpreter:
             case Scalar(value):
                 number = evaluate(value, self.sizes) if isinstance(value, Varying) else value
                 return np.array(number, self.dtype)
-            case Position(strides):
-                return self.positions(strides, shape).astype(self.dtype)
-            case Noise(stream, strides):
-                index: Any = self.positions(strides, shape).astype(np.uint32)
+            case Position():
+                return self.positions(operand, shape).astype(self.dtype)
+            case Noise(stream):
+                index: Any = self.positions(operand, shape).astype(np.uint32)
                 keys = np.array([[stream], [self.seed % 2**32], [self.seed >> 32]], np.uint32)
                 bits = noise.random_bits(index, *keys)
                 return np.asarray(bits / 2**noise.BITS, self.dtype)
 
-    def positions(self, strides: Sequence[int], shape: Shape) -> Array:
-        coordinates = np.indices(self.shape(shape), sparse=True)
-        return np.asarray(sum(axis * step for axis, step in zip(coordinates, strides, strict=True)))
+    def positions(self, operand: Position | Noise, shape: Shape) -> Array:
+        pairs = zip(np.indices(self.shape(shape), sparse=True), operand.strides, strict=True)
+        return np.asarray(sum((axis * step for axis, step in pairs), operand.offset))
 
     def compute(self, formula: Formula, inputs: Sequence[Array], shape: Shape) -> list[Array]:
         results = formula.evaluate(
@@ -245,11 +245,13 @@ def _convolve_transposed(
 
 
 def _correlate(
-    data: Array, gradient: Array, window: Window, groups: int, destination: Array
-) -> None:
+    data: Array, gradient: Array, window: Window, groups: int, shape: Sequence[int]
+) -> Array:
+    result = np.empty(shape, data.dtype)
     for tap, cells in _Padded(data, window, gradient.shape[2:]).taps():
         per_image = _by_group(gradient, groups) @ _by_group(cells, groups).mT
-        destination[:, :, tap[0], tap[1]] = per_image.sum(axis=0).reshape(destination.shape[:2])
+        result[:, :, tap[0], tap[1]] = per_image.sum(axis=0).reshape(shape[:2])
+    return result
 
 
 def _pool(image: Array, window: Window, pooling: Pooling, shape: Sequence[int]) -> Array:

@@ -106,6 +106,10 @@ def capacities(shape: Shape) -> tuple[int, ...]:
     return tuple(map(capacity, shape))
 
 
+def resized(shape: Shape, axis: int, size: Size) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
 def evaluate(size: Size, sizes: Sizes) -> int:
     return size if isinstance(size, int) else int(size.value(sizes))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from backends.sizes import Shape, Size, capacities, capacity
+from backends.sizes import Shape, Size, capacities, capacity, resized
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class View:
     strides: tuple[int, ...]
 
     def slice(self, axis: int, start: Size, length: Size, step: int = 1) -> View:
-        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        shape = resized(self.shape, axis, length)
         strides = (*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :])
         return View(self.buffer, self.offset + start * self.strides[axis], shape, strides)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from backends.backend import ARENA, PACKS, Routine, Task
+from backends.backend import ARENA, PACKS, PackFormat, Routine, Task
 from backends.cpu.boxes import lower_boxes
 from backends.cpu.builder import Kernel
 from backends.cpu.maps import lower_map
@@ -22,7 +22,8 @@ from backends.cpu.target import Target, host_target, host_threads
 from backends.cpu.windowed.correlation import lower_correlation
 from backends.cpu.windowed.sweeps import lower_sweeps
 from backends.devices import Device, Memory
-from backends.instructions import Correlate, HostCall, Instruction, Map, PoolBoxes
+from backends.instructions import Convolve, Correlate, HostCall, Instruction, Map, PoolBoxes
+from backends.splitting import sharing_scratch, split_by_weight
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class CpuBackend:
     threads: int = field(default_factory=host_threads)
     uses_winograd: bool = True
     least_cells_of_a_thread: int = LEAST_CELLS_OF_A_THREAD
+    weight_block_bytes: int = 4 * 2**20  # how much of a weight is packed into scratch at a time
 
     def scratch_bytes(self, instruction: Instruction) -> int:
         if isinstance(instruction, Map) and not instruction.sink.reduced_axes:
@@ -40,8 +42,9 @@ class CpuBackend:
     def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory], device: Device) -> Routine:
         return NativeRoutine(self._stages(tasks), buffers, self.target)
 
-    def pack_bytes(self, instruction: Instruction) -> int:
-        return self._lower(instruction)[1].pack_bytes
+    def pack_format(self, instruction: Instruction) -> PackFormat:
+        shop = self._lower(instruction)[1]
+        return PackFormat(shop.pack_bytes, tuple(shop.pack_orders))
 
     def load_packing(self, tasks: Sequence[Task], buffers: Mapping[str, Memory]) -> Routine:
         return NativeRoutine(self._stages(tasks, packing=True), buffers, self.target)
@@ -64,6 +67,9 @@ class CpuBackend:
     def _stages(
         self, tasks: Sequence[Task], *, packing: bool = False
     ) -> Iterator[tuple[Stage, Bases]]:
+        if packing:  # once for each packed copy, which several tasks may share
+            steady = (task for task in tasks if _keeps_pack(task.instruction))
+            tasks = list({task.pack_offset_bytes: task for task in steady}.values())
         for task in tasks:
             stages, shop = self._lower(task.instruction)
             assert shop.scratch_bytes <= task.scratch_bytes
@@ -77,15 +83,29 @@ class CpuBackend:
     def _lower(self, instruction: Instruction) -> tuple[list[Stage], Workshop]:
         settings = self.uses_winograd, self.least_cells_of_a_thread
         shop = Workshop(Resources(self.target, self.threads, instruction.dtype, *settings))
-        match instruction:
-            case Map():
-                stages = lower_map(shop, instruction.sink)
-            case Correlate():
-                stages = lower_correlation(shop, instruction)
-            case PoolBoxes():
-                stages = lower_boxes(shop, instruction)
-            case HostCall():
-                stages = []
-            case _:
-                stages = lower_sweeps(shop, instruction)
-        return stages, shop
+        pieces = sharing_scratch(shop, self._split(instruction, shop))
+        return [stage for piece in pieces for stage in _lower_piece(shop, piece)], shop
+
+    def _split(self, instruction: Instruction, shop: Workshop) -> list[Instruction]:
+        # Each block ends in a barrier, so many threads get larger ones.
+        most_bytes = max(self.weight_block_bytes, self.threads * self.weight_block_bytes // 8)
+        if isinstance(instruction, Convolve | Correlate) and not _keeps_pack(instruction):
+            return split_by_weight(instruction, most_bytes, shop.reserve_view)
+        return [instruction]
+
+
+def _keeps_pack(instruction: Instruction) -> bool:
+    return isinstance(instruction, Convolve) and instruction.weight_is_steady
+
+
+def _lower_piece(shop: Workshop, instruction: Instruction) -> list[Stage]:
+    match instruction:
+        case Map():
+            return lower_map(shop, instruction.sink)
+        case Correlate():
+            return lower_correlation(shop, instruction)
+        case PoolBoxes():
+            return lower_boxes(shop, instruction)
+        case HostCall():
+            return []
+    return lower_sweeps(shop, instruction)

@@ -77,10 +77,10 @@ def operand_port(operand: Operand, strides: tuple[int, ...], dtype: str) -> Port
         case Scalar(value):
             kind = Kind.NUMBER if isinstance(value, float) else Kind.COUNT
             return Port(Access(kind, varies_by_row=False), (value, 0, 0), strides)
-        case Position():
-            return Port(Access(Kind.POSITION), (0, 0, 0), strides)
-        case Noise(stream):
-            return Port(Access(Kind.NOISE), (stream, Seed.FIELD, 0), strides)
+        case Position(offset=offset):
+            return Port(Access(Kind.POSITION), (0, 0, offset), strides)
+        case Noise(stream, offset=offset):
+            return Port(Access(Kind.NOISE), (stream, Seed.FIELD, offset), strides)
 
 
 class BlockCall(NamedTuple, Generic[F]):
@@ -208,7 +208,9 @@ class _Cursor(NamedTuple):
         strides = [table[3 + axis] for axis in range(len(box))]
         if access.kind in (Kind.CONTIGUOUS, Kind.REPEATED):
             strides[-1] = code.word(int(access.kind is Kind.CONTIGUOUS))
-        offset = copy * words[2] if access.tally else code.word(0)
+        offset = words[2] if access.kind in (Kind.POSITION, Kind.NOISE) else code.word(0)
+        if access.tally:
+            offset = copy * words[2]
         for stride, span in zip(strides, box, strict=True):
             offset += stride * span.origin
         steps = [stride * span.step for stride, span in zip(strides[:-1], box, strict=False)]

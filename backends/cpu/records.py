@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +22,8 @@ from backends.cpu.builder import WORD_BYTES, Kernel
 from backends.cpu.jit import address_of
 from backends.cpu.target import Target
 from backends.devices import ALIGNMENT_BYTES, Memory
-from backends.sizes import Size, Sizes, Varying, evaluate, round_up
-from backends.views import View
+from backends.sizes import Shape, Size, Sizes, Varying, capacities, evaluate, round_up
+from backends.views import View, dense_strides
 
 # These stand for the scratch of the task at hand, and for its part of the packs.
 SCRATCH, PACK = "scratch", "pack"
@@ -102,13 +103,20 @@ class Workshop:
         self.item_bytes = resources.item_bytes
         self.scratch_bytes = self.pack_bytes = 0
         self.packing: list[Stage] = []  # what fills the memory that it keeps
+        self.pack_orders: list[Hashable] = []
 
     def reserve(self, size_bytes: int) -> Address:
         address = Address(SCRATCH, self.scratch_bytes)
         self.scratch_bytes += round_up(size_bytes, ALIGNMENT_BYTES)
         return address
 
-    def keep(self, size_bytes: int) -> Address:
+    def reserve_view(self, shape: Shape, order: Sequence[int]) -> View:
+        offset_bytes = self.reserve(prod(capacities(shape)) * self.item_bytes).offset_bytes
+        return View(SCRATCH, offset_bytes // self.item_bytes, shape, dense_strides(shape, order))
+
+    def keep(self, size_bytes: int, order: Hashable) -> Address:
+        """For a packed weight. `order` is all that says where each of its elements goes."""
+        self.pack_orders.append(order)
         address = Address(PACK, self.pack_bytes)
         self.pack_bytes += round_up(size_bytes, ALIGNMENT_BYTES)
         return address

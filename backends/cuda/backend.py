@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 
 from backends.backend import Routine, Task
 from backends.cuda.boxes import lower_boxes
@@ -18,11 +19,13 @@ from backends.cuda.windows import (
 )
 from backends.devices import Device, DeviceError, Memory, address_of
 from backends.instructions import Convolve, Correlate, Instruction, Map, Pool, PoolBoxes, Unpool
+from backends.splitting import sharing_scratch, split_by_weight
 
 
 @dataclass(frozen=True)
 class CudaBackend:
     uses_tensor_cores: bool = False
+    weight_block_bytes: int = 32 * 2**20  # how much of a weight is copied into scratch at a time
 
     def scratch_bytes(self, instruction: Instruction) -> int:
         if isinstance(instruction, Map) and not instruction.sink.reduced_axes:
@@ -56,19 +59,34 @@ class CudaBackend:
         shop = Workshop(
             instruction.dtype, self.uses_tensor_cores, task.scratch_offset_bytes, addresses
         )
-        match instruction:
-            case Map():
-                lower_map(shop, instruction.sink)
-            case Convolve() if is_depthwise(instruction):
-                lower_depthwise(shop, instruction)
-            case Convolve():
-                lower_convolution(shop, instruction)
-            case Correlate() if is_depthwise(instruction):
-                lower_depthwise_correlation(shop, instruction)
-            case Correlate():
-                lower_correlation(shop, instruction)
-            case Pool() | Unpool():
-                lower_pooling(shop, instruction)
-            case PoolBoxes():
-                lower_boxes(shop, instruction)
+        pieces = [instruction]
+        if isinstance(instruction, Convolve | Correlate) and _copies_weight(instruction):
+            pieces = split_by_weight(instruction, self.weight_block_bytes, shop.reserve)
+        for piece in sharing_scratch(shop, pieces):
+            _lower_piece(shop, piece)
         return shop
+
+
+def _copies_weight(instruction: Convolve | Correlate) -> bool:
+    """Whether the weight, or its gradient, passes through scratch."""
+    if isinstance(instruction, Convolve):
+        return prod(instruction.window.kernel) > 1
+    return not instruction.sink.only_stores
+
+
+def _lower_piece(shop: Workshop, instruction: Instruction) -> None:
+    match instruction:
+        case Map():
+            lower_map(shop, instruction.sink)
+        case Convolve() if is_depthwise(instruction):
+            lower_depthwise(shop, instruction)
+        case Convolve():
+            lower_convolution(shop, instruction)
+        case Correlate() if is_depthwise(instruction):
+            lower_depthwise_correlation(shop, instruction)
+        case Correlate():
+            lower_correlation(shop, instruction)
+        case Pool() | Unpool():
+            lower_pooling(shop, instruction)
+        case PoolBoxes():
+            lower_boxes(shop, instruction)

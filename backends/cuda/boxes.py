@@ -3,7 +3,7 @@
 from backends.cuda.formulas import Lanes, source_record
 from backends.cuda.launches import BUSY_BLOCKS, Template, Workshop
 from backends.cuda.records import WORD_BYTES, Address, Divisor, Member
-from backends.cuda.sinks import sink_record, storing
+from backends.cuda.sinks import sink_record
 from backends.cuda.sweeps import THREADS, lower_map, sweep
 from backends.formula import IDENTITY, Formula, Function
 from backends.instructions import CHANNELS_LAST, Output, PoolBoxes, Scalar, Sink
@@ -28,7 +28,7 @@ def lower_boxes(shop: Workshop, instruction: PoolBoxes) -> None:
     if instruction.gradient:
         _lower_gradient(shop, search, pooled, instruction.gradient)
     else:
-        sink = storing(pooled)
+        sink = Sink.storing(pooled)
         sweep(shop, Template("Sweep<Job, PoolBin>", _FILES), sink, CHANNELS_LAST, _CHANNEL, search)
 
 

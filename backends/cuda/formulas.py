@@ -156,10 +156,11 @@ class Writer:
         if isinstance(operand, View):
             return "inputs.{} = load<{}>({});".format(name, *self.access(name, operand))
         assert isinstance(operand, Position | Noise)
+        cast = "Real" if isinstance(operand, Position) else "unsigned"
+        offset, step = self.offset(name, operand.strides, cast)
+        offset += f" + {cast}(Index({self._add(f'{name}_offset', operand.offset)}))"
         if isinstance(operand, Position):
-            offset, step = self.offset(name, operand.strides, "Real")
             return for_each_lane([f"inputs.{name}[lane] = {offset} + lane * {step};"])
-        offset, step = self.offset(name, operand.strides, "unsigned")
         stream, seed = self._add(f"{name}_stream", operand.stream), self._add("seed", Seed.MEMBER)
         code = _Statements("unsigned")
         keys = f"{offset} + lane * {step}", f"Index({stream})", f"{seed}[0]", f"{seed}[1]"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from backends.cuda.formulas import ONE_LANE, Lanes, source_record
 from backends.cuda.launches import BUSY_BLOCKS, Template, Workshop
 from backends.cuda.records import Constant, Divisor, Member
-from backends.cuda.sinks import reserve_partials, sink_record, storing
+from backends.cuda.sinks import reserve_partials, sink_record
 from backends.cuda.sweeps import copy_to_scratch, lower_map, merge_partials, sweep
 from backends.cuda.windows import axis_records
 from backends.formula import IDENTITY
@@ -84,7 +84,7 @@ def lower_convolution(shop: Workshop, instruction: Convolve) -> None:
     weight_lanes = source_lanes._replace(axis=2) if is_along_depth else lanes
 
     sums = shop.reserve((*sink.shape, parts), _PART_BY_PART) if parts > 1 else None
-    own_sink = storing(sums) if sums else _with_part_axis(sink)
+    own_sink = Sink.storing(sums) if sums else _with_part_axis(sink)
     pixel_tiles = tiling.row_tiles * prod(phases)
     partials = reserve_partials(shop, own_sink, _PART_BY_PART, pixel_tiles)
     members: dict[str, Member] = {
@@ -159,7 +159,7 @@ def lower_correlation(shop: Workshop, instruction: Correlate) -> None:
         "pixels_across": Divisor(across),
         "left": source_record(shop, data, lanes, is_along_depth=False),
         "right": source_record(shop, gradient, filter_lanes, is_along_depth=False),
-        "sink": sink_record(shop, storing(sums), ONE_LANE, {}),
+        "sink": sink_record(shop, Sink.storing(sums), ONE_LANE, {}),
     }
     shop.launch(_template(shop, "Correlate"), (blocks * parts, 1), _THREADS, members)
     if parts > 1:

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from backends.cuda.formulas import ONE_LANE, Lanes, Writer, block, for_each_lane
 from backends.cuda.launches import Workshop
 from backends.cuda.records import Address, Record
-from backends.formula import IDENTITY
-from backends.instructions import Output, Sink, Statistic
+from backends.instructions import Sink, Statistic
 from backends.views import View
 
 
@@ -47,10 +46,6 @@ def _tallies(sink: Sink) -> dict[int, _Tally]:
     """By the number of the output. A mean and a variance of one value share a tally."""
     pairs = enumerate(zip(sink.formula.results, sink.outputs, strict=True))
     return {n: _Tally(slot, _KINDS[out.statistic]) for n, (slot, out) in pairs if out.statistic}
-
-
-def storing(view: View) -> Sink:
-    return Sink(view.shape, (), IDENTITY, (Output(view),))
 
 
 def reserve_partials(shop: Workshop, sink: Sink, order: Sequence[int], parts: int) -> Partials:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from backends.instructions import PER_CHANNEL
 from backends.sizes import Shape
 from graphc._compiler.graph import Node, Phase, Program, ancestors
 from graphc._compiler.inlining import choose_inlined
@@ -115,8 +114,10 @@ class _Grouper:
                 draft.reduced_axes = node.primitive.axes
             self._last_readers |= dict.fromkeys(operands, draft)
         else:
-            draft = _Draft(phase, node.shape, next(self._positions), node, reduced_axes=PER_CHANNEL)
-            draft.has_sink = isinstance(node.primitive, Anchored) and node.primitive.has_sink
+            draft = _Draft(phase, node.shape, next(self._positions), node, has_sink=False)
+            if isinstance(node.primitive, Anchored):
+                draft.has_sink = node.primitive.has_sink
+                draft.reduced_axes = node.primitive.statistic_axes
 
         self._makers[node] = draft
         for operand, maker in makers.items():

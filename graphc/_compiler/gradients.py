@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from backends.sizes import Shape
 from graphc._compiler.graph import Node, Program, ancestors
-from graphc._compiler.primitives.arrangement import Slice
+from graphc._compiler.primitives.arrangement import Reshape, Slice, reshape
 from graphc._compiler.primitives.boundary import Array, Input, Role, deliver
 from graphc._compiler.primitives.cellwise import add, full
 
@@ -49,7 +49,8 @@ def differentiate(program: Program, requests: Mapping[str, Request]) -> Program:
         if name := _argument(node):
             array = Array(Role.GRADIENT, name)
             if requests[name].accumulates:
-                gradient = add(graph.add(Input(array), [], node.shape, node.dtype), gradient)
+                earlier = graph.add(Input(array), [], node.shape, node.dtype)
+                gradient = _accumulate(earlier, gradient)
             deliveries[name] = deliver(gradient, array)
         # Last input first: a weight's gradient then frees a saved input before the data's is made.
         for index, operand in reversed(list(enumerate(node.inputs))):
@@ -66,6 +67,12 @@ def differentiate(program: Program, requests: Mapping[str, Request]) -> Program:
             argument = graph.add(Input(Array(Role.ARGUMENT, name)), [], shape, dtype)
             deliveries[name] = deliver(full(0, like=argument), Array(Role.GRADIENT, name))
     return replace(program, gradients=tuple(deliveries.values()))
+
+
+def _accumulate(earlier: Node, gradient: Node) -> Node:
+    """Adds in the shape that the gradient was made in, so that its kernel can do the addition."""
+    made = gradient.inputs[0] if isinstance(gradient.primitive, Reshape) else gradient
+    return reshape(add(reshape(earlier, made.shape), made), earlier.shape)
 
 
 def _argument(node: Node) -> str | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from backends.backend import DTYPES, Backend, Packer
+from backends.backend import DTYPES, Backend, Packer, PackFormat
 from backends.instructions import (
     Convolve,
     HostCall,
@@ -94,6 +94,7 @@ class _Lowering:
         self.pack_bytes, self.packed = 0, set[Array]()
         self._inlined, self._earlier = inlined, earlier
         self._backend, self._packer = backend, packer
+        self._pack_offsets: dict[tuple[View, PackFormat], int] = {}
         self._views: dict[Node, View] = {}
         self._looks: dict[tuple[Node, str], View] = {}  # by the buffer that is looked at
         self._orders: dict[Node, Order] = {}
@@ -229,20 +230,25 @@ class _Lowering:
             loaded = [*weights, *(view for source in sources for view in _views(source.operands))]
         else:
             instruction, loaded = Map(dtype, sink), []
-        pack_offset_bytes = self.pack_bytes
+        pack_offset_bytes = 0
         if anchor and isinstance(instruction, Convolve):
-            instruction = self._with_pack(instruction, base_of(anchor.inputs[1]))
+            instruction, pack_offset_bytes = self._with_pack(instruction, base_of(anchor.inputs[1]))
         job = self._compute(group, instruction, loaded, sink, order)
         self.kernels[group] = replace(job, pack_offset_bytes=pack_offset_bytes)
         self.jobs.append(self.kernels[group])
 
-    def _with_pack(self, instruction: Convolve, weight: Node) -> Convolve:
+    def _with_pack(self, instruction: Convolve, weight: Node) -> tuple[Convolve, int]:
+        """The instruction, and the offset of its packed weight if it keeps one."""
         is_bound = self.storage.tensor(instruction.weight).external
-        if self._packer and is_bound and isinstance(weight.primitive, Input):
-            instruction = replace(instruction, weight_is_steady=True)
-            self.pack_bytes += self._packer.pack_bytes(instruction)
-            self.packed.add(weight.primitive.array)
-        return instruction
+        if not (self._packer and is_bound and isinstance(weight.primitive, Input)):
+            return instruction, 0
+        instruction = replace(instruction, weight_is_steady=True)
+        key = instruction.weight, self._packer.pack_format(instruction)
+        if key not in self._pack_offsets:
+            self._pack_offsets[key] = self.pack_bytes
+            self.pack_bytes += key[1].size_bytes
+        self.packed.add(weight.primitive.array)
+        return instruction, self._pack_offsets[key]
 
     def _source(self, node: Node) -> Source:
         is_inlined = self._inlined.__contains__

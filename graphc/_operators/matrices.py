@@ -39,18 +39,18 @@ class Dot(Operator):
             _match(left, terms, other_terms, "cells to sum over")
             outputs[0].unify((*rows, *columns) or (1,), "the output")
 
-    def _terms_last(self, x: Node, *, sums_first: bool) -> Node:
+    def _as_matrix(self, x: Node, *, sums_first: bool) -> Node:
         kept, terms = self._split(x.shape, sums_first=sums_first)
-        if sums_first:
-            return transpose(reshape(x, (terms, product(kept))), (1, 0))
-        return reshape(x, (product(kept), terms))
+        return reshape(x, (terms, product(kept)) if sums_first else (product(kept), terms))
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
-        left = self._terms_last(inputs[0], sums_first=self.transpose_a)
-        right = self._terms_last(inputs[1], sums_first=not self.transpose_b)
-        shape = left.shape[0], right.shape[0]
-        result = convolve(Convolve(ONE_PIXEL, groups=1), shape, left, right)
-        return reshape(result, context.output_shape)
+        left = self._as_matrix(inputs[0], sums_first=self.transpose_a)
+        left = transpose(left, (1, 0)) if self.transpose_a else left
+        # The right one is used as it lies, so that its gradient needs no transposed copy.
+        right = self._as_matrix(inputs[1], sums_first=not self.transpose_b)
+        primitive = Convolve(ONE_PIXEL, groups=1, transposed=not self.transpose_b)
+        shape = left.shape[0], right.shape[0 if self.transpose_b else 1]
+        return reshape(convolve(primitive, shape, left, right), context.output_shape)
 
 
 @operator("batch_dot")
@@ -82,13 +82,12 @@ class BatchDot(Operator):
         count = capacity(product(batch))
         left, right = (reshape(x, (count, *x.shape[-2:])) for x in inputs)
         left = transpose(left, (2, 0, 1) if self.transpose_a else (1, 0, 2))
-        right = right if self.transpose_b else transpose(right, (0, 2, 1))
         terms = left.shape[2]
         result = convolve(
-            Convolve(ONE_PIXEL, groups=count),
+            Convolve(ONE_PIXEL, groups=count, transposed=not self.transpose_b),
             (rows, count * columns),
             reshape(left, (rows, count * terms)),
-            reshape(right, (count * columns, terms)),
+            reshape(right, (count * right.shape[1], right.shape[2])),
         )
         by_matrix = transpose(reshape(result, (rows, count, columns)), (1, 0, 2))
         return reshape(by_matrix, context.output_shape)

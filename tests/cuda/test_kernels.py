@@ -127,7 +127,7 @@ def test_images_more_than_two_billion_cells_apart(gpu):
             False,
             Sink(images.shape, (), IDENTITY, (Output(result),)),
         ),
-        Correlate("float32", source, source, window, 1, products),
+        Correlate("float32", source, source, window, 1, Sink.storing(products)),
         Map(
             "float32",
             Sink(images.shape, (images,), IDENTITY, (Output(sums, Statistic.SUM),), (0, 2, 3)),

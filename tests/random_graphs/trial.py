@@ -39,6 +39,7 @@ class Trial:
         self.switched_off = random.choice([None] * 3 * len(SWITCHES) + SWITCHES)
         self.threads = random.choice((1, 2, 3, 5))
         self.is_watched, self.seed = random.random() < 0.6, random.randint(0, 999)
+        self.weight_block_bytes = random.choice((2**11, 2**22, 2**22))
 
     def __str__(self):
         settings = {key: value for key, value in vars(self).items() if key != "symbol"}
@@ -54,7 +55,12 @@ class Trial:
             backend = usual(*arguments)
             if not isinstance(backend, CpuBackend):
                 return backend
-            return replace(backend, threads=self.threads, least_cells_of_a_thread=16)
+            return replace(
+                backend,
+                threads=self.threads,
+                least_cells_of_a_thread=16,
+                weight_block_bytes=self.weight_block_bytes,
+            )
 
         watching = checking() if self.is_watched and context.device_type != "gpu" else nullcontext()
         with mock.patch.object(blueprint, "backend_for", backend_for), watching:

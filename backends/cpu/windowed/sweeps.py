@@ -146,8 +146,13 @@ class _SweepPlan:
         self._factors: Field = 0
         self.packing: list[Stage] = []
         if problem.weight:
-            reserve = shop.keep if problem.weight_is_steady else shop.reserve
-            self._factors = packed = reserve(panels.packed_elements * shop.item_bytes)
+            size_bytes = panels.packed_elements * shop.item_bytes
+            if problem.weight_is_steady:
+                taps = tuple(walk.taps for walk in sweep)
+                packed = shop.keep(size_bytes, (problem.transposed, side, taps, tuple(panels.cuts)))
+            else:
+                packed = shop.reserve(size_bytes)
+            self._factors = packed
             self.packing = pack(shop, panels, problem.weight, packed, transposed=problem.transposed)
         elif problem.combination is Combination.CHOSEN:
             width, (down, across) = problem.window.kernel[1], sweep

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from backends.instructions import Instruction, Sink, Source
+from backends.instructions import PER_CHANNEL, Instruction, Sink, Source
 from backends.views import View
 from graphc._compiler.graph import Node, Primitive
 
@@ -18,6 +18,8 @@ class Anchored(Primitive, ABC):
     source_count: ClassVar[int] = 1
     # Without a sink, the one that `instruction` gets only says where the result goes.
     has_sink: ClassVar[bool] = True
+    # The axes that its sink can reduce, if any.
+    statistic_axes: ClassVar[tuple[int, ...]] = PER_CHANNEL
     # Images are stored channels last, and weights as they are bound.
     makes_image: ClassVar[bool] = True
 

@@ -85,14 +85,14 @@ class Convolve(Windowed):
 class Correlate(Windowed):
     groups: int
     source_count = 2
-    has_sink = makes_image = False
+    makes_image = False
+    statistic_axes = ()
 
     def instruction(
         self, dtype: str, sources: Sequence[Source], views: Sequence[View], sink: Sink
     ) -> Instruction:
         data, gradient = sources
-        destination = sink.outputs[0].view
-        return instructions.Correlate(dtype, data, gradient, self.window, self.groups, destination)
+        return instructions.Correlate(dtype, data, gradient, self.window, self.groups, sink)
 
     def __str__(self) -> str:
         return self._describe("correlate")

@@ -1,0 +1,162 @@
+"""Splits a convolution, or its weight gradient, into instructions on blocks of the weight.
+
+Kernels copy a weight into scratch to reorder it, so the size of a block bounds that scratch.
+Blocks follow from shapes alone, and so do the bits of the result.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from math import prod
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from backends.formula import Formula, Function
+from backends.instructions import CHANNELS_LAST, Convolve, Correlate, Instruction, Map, Output, Sink
+from backends.sizes import Shape, capacities, ceiling_division, round_up
+from backends.views import View
+
+# Gives scratch of a shape, with its axes in an order, that lasts through all the instructions.
+Reserve = Callable[[Shape, Sequence[int]], View]
+
+_SUM = Formula(inputs=2, steps=((Function.ADD, (0, 1)),), results=(2,))
+_MOST_BLOCKS = 256  # roughly; each takes time to plan
+# Each block reads the whole source again, which should cost little beside its products.
+_LEAST_COLUMNS = 256
+_WIDEST_VECTOR = 16
+_CHANNEL_MULTIPLE = 64  # so that blocks fill whole vectors and cache lines
+
+
+class Allocator(Protocol):
+    scratch_bytes: int  # reserved so far
+
+
+class _Block(NamedTuple):
+    """As a matrix product has them: columns are the result's channels, and terms the source's."""
+
+    groups: range
+    columns: range  # within a group, like the terms
+    terms: range
+
+
+def split_by_weight(
+    instruction: Convolve | Correlate, most_bytes: int, reserve: Reserve
+) -> list[Instruction]:
+    """Instructions that do the same in turn, each with about `most_bytes` of the weight."""
+    if isinstance(instruction, Convolve):
+        return list(_split_convolution(instruction, most_bytes, reserve))
+    return list(_split_correlation(instruction, most_bytes, reserve))
+
+
+def sharing_scratch(shop: Allocator, pieces: Sequence[Instruction]) -> Iterator[Instruction]:
+    """Gives the pieces to lower. One ends before the next begins, so all reserve the same bytes."""
+    start_bytes = end_bytes = shop.scratch_bytes
+    for piece in pieces:
+        shop.scratch_bytes = start_bytes
+        yield piece
+        end_bytes = max(end_bytes, shop.scratch_bytes)
+    shop.scratch_bytes = end_bytes
+
+
+def _split_convolution(
+    instruction: Convolve, most_bytes: int, reserve: Reserve
+) -> Iterator[Instruction]:
+    """Where a sum is split too, its parts meet in scratch, and then a Map runs the sink."""
+    source, sink, groups = instruction.source, instruction.sink, instruction.groups
+    images, channels, *sides = sink.shape
+    columns, terms = (size // groups for size in capacities((channels, source.shape[1])))
+    most = _most_elements(instruction.weight.shape, instruction.dtype, most_bytes)
+    pixels = prod(capacities((images, *sides)))
+    may_split_terms = pixels * min(columns, _LEAST_COLUMNS) <= most
+    blocks = _blocks(groups, columns, terms, instruction.window.kernel, most, may_split_terms)
+    if len(blocks) == 1:
+        yield instruction
+        return
+    sums = None
+    if len(blocks[0].terms) < terms:
+        sums = reserve((images, len(blocks[0].columns), *sides), CHANNELS_LAST)
+    for block in blocks:
+        written = _channels(block.groups, block.columns, columns)
+        read = _channels(block.groups, block.terms, terms)
+        filters, inner = (read, block.columns) if instruction.transposed else (written, block.terms)
+        piece = replace(
+            instruction,
+            source=source.slice(1, *read),
+            weight=instruction.weight.slice(0, *filters).slice(1, inner.start, len(inner)),
+            groups=len(block.groups),
+            sink=sink.slice(1, *written),
+        )
+        if sums is None:
+            yield piece
+            continue
+        total = sums.slice(1, 0, len(block.columns))
+        adding = Sink(total.shape, (total,), _SUM, (Output(total),))
+        yield replace(piece, sink=adding if block.terms.start else Sink.storing(total))
+        if block.terms.stop == terms:
+            yield Map(instruction.dtype, piece.sink.reading(total))
+
+
+def _split_correlation(
+    instruction: Correlate, most_bytes: int, reserve: Reserve
+) -> Iterator[Instruction]:
+    """Each Correlate that it gives only stores. A Map runs any other sink, block by block."""
+    sink, groups = instruction.sink, instruction.groups
+    filters, terms, *kernel = capacities(sink.shape)
+    columns = filters // groups
+    most = _most_elements(sink.shape, instruction.dtype, most_bytes)
+    blocks = _blocks(groups, columns, terms, kernel, most, may_split_terms=True)
+    products = None
+    if not sink.only_stores:
+        first = blocks[0]
+        shape = len(first.groups) * len(first.columns), len(first.terms), *kernel
+        products = reserve(shape, range(len(shape)))
+    for block in blocks:
+        written = _channels(block.groups, block.columns, columns)
+        piece = replace(
+            instruction,
+            data=instruction.data.slice(1, *_channels(block.groups, block.terms, terms)),
+            gradient=instruction.gradient.slice(1, *written),
+            groups=len(block.groups),
+            sink=sink.slice(0, *written).slice(1, block.terms.start, len(block.terms)),
+        )
+        if products is None:
+            yield piece
+            continue
+        own = products.slice(0, 0, piece.sink.shape[0]).slice(1, 0, len(block.terms))
+        yield replace(piece, sink=Sink.storing(own))
+        yield Map(instruction.dtype, piece.sink.reading(own))
+
+
+def _most_elements(weight: Shape, dtype: str, most_bytes: int) -> int:
+    return max(most_bytes // np.dtype(dtype).itemsize, prod(capacities(weight)) // _MOST_BLOCKS)
+
+
+def _blocks(
+    groups: int, columns: int, terms: int, kernel: Sequence[int], most: int, may_split_terms: bool
+) -> list[_Block]:
+    """Each has about `most` elements: whole groups, or parts of one. The first is the largest."""
+
+    def copied(count: int) -> int:
+        """Elements for each term. Columns are padded to vectors, except in a depthwise weight."""
+        return prod(kernel) * (1 if columns == terms == 1 else round_up(count, _WIDEST_VECTOR))
+
+    by_group = _ranges(groups, most // (copied(columns) * terms))
+    by_column = _ranges(columns, max(most // (prod(kernel) * terms), _LEAST_COLUMNS))
+    by_term = _ranges(terms, most // copied(len(by_column[0])) if may_split_terms else terms)
+    return [_Block(*ranges) for ranges in product(by_group, by_column, by_term)]
+
+
+def _ranges(count: int, most: int) -> list[range]:
+    """Cuts `range(count)` about evenly, into lengths of at least 1."""
+    if count <= most:
+        return [range(count)]
+    multiple = _CHANNEL_MULTIPLE if most >= _CHANNEL_MULTIPLE else 1
+    pieces = ceiling_division(count, max(most - most % multiple, 1))
+    step = round_up(ceiling_division(count, pieces), multiple)
+    return [range(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def _channels(groups: range, within: range, group_size: int) -> tuple[int, int]:
+    """The first channel of a block and their count. A block of several groups has all of each."""
+    return groups.start * group_size + within.start, len(groups) * len(within)
