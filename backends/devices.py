@@ -1,17 +1,17 @@
 """Where memory lives: on the host, or on a GPU."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
-from pathlib import Path
+import sys
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-ALIGNMENT_BYTES = 64
+from backends.control_groups import memory_limits
 
-_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # control groups 2 and 1
+ALIGNMENT_BYTES = 64
 
 # An array of NumPy's or of CuPy's, which has the same methods and takes NumPy's functions.
 Cells = NDArray[Any]
@@ -49,8 +49,10 @@ class Device(Protocol):
 class Host:
     @property
     def capacity_bytes(self) -> int:
+        if not hasattr(os, "sysconf"):
+            return sys.maxsize  # Windows refuses memory that it lacks, so allocating will tell
         physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return min([physical, *control_group_limits(Path("/"))])
+        return min([physical, *memory_limits()])
 
     def allocate(self, size_bytes: int) -> Memory:
         padded = np.zeros(size_bytes + ALIGNMENT_BYTES, np.uint8)
@@ -75,18 +77,6 @@ class Host:
 
 
 HOST = Host()
-
-
-def control_group_limits(root: Path) -> Iterator[int]:
-    """The memory limits of this process's container or job, and of those around it, on Linux."""
-    listing = root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        if name := _LIMIT_FILES.get(controllers):
-            group = Path(path.lstrip("/"))
-            for folder in group, *group.parents:
-                with suppress(OSError, ValueError):  # it has no limit, or that is "max"
-                    yield int((root / "sys/fs/cgroup" / controllers / folder / name).read_text())
 
 
 def address_of(cells: Any) -> int:

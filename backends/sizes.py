@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+
+from backends.forking import cached_property
 
 
 @dataclass(frozen=True, order=True)

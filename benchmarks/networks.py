@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
+from backends.forking import cached_property
 from graphc import zoo
 from graphc.symbol import Symbol
 

@@ -3,6 +3,7 @@
 import sys as _sys
 
 from graphc import (
+    _shadowing,  # noqa: F401 - first, since the others import what it checks
     attribute,
     base,
     callback,

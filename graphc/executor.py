@@ -85,9 +85,8 @@ class Executor:
     @property
     def memory_plan(self) -> MemoryPlan:
         """The plan in use."""
-        plans = [
-            MemoryPlan(machine.blueprint) for machine in dict.fromkeys(self._machines.values())
-        ]
+        machines = dict.fromkeys(self._machines.values())
+        plans = [MemoryPlan(machine.blueprint, machine.spare_bytes) for machine in machines]
         return max(plans, key=lambda plan: plan.arena_bytes)
 
     def debug_str(self) -> str:

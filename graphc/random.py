@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from backends.forking import at_fork
 from graphc._array import NDArray, array
 from graphc.context import Context
 
 __all__ = ["normal", "randint", "randn", "seed", "shuffle", "uniform"]
 
 _generator = np.random.default_rng()
+# A long draw holds this lock, and every forward pass of a forked child would wait for it.
+_lock = _generator.bit_generator.lock
+at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def seed(seed_state: int, ctx: Context | str = "all") -> None:

@@ -13,8 +13,6 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from heapq import heappop, heappush
 from itertools import accumulate
 from typing import NamedTuple
@@ -37,16 +35,17 @@ class Value(NamedTuple):
     recipe: Action | None
 
 
-@dataclass(frozen=True)
 class Workload:
     """A room is reserved, and dropped, as a whole. The inputs of a concat share one with it."""
 
-    steps: Sequence[Action]
-    values: Sequence[Value]
-    room_bytes: Sequence[int]
+    def __init__(
+        self, steps: Sequence[Action], values: Sequence[Value], room_bytes: Sequence[int]
+    ) -> None:
+        self.steps, self.values, self.room_bytes = steps, values, room_bytes
+        self.uses, self.neighbours = self._find_uses(), self._find_neighbours()
+        self.last_needs = self._find_last_needs()
 
-    @cached_property
-    def uses(self) -> list[list[int]]:
+    def _find_uses(self) -> list[list[int]]:
         """For each room, the steps that touch it."""
         uses: list[list[int]] = [[] for _ in self.room_bytes]
         for index, step in enumerate(self.steps):
@@ -54,8 +53,7 @@ class Workload:
                 uses[room].append(index)
         return uses
 
-    @cached_property
-    def neighbours(self) -> list[list[int]]:
+    def _find_neighbours(self) -> list[list[int]]:
         """For each value, those that its recipe reads and those whose recipes read it."""
         neighbours: list[list[int]] = [[] for _ in self.values]
         for value, (_, recipe) in enumerate(self.values):
@@ -64,8 +62,7 @@ class Workload:
                 neighbours[operand].append(value)
         return neighbours
 
-    @cached_property
-    def last_needs(self) -> list[int]:
+    def _find_last_needs(self) -> list[int]:
         """For each value, the last step that reads it or something that can be made from it."""
         last = [0] * len(self.values)
         for index, step in enumerate(self.steps):

@@ -7,8 +7,7 @@ Copy steps.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 from planner.footprint import Footprint
 
@@ -18,10 +17,10 @@ class Tensor:
     name: str
     size_bytes: int
     external: bool = False  # lives outside the arena, before and after the schedule
+    whole: Part = field(init=False, repr=False)
 
-    @cached_property
-    def whole(self) -> Part:
-        return Part(self, Footprint.run(0, self.size_bytes))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "whole", Part(self, Footprint.run(0, self.size_bytes)))
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import graphc as mx
+from backends.forking import cached_property
 from tests.harness import draw, expected_step
 
 

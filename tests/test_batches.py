@@ -1,5 +1,7 @@
 """Leading sizes that change from call to call."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -289,3 +291,27 @@ def test_a_smaller_executor_writes_into_the_outputs_of_the_first():
     first = (mx.sym.Variable("x") + 4).simple_bind(mx.cpu(), x=(3, 1))
     first.reshape(x=(2, 1)).forward()
     assert first.outputs[0].asnumpy().tolist() == [[4], [4], [0]]
+
+
+@pytest.mark.parametrize("budget", [None, "64MiB"])
+@pytest.mark.parametrize("grad_req", ["null", "write"])
+def test_a_plan_counts_the_memory_that_is_kept_for_other_shapes(grad_req, budget):
+    x = mx.sym.Variable("data")
+    for _ in range(2):
+        x = mx.sym.Convolution(x, kernel=(3, 3), num_filter=16)
+    net = mx.sym.MakeLoss(x)
+
+    def held_bytes(executor):
+        arena, arrays = executor._machine.arena, executor._machine.arrays.values()
+        return len(arena.memory) + len(arena.packs) + sum(x._cells.nbytes for x in arrays)
+
+    middle = net.simple_bind(mx.cpu(), grad_req, memory_budget=budget, data=(1, 3, 40, 40))
+    assert "other shapes" not in str(middle.memory_plan)
+    small = middle.reshape(data=(1, 3, 8, 8))
+    large = middle.reshape(allow_up_sizing=True, data=(1, 3, 200, 200))
+    sharing = net.simple_bind(mx.cpu(), grad_req, shared_exec=large, data=(1, 3, 8, 8))
+    for executor in small, middle, large, sharing:
+        plan = executor.memory_plan
+        assert plan.total_bytes == held_bytes(executor)
+        assert sum(json.loads(plan.to_json())["bytes_by_role"].values()) == plan.total_bytes
+        assert ("other shapes" in str(plan)) == (executor is not large)

@@ -266,20 +266,6 @@ class TestRefusal:
         assert caught.value.available_bytes == count
 
 
-def test_limits_of_containers_and_jobs_are_found(tmp_path):
-    files = {
-        "proc/self/cgroup": "5:cpu:/other\n4:memory:/job\n0::/outer/inner\n",
-        "sys/fs/cgroup/memory/job/memory.limit_in_bytes": "300\n",
-        "sys/fs/cgroup/outer/inner/memory.max": "max\n",
-        "sys/fs/cgroup/outer/memory.max": "200\n",
-    }
-    assert list(devices.control_group_limits(tmp_path)) == []
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert list(devices.control_group_limits(tmp_path)) == [300, 200]
-
-
 class TestGrowth:
     @pytest.fixture
     def executors(self):

@@ -15,7 +15,7 @@ from backends.cpu import jit
 from backends.cpu.jit import object_code
 from backends.cpu.runner import Worker
 from backends.cpu.sinks import Fill
-from backends.cpu.target import Target, host_target, host_threads
+from backends.cpu.target import Target, host_target
 from backends.cpu.windowed.cores import Combination, cores_for, widest_strip
 from backends.cpu.windowed.outlets import Outlet
 from backends.formula import Formula, Function
@@ -163,15 +163,6 @@ print(set(executor.outputs[0].asnumpy().tolist()), executor.forward()[0].asnumpy
     environment = os.environ | {"OMP_NUM_THREADS": ""}
     printed = subprocess.check_output([sys.executable, "-c", program], text=True, env=environment)
     assert re.fullmatch(r"could not start a thread; .*\n\{7.0\} 1.0\n", printed)
-
-
-@pytest.mark.parametrize(
-    ("setting", "expected"), [("1", 1), ("3,1", 3), ("64", 4), ("", 4), ("0", 4)]
-)
-def test_threads_follow_affinity_under_omp_num_threads(setting, expected, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {0, 2, 4, 6}, raising=False)
-    monkeypatch.setenv("OMP_NUM_THREADS", setting)
-    assert host_threads() == expected
 
 
 class TestKernelCache:

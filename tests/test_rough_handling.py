@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -111,8 +112,15 @@ def compile_a_kernel():
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
 def test_a_fork_while_another_thread_compiles_can_compile():
-    jit._lock.acquire()
-    threading.Timer(0.2, jit._lock.release).start()
+    is_held = threading.Event()
+
+    def hold():
+        with jit.fork_lock:
+            is_held.set()
+            time.sleep(0.2)
+
+    threading.Thread(target=hold).start()
+    is_held.wait()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(compile_a_kernel).get(timeout=60)
 

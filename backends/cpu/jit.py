@@ -3,7 +3,6 @@
 import hashlib
 import os
 import tempfile
-import threading
 from contextlib import suppress
 from functools import cache
 from importlib import resources
@@ -16,6 +15,7 @@ import llvmlite.binding as llvm
 
 from backends.cpu.builder import ENTRY, Kernel
 from backends.cpu.target import Target
+from backends.forking import fork_lock
 
 
 def _digest_generator() -> str:
@@ -32,18 +32,13 @@ def _digest_generator() -> str:
 
 _GENERATOR_DIGEST = _digest_generator()  # now, while the files are those that were imported
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_lock = threading.Lock()
-# A child would find it held for ever, by a thread that it does not have.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 _loaded: dict[tuple[Kernel, Target], Any] = {}
 _link_numbers = count()  # LLVM takes a name only once, even if that link was interrupted
 
 
 def address_of(kernel: Kernel, target: Target) -> int:
     """The kernel's entry point, which stays valid for the life of the process."""
-    with _lock:
+    with fork_lock:
         if (kernel, target) not in _loaded:
             library = llvm.JITLibraryBuilder().add_object_img(_cached_code(kernel, target))
             library.add_current_process().export_symbol(ENTRY)

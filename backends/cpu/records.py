@@ -11,7 +11,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from backends.cpu.builder import WORD_BYTES, Kernel
 from backends.cpu.jit import address_of
 from backends.cpu.target import Target
 from backends.devices import ALIGNMENT_BYTES, Memory
+from backends.forking import cached_property
 from backends.sizes import Shape, Size, Sizes, Varying, capacities, evaluate, round_up
 from backends.views import View, dense_strides
 

@@ -17,7 +17,7 @@ from backends.cpu.jit import address_of
 from backends.cpu.records import Bases, Field, Image, Stage
 from backends.cpu.target import Target
 from backends.cpu.values import INT32, WORD, Pointer, Value, call_external
-from backends.devices import Memory
+from backends.devices import DeviceError, Memory
 from backends.sizes import Sizes
 
 F = TypeVar("F")
@@ -91,6 +91,10 @@ class NativeRoutine:
     def __init__(
         self, stages: Iterable[tuple[Stage, Bases]], buffers: Mapping[str, Memory], target: Target
     ) -> None:
+        if "windows" in target.triple:
+            raise DeviceError(
+                "its kernels need POSIX threads. On Windows, run under WSL or on mx.reference()."
+            )
         self._image = Image(target, buffers)
         entries: list[_Entry[Field]] = []
         threads = earlier_width = 1

@@ -1,5 +1,6 @@
 """The processor that kernels are generated for."""
 
+import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
+
+from backends.control_groups import cpu_quotas
 
 CACHE_LINE_BYTES = 64
 
@@ -64,10 +67,16 @@ def host_target() -> Target:
 
 
 def host_threads() -> int:
-    """As many threads as the process may use cores, and at most OMP_NUM_THREADS."""
+    """As many as the process may use cores, within its CPU quota and OMP_NUM_THREADS."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1, *_quotas()]
     # OpenMP allows a list, one count for each level of nesting.
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if limit.isdecimal() and int(limit) > 0:
-        return min(cores or 1, int(limit))
-    return cores or 1
+        limits.append(int(limit))
+    return min(limits)
+
+
+@cache
+def _quotas() -> tuple[int, ...]:
+    return tuple(map(math.ceil, cpu_quotas()))

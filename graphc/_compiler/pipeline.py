@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from backends.backend import Backend, Task
 from backends.devices import ALIGNMENT_BYTES
+from backends.forking import cached_property
 from backends.instructions import relocate
 from backends.sizes import Varying
 from graphc._compiler.expansion import expand

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Literal
 
+from backends.forking import cached_property
 from backends.instructions import Window
 from backends.sizes import Shape, Size, capacity, product
 from graphc._compiler.graph import Node

@@ -6,7 +6,6 @@ A host call has one result, so the outputs come end to end in one vector, as do 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from backends.devices import Cells
+from backends.forking import cached_property
 from backends.sizes import Shape, capacities
 from graphc._array import NDArray, array, zeros
 from graphc._compiler.graph import Node
@@ -57,7 +57,7 @@ class Custom(OpenEnded):
             return DESCRIPTIONS[self.op_type](**dict(self.others))
 
     @cached_property
-    def auxiliary_names(self) -> tuple[str, ...]:  # type: ignore[override]
+    def auxiliary_names(self) -> tuple[str, ...]:
         return tuple(self.description.list_auxiliary_states())
 
     @cached_property

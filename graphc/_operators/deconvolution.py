@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Literal
 
+from backends.forking import cached_property
 from backends.sizes import Size, capacity
 from graphc._compiler.graph import Node
 from graphc._compiler.primitives.arrangement import reshape

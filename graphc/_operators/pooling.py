@@ -1,11 +1,11 @@
 """Pooling."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from math import prod
 from typing import Literal
 
 from backends import instructions
+from backends.forking import cached_property
 from backends.instructions import Statistic, Window
 from backends.sizes import capacities
 from graphc._compiler.graph import Node

@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import zip_longest
 
+from backends.forking import cached_property
 from backends.sizes import Shape, capacity
 from graphc._compiler.graph import Node
 from graphc._compiler.primitives.arrangement import assign, lengths, reshape, take

@@ -12,7 +12,7 @@ from typing import Final, Literal, TypedDict
 FORMAT: Final = "graphc-plan"
 VERSION: Final = 1
 
-ArrayRole = Literal["weight", "gradient", "input", "state", "output"]
+ArrayRole = Literal["weight", "gradient", "input", "state", "output", "spare"]
 TensorRole = Literal["saved", "recomputed", "backward", "temporary", "scratch"]
 Role = ArrayRole | TensorRole | Literal["unused"]
 PhaseName = Literal["forward", "update", "backward"]

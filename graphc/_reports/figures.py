@@ -1,10 +1,10 @@
 """The figures of a plan that need no look at single tensors, each worked out on first use."""
 
-from functools import cached_property
 from math import prod
 
 import numpy as np
 
+from backends.forking import cached_property
 from backends.instructions import Map
 from backends.sizes import capacities
 from graphc._compiler.lowering import Job
@@ -18,13 +18,15 @@ from planner.schedule import Copy
 class Figures:
     """A blueprint as it is now. It may compile other modes later, and these do not follow."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, spare_bytes: int) -> None:
         self.blueprint = blueprint
         self.mode = blueprint.largest_mode
         self.program = blueprint.compiled(self.mode)
         self.array_bytes = blueprint.array_bytes()
         if blueprint.pack_bytes:
             self.array_bytes[Array(Role.PACK, "packed weights")] = blueprint.pack_bytes
+        if spare_bytes:
+            self.array_bytes[Array(Role.SPARE, "kept for other shapes")] = spare_bytes
 
     @property
     def total_bytes(self) -> int:

@@ -3,8 +3,8 @@
 import json
 import os
 from dataclasses import dataclass
-from functools import cached_property
 
+from backends.forking import cached_property
 from graphc._compiler.graph import Phase
 from graphc._files.access import replacing
 from graphc._reports.document import Document
@@ -43,8 +43,8 @@ class ConcatCopy:
 class MemoryPlan:
     """Where every byte of a step goes. Get one from `Symbol.plan` or `Executor.memory_plan`."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self._figures = Figures(blueprint)
+    def __init__(self, blueprint: Blueprint, spare_bytes: int = 0) -> None:
+        self._figures = Figures(blueprint, spare_bytes)
         self._program, self._backend = self._figures.program, blueprint.backend
 
     @cached_property

@@ -39,6 +39,7 @@ _ARRAY_ROLES: Mapping[BoundRole, ArrayRole] = {
     BoundRole.AUXILIARY: "state",
     BoundRole.OUTPUT: "output",
     BoundRole.PACK: "weight",
+    BoundRole.SPARE: "spare",
     BoundRole.OPTIMIZER: "state",
 }
 

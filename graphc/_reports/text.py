@@ -20,6 +20,7 @@ _ARRAY_LABELS: Mapping[Role, str] = {
     "input": "inputs and labels",
     "state": "states",
     "output": "outputs",
+    "spare": "kept for other shapes",
 }
 _ARENA_LABELS: Mapping[Role, str] = {
     "saved": "saved values",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from backends.backend import DTYPES, Backend
 from backends.cuda.backend import CudaBackend
+from backends.forking import fork_lock
 from backends.reference import ReferenceBackend
 from graphc._compiler.fitting import fit
 from graphc._compiler.gradients import Request
@@ -41,10 +42,11 @@ def backend_for(context: Context, options: Optimizations) -> Backend:
         return ReferenceBackend()
     if context.device_type == "gpu":
         return CudaBackend(uses_tensor_cores=options.tf32)
-    # Imported late, since loading LLVM would double the time that importing graphc takes.
-    from backends.cpu.backend import CpuBackend  # noqa: PLC0415
+    with fork_lock:
+        # Imported late, since loading LLVM would double the time that importing graphc takes.
+        from backends.cpu.backend import CpuBackend  # noqa: PLC0415
 
-    return CpuBackend(uses_winograd=options.winograd)
+        return CpuBackend(uses_winograd=options.winograd)
 
 
 def requests_by_name(names: Sequence[str], grad_req: GradientRequests) -> dict[str, str]:

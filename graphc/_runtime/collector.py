@@ -3,6 +3,11 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import get_ident
+
+from backends.forking import at_fork
+
+_pausing_threads: set[int] = set()
 
 
 @contextmanager
@@ -12,7 +17,19 @@ def collector_paused() -> Iterator[None]:
         yield
         return
     try:
+        _pausing_threads.add(get_ident())
         gc.disable()
         yield
     finally:
         gc.enable()
+        _pausing_threads.discard(get_ident())
+
+
+def _resume_in_child() -> None:
+    """A forked child has only the thread that forked, so no other would end its pause."""
+    if _pausing_threads - {get_ident()}:
+        gc.enable()
+    _pausing_threads.intersection_update({get_ident()})
+
+
+at_fork(after_in_child=_resume_in_child)

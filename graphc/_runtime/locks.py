@@ -1,18 +1,19 @@
 """Locks that are kept beside their owners, so that those can still be pickled and forked."""
 
-import os
 from collections.abc import Callable
 from functools import wraps
 from threading import RLock
 from typing import ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
 
+from backends.forking import at_fork
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _locks: WeakKeyDictionary[object, RLock] = WeakKeyDictionary()
 # A forked child lacks the threads that held them. To it, their steps were interrupted.
-os.register_at_fork(after_in_child=_locks.clear)
+at_fork(after_in_child=_locks.clear)
 
 
 def lock_of(owner: object) -> RLock:

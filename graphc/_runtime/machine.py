@@ -71,6 +71,14 @@ class Machine:
         self.blueprint = blueprint
         self._prepared.clear()
 
+    @property
+    def spare_bytes(self) -> int:
+        """What it holds beyond its plan, since it shares memory that was made for other shapes."""
+        planned = self.blueprint.array_bytes()
+        spare = sum(max(x._cells.nbytes - planned.get(key, 0), 0) for key, x in self.arrays.items())
+        working_bytes = self.blueprint.total_bytes - sum(planned.values())
+        return spare + max(len(self.arena.memory) + len(self.arena.packs) - working_bytes, 0)
+
     def _add_arrays(self) -> None:
         network, offered, arrays = self.blueprint.network, self.arrays, {}
         for key, entry in self.blueprint.arrays().items():
@@ -164,7 +172,8 @@ class Machine:
         if weights := loaded.program.lowered.packed:
             if loaded.packing is None:
                 assert isinstance(backend, Packer)
-                routine = backend.load_packing(loaded.program.tasks(*Phase), self._all_buffers)
+                with explaining_failure(self.blueprint.context):
+                    routine = backend.load_packing(loaded.program.tasks(*Phase), self._all_buffers)
                 loaded.packing = Packing(routine, [self.arrays[key] for key in weights])
             loaded.packing.refresh(self.arena)
 

@@ -4,13 +4,13 @@ A forked child has none of its parent's threads, and would wait for their result
 fork lets them finish first, and in the child any that did not finish have failed.
 """
 
-import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
+from backends.forking import at_fork
 from graphc.base import MXNetError
 
 T = TypeVar("T")
@@ -53,4 +53,5 @@ def _fail_in_child() -> None:
     _unfinished.clear()
 
 
-os.register_at_fork(before=_wait_before_fork, after_in_child=_fail_in_child)
+# It comes after the hooks that take locks, so it runs before them, and the work can still end.
+at_fork(before=_wait_before_fork, after_in_child=_fail_in_child)

@@ -27,7 +27,7 @@ ROOT = Path(__file__).parents[2]
 VERSION_1 = {
     "plan": "format version mode device total_bytes arena_bytes lower_bound_bytes naive_bytes "
     "budget_bytes extra_work bytes_by_role peak arrays steps regions tensors copies",
-    "bytes_by_role": "weight gradient input state output "
+    "bytes_by_role": "weight gradient input state output spare "
     "saved recomputed backward temporary scratch unused",
     "peak": "step tensors",
     "arrays": "name role size_bytes",

@@ -6,7 +6,7 @@ stride, over just the taps that reach that phase.
 """
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from backends.cpu.records import Resources
 from backends.cpu.target import CACHE_LINE_BYTES
+from backends.forking import cached_property
 from backends.instructions import Window
 from backends.sizes import ceiling_division, round_up
 

@@ -16,6 +16,7 @@ from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.polynomial.polynomial import polyfromroots
 
 from backends.cpu.builder import Builder, Kernel
 from backends.cpu.values import Value
@@ -172,7 +173,7 @@ def _interpolation_transposed(cells: Sequence[Value], points: Sequence[float]) -
     """For each point, the cells weighted by the polynomial that is 0 at all the other points."""
 
     def weighted(roots: Sequence[float], first: int) -> Value:
-        in_squares = np.polynomial.polynomial.polyfromroots([root**2 for root in roots]).tolist()
+        in_squares = polyfromroots([root**2 for root in roots]).tolist()
         return _dot(in_squares, cells[first::2][: len(in_squares)])
 
     values = [weighted(points, 0)]

@@ -14,6 +14,7 @@ class Role(Enum):
     HEAD = "head gradient"
     GRADIENT = "gradient"
     PACK = "pack"
+    SPARE = "spare memory"
     OPTIMIZER = "optimiser state"
 
 

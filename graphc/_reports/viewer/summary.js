@@ -6,6 +6,7 @@ const ARRAY_LABELS = {
   input: "Inputs and labels",
   state: "Auxiliary states",
   output: "Outputs",
+  spare: "Kept for other shapes",
 };
 
 const ARENA_LABELS = {

@@ -10,12 +10,12 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import onnx
 from onnx.defs import OpSchema
 
+from backends.forking import cached_property
 from graphc.onnx._importer.values import Pieces, Value
 
 Function = Callable[..., Value | Pieces | Sequence[Value]]
