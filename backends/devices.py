@@ -10,16 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends.control_groups import memory_limits
+from backends.cuda.selection import selected
 
 ALIGNMENT_BYTES = 64
 
 # An array of NumPy's or of CuPy's, which has the same methods and takes NumPy's functions.
 Cells = NDArray[Any]
 Memory = NDArray[np.uint8]
-
-
-class DeviceError(RuntimeError):
-    """A device cannot be used. The message tells the user what to do about it."""
 
 
 class Device(Protocol):
@@ -38,6 +35,12 @@ class Device(Protocol):
 
     def copy(self, source: Cells, destination: Cells) -> None:
         """From anywhere to this device, between arrays of one shape that may overlap."""
+
+    def assign(self, destination: Cells, key: tuple[Any, ...], value: Cells) -> None:
+        """`destination[key] = value`, as in NumPy. The value may be anywhere, and may overlap."""
+
+    def compute(self, function: np.ufunc, left: Any, right: Any, out: Cells | None = None) -> Cells:
+        """As in NumPy, on numbers and this device's arrays. `out` may be of any type."""
 
     def selected(self) -> AbstractContextManager[object]:
         """Hold it to compute on this device's arrays."""
@@ -64,10 +67,23 @@ class Host:
 
     def take(self, cells: Cells) -> Cells:
         foreign: Any = cells
-        return cells if isinstance(cells, np.ndarray) else np.asarray(foreign.get())
+        if isinstance(foreign, np.ndarray):
+            return cells
+        with selected(sys.modules["cupy"], foreign.device.id):
+            return np.asarray(foreign.get())
 
     def copy(self, source: Cells, destination: Cells) -> None:
         destination[...] = self.take(source)
+
+    def assign(self, destination: Cells, key: tuple[Any, ...], value: Cells) -> None:
+        value = self.take(value)
+        if not value.ndim:
+            value = value.astype(destination.dtype)  # else NumPy refuses one that is out of range
+        destination[key] = value.copy() if overlaps(value, [destination]) else value
+
+    def compute(self, function: np.ufunc, left: Any, right: Any, out: Cells | None = None) -> Cells:
+        result: Cells = function(left, right, out=out, casting="unsafe")
+        return result
 
     def selected(self) -> AbstractContextManager[object]:
         return nullcontext()

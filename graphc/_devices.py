@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from backends.backend import Backend
+from backends.cuda.backend import CudaBackend
 from backends.cuda.driver import Gpu
-from backends.devices import HOST, Cells, Device, DeviceError
+from backends.devices import HOST, Cells, Device
+from backends.errors import DeviceError
 from graphc.base import MXNetError
 from graphc.context import Context, cpu, gpu
 
@@ -26,15 +29,32 @@ def explaining_failure(context: Context) -> Iterator[None]:
         raise MXNetError(f"Cannot use {context}: {error}") from None
 
 
+class _Gpu(Gpu):
+    """Any call may be the first to need CUDA's headers, so any may have to explain their lack."""
+
+    @contextmanager
+    def selected(self) -> Iterator[None]:
+        with explaining_failure(gpu(self.index)), super().selected():
+            yield
+
+
 def _open(context: Context) -> Gpu:
     with _lock, explaining_failure(context):
         if context.device_id not in _gpus:
-            _gpus[context.device_id] = Gpu(context.device_id)
+            _gpus[context.device_id] = _Gpu(context.device_id)
         return _gpus[context.device_id]
 
 
 def device_for(context: Context) -> Device:
     return _open(context) if context.device_type == "gpu" else HOST
+
+
+def device_able_to_run(backend: Backend, context: Context) -> Device:
+    device = device_for(context)
+    if isinstance(backend, CudaBackend):
+        with explaining_failure(context):
+            backend.check_device(device)
+    return device
 
 
 def synchronize_all() -> None:

@@ -7,6 +7,7 @@ from math import prod
 from backends.backend import Routine, Task
 from backends.cuda.boxes import lower_boxes
 from backends.cuda.driver import Gpu
+from backends.cuda.installation import dotted
 from backends.cuda.launches import Kernel, Launch, Workshop
 from backends.cuda.products import lower_convolution, lower_correlation
 from backends.cuda.routine import GraphRoutine
@@ -17,7 +18,8 @@ from backends.cuda.windows import (
     lower_depthwise_correlation,
     lower_pooling,
 )
-from backends.devices import Device, DeviceError, Memory, address_of
+from backends.devices import Device, Memory, address_of
+from backends.errors import DeviceError
 from backends.instructions import Convolve, Correlate, Instruction, Map, Pool, PoolBoxes, Unpool
 from backends.splitting import sharing_scratch, split_by_weight
 
@@ -32,10 +34,16 @@ class CudaBackend:
             return 0
         return self._lower(Task(instruction, 0, 0), {}).scratch_bytes
 
+    def check_device(self, device: Device) -> None:
+        assert isinstance(device, Gpu)
+        if self.uses_tensor_cores and device.capability < 80:
+            raise DeviceError(
+                f"it has compute capability {dotted(device.capability)}, and TF32 needs compute "
+                "capability 8.0 or later. Leave tf32 off."
+            )
+
     def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory], device: Device) -> Routine:
         assert isinstance(device, Gpu)
-        if self.uses_tensor_cores and not device.has_tf32:
-            raise DeviceError("TF32 needs a GPU of compute capability 8.0 or later")
         addresses = {name: address_of(memory) for name, memory in buffers.items()}
         return GraphRoutine(device, self.launches(tasks, addresses), buffers)
 

@@ -57,7 +57,7 @@ class Launch:
             f"static_assert(sizeof(Job) == {self.job.size_bytes});\n",
             # Without the 1, the assembler spills registers to fit one more block.
             'extern "C" __global__ void __launch_bounds__(Job::threads, 1)',
-            f"{name}(const __grid_constant__ Job job) {{",
+            f"{name}(const IN_PLACE Job job) {{",
             f"  using Kernel = {self.template.type};",
             "  __shared__ Kernel::Shared shared;",
             "  Kernel::run(job, shared);",

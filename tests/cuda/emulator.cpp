@@ -6,6 +6,7 @@
 
 #include <setjmp.h>
 #include <ucontext.h>
+#include <xmmintrin.h>
 
 #include <cmath>
 #include <cstdint>
@@ -29,12 +30,13 @@ struct Launch {
   const void* argument;
   uintptr_t argument_bytes, shared_start, shared_bytes;
   const Region* regions;
-  uintptr_t region_count, blocks_x, blocks_y, threads;
+  uintptr_t region_count, blocks_x, blocks_y, threads, flushes_denormals;
 };
 
 namespace {
 
 constexpr int most_threads = 1024, warp = 32, finished = 0, exchanging = -1, several = -1;
+constexpr unsigned denormal_inputs_and_results_are_zero = 0x8040;  // in x86's MXCSR
 
 // The memory that kernels may use freely.
 struct alignas(64) {
@@ -170,12 +172,15 @@ const char* emulate(const Launch* given) {
   }
   if (launch.argument_bytes > sizeof own.argument) return "too large an argument";
   memcpy(own.argument, launch.argument, launch.argument_bytes);
+  const unsigned usual_control = _mm_getcsr();
+  if (launch.flushes_denormals) _mm_setcsr(usual_control | denormal_inputs_and_results_are_zero);
   for (block.y = 0; block.y < launch.blocks_y && !*report; ++block.y) {
     for (block.x = 0; block.x < launch.blocks_x && !*report; ++block.x) {
       first_epoch_of_block = epoch + 1;
       while (run_epoch()) continue;
     }
   }
+  _mm_setcsr(usual_control);
   if (*report) memset(fibers, 0, sizeof fibers);  // they were left inside the kernel
   return report;
 }

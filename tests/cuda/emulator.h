@@ -1,5 +1,6 @@
 // What a kernel's source needs of CUDA, so that g++ compiles it unchanged.
 
+#define __CUDA_ARCH__ 900
 #define __device__
 #define __global__
 #define __grid_constant__
@@ -28,6 +29,6 @@ inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); 
   inline float name(auto... operands)                                                  \
     requires((sizeof operands == 4) && ...) { return __builtin_##name##f(operands...); } \
   inline double name(auto... operands) { return __builtin_##name(operands...); }
-OVERLOAD(fabs) OVERLOAD(floor) OVERLOAD(sqrt)
+OVERLOAD(fabs) OVERLOAD(fma) OVERLOAD(floor) OVERLOAD(sqrt)
 OVERLOAD(exp) OVERLOAD(log) OVERLOAD(tanh) OVERLOAD(pow)
 OVERLOAD(sin) OVERLOAD(cos) OVERLOAD(atan) OVERLOAD(erf)

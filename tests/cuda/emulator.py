@@ -23,6 +23,7 @@ _CHECKED = (
     "-nostdlib",  # so that the hooks come from the emulator
     "-Wno-unknown-pragmas",
 )
+_CONTRACTING = ("-ffp-contract=fast", "-fexpensive-optimizations")
 _ENTRY = """
 extern "C" {{
 extern char __start_shared[] __attribute__((weak)), __stop_shared[] __attribute__((weak));
@@ -55,6 +56,11 @@ class Access(NamedTuple):
         return self.address + low, self.address + high + self.item_bytes
 
 
+class Compiled(NamedTuple):
+    library: ctypes.CDLL
+    flushes_denormals: bool
+
+
 class Emulator:
     def __init__(self, folder):
         self._folder, self._lock = folder, threading.Lock()
@@ -62,6 +68,7 @@ class Emulator:
         path = self._build((HERE / "emulator.cpp").read_text(), ("-O2", "-std=c++20"))
         self._runtime = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
         self._runtime.emulate.restype = ctypes.c_char_p
+        self.has_fma = "fma" in Path("/proc/cpuinfo").read_text().split()
         self.compile = cache(self._compile)
 
     def _build(self, source, flags):
@@ -76,19 +83,25 @@ class Emulator:
             Path(draft).replace(path)
         return str(path)
 
-    def _compile(self, source, name):
+    def _compile(self, source, name, options):
+        """Of NVRTC's options, it follows those that change results."""
         text = (HERE / "emulator.h").read_text() + source + _ENTRY.format(name=name)
         flags = (*_CHECKED, "-std=c++20", "-z", "start-stop-visibility=hidden")
-        return ctypes.CDLL(self._pool.submit(self._build, text, flags).result())
+        flags += ("-mfma",) if self.has_fma else ()  # else the C library's fma is called
+        flags += ("-ffp-contract=off",) if "--fmad=false" in options else _CONTRACTING
+        library = ctypes.CDLL(self._pool.submit(self._build, text, flags).result())
+        # A GPU keeps the denormals of float64, and x86 has one switch for both types.
+        return Compiled(library, "-ftz=true" in options and "using Real = float;" in source)
 
-    def run(self, library, grid, threads, argument, accesses):
-        shadows = _shadows(accesses)
+    def run(self, compiled, grid, threads, argument, accesses):
+        library, shadows = compiled.library, _shadows(accesses)
         regions = np.array([(start, x.nbytes, x.ctypes.data) for start, x in shadows], np.uintp)
         shared, job = np.zeros(2, np.uintp), np.frombuffer(argument, np.uint8)
         library.find_shared(ctypes.c_void_p(shared.ctypes.data))
         words = [
             *(ctypes.cast(library.enter, ctypes.c_void_p).value, job.ctypes.data, len(job)),
             *(shared[0], shared[1] - shared[0], regions.ctypes.data, len(regions), *grid, threads),
+            compiled.flushes_denormals,
         ]
         launch = np.array(words, np.uintp)
         with self._lock:

@@ -1,5 +1,6 @@
 """Puts the emulator behind mx.gpu(), and tells it which views each launch may touch."""
 
+import importlib.util
 import sys
 import threading
 
@@ -10,7 +11,6 @@ from backends.cuda.records import Address
 from backends.cuda.routine import GraphRoutine
 from backends.sizes import evaluate
 from graphc import _devices
-from tests.cuda import fake_cupy
 from tests.cuda.emulator import READABLE, WRITABLE, Access
 
 _running = threading.local()
@@ -57,8 +57,16 @@ def install(monkeypatch, emulator):
     def run(function, grid, threads, argument):
         emulator.run(function, grid, threads, argument, _running.routine.accesses(argument))
 
-    hardware = fake_cupy.Hardware(emulator.compile, run)
-    monkeypatch.setattr(fake_cupy, "_hardware", hardware)
+    # A copy of its own, so that what an earlier test left to the garbage collector is not counted.
+    spec = importlib.util.find_spec("tests.cuda.fake_cupy")
+    fake_cupy = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(fake_cupy)
+    hardware = fake_cupy._hardware
+    hardware.compile_kernel, hardware.run = emulator.compile, run
+    # Some of the real CuPy's modules import more when they are first looked at, as Hypothesis looks
+    # at every module. They would find the stand-in, and stay broken.
+    for name in [name for name in sys.modules if name.startswith("cupy")]:
+        monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
     monkeypatch.setattr(_devices, "_gpus", {})
     monkeypatch.setattr(backend, "GraphRoutine", CheckedRoutine)

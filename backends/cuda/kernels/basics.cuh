@@ -4,6 +4,13 @@
 #define DEVICE __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
 
+// This spares each thread a copy of the job, on the cards that have it.
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE __grid_constant__
+#else
+#define IN_PLACE
+#endif
+
 // The members of a job. Each fills whole 64-bit words, so that Python can pack them end to end.
 
 struct Word {

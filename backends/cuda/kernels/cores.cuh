@@ -46,7 +46,9 @@ struct ScalarCore {
       const auto down = Down::fetch(left.cells[step], threadIdx.x / 8);
       const auto across = Across::fetch(right.cells[step], threadIdx.x % 8);
       UNROLLED for (int i = 0; i < Down::count; ++i) {
-        UNROLLED for (int j = 0; j < Across::count; ++j) sums[i][j] += down[i] * across[j];
+        UNROLLED for (int j = 0; j < Across::count; ++j) {
+          sums[i][j] = fma(down[i], across[j], sums[i][j]);
+        }
       }
     }
   }

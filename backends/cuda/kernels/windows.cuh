@@ -64,7 +64,7 @@ struct Depthwise {
         const auto term = evaluate(job.source, Cell<4>{cell[0], channel, row, column});
         const auto weight = evaluate(job.weight, Cell<4>{0, filter, tap_row, tap_column});
         UNROLLED for (int lane = 0; lane < Job::lanes; ++lane) {
-          total[lane] += term[lane] * weight[lane];
+          total[lane] = fma(term[lane], weight[lane], total[lane]);
         }
       });
     }
