@@ -22,8 +22,6 @@ from graphc._scope import explanation
 from graphc.base import MXNetError
 from graphc.context import Context, current_context
 
-_Function = Callable[[Any, Any], Any]
-
 
 @dataclass(eq=False)
 class _Version:
@@ -40,16 +38,21 @@ class _Version:
         self.writes += 1
 
 
-def _arithmetic(function: _Function) -> Callable[[NDArray, ArrayLike], NDArray]:
+def _arithmetic(
+    function: np.ufunc, *, is_reflected: bool = False
+) -> Callable[[NDArray, ArrayLike], NDArray]:
     def method(self: NDArray, other: ArrayLike) -> NDArray:
-        with np.errstate(all="ignore"), self._device.selected():
-            return array(function(self._cells, _operand(self, other)), self.context, self.dtype)
+        device = self._device
+        with np.errstate(all="ignore"), device.selected():
+            operands = self._cells, _operand(self, other)
+            left, right = reversed(operands) if is_reflected else operands
+            return array(_computed(device, function, left, right), self.context, self.dtype)
 
     return method
 
 
-def _reflected(function: _Function) -> Callable[[NDArray, ArrayLike], NDArray]:
-    return _arithmetic(lambda own, other: function(other, own))
+def _reflected(function: np.ufunc) -> Callable[[NDArray, ArrayLike], NDArray]:
+    return _arithmetic(function, is_reflected=True)
 
 
 def _in_place(function: np.ufunc) -> Callable[[NDArray, ArrayLike], NDArray]:
@@ -57,15 +60,16 @@ def _in_place(function: np.ufunc) -> Callable[[NDArray, ArrayLike], NDArray]:
         with np.errstate(all="ignore"), self._device.selected():
             operand = _operand(self, other)
             with self._version:
-                function(self._cells, operand, out=self._cells, casting="unsafe")
+                self._device.compute(function, self._cells, operand, self._cells)
         return self
 
     return method
 
 
-def _remainder(dividend: Any, divisor: Any) -> Any:
-    """A divisor of 0 gives 0, as in MXNet."""
-    return np.remainder(dividend, divisor + (divisor == 0)) * (divisor != 0)
+def _computed(device: Device, function: np.ufunc, left: Any, right: Any) -> Any:
+    if function is np.remainder:  # a divisor of 0 gives 0, as in MXNet
+        return device.compute(function, left, right + (right == 0)) * (right != 0)
+    return device.compute(function, left, right)
 
 
 class NDArray:
@@ -134,7 +138,8 @@ class NDArray:
     @property
     def __cuda_array_interface__(self) -> Any:
         """Lets `cupy.asarray` share the memory. An array on the host has no such attribute."""
-        return self._cells.__cuda_array_interface__  # type: ignore[attr-defined]
+        with self._device.selected():  # it names the current card's stream
+            return self._cells.__cuda_array_interface__  # type: ignore[attr-defined]
 
     def asscalar(self) -> Any:
         """The one cell of an array of size 1."""
@@ -203,16 +208,11 @@ class NDArray:
                 self._device.copy(cells, target)
         else:
             try:
-                with self._device.selected(), self._version:
-                    self._cells[key] = self._assignable(cells)
+                with self._version:
+                    value = cells.reshape(()) if cells.size == 1 else cells
+                    self._device.assign(self._cells, key, value)
             except ValueError:
                 raise _mismatch(cells.shape, target.shape) from None
-
-    def _assignable(self, cells: Cells) -> Any:
-        if cells.size == 1 and isinstance(cells, np.ndarray):
-            return cells.astype(self.dtype).item()  # a number needs no memory on a GPU
-        cells = self._device.take(cells.reshape(()) if cells.size == 1 else cells)
-        return cells.copy() if overlaps(cells, [self._cells]) else cells
 
     def _select(self, key: tuple[Any, ...]) -> tuple[Cells, bool]:
         """The cells, with at least one axis, and whether they are contiguous and this array's."""
@@ -251,7 +251,7 @@ class NDArray:
     __sub__, __rsub__ = _arithmetic(np.subtract), _reflected(np.subtract)
     __truediv__, __rtruediv__ = _arithmetic(np.divide), _reflected(np.divide)
     __pow__, __rpow__ = _arithmetic(np.power), _reflected(np.power)
-    __mod__, __rmod__ = _arithmetic(_remainder), _reflected(_remainder)
+    __mod__, __rmod__ = _arithmetic(np.remainder), _reflected(np.remainder)
     __lt__, __le__ = _arithmetic(np.less), _arithmetic(np.less_equal)
     __gt__, __ge__ = _arithmetic(np.greater), _arithmetic(np.greater_equal)
     __eq__, __ne__ = _arithmetic(np.equal), _arithmetic(np.not_equal)  # type: ignore[assignment]

@@ -6,31 +6,31 @@ from typing import Any
 import numpy as np
 
 from backends.devices import HOST
-from graphc._array import NDArray, _arithmetic, _reflected, _remainder, array
+from graphc._array import NDArray, _arithmetic, _computed, _reflected, array
 from graphc._devices import synchronize_all
 from graphc.ndarray._eager import apply
 
 
-def _binary(name: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _binary(name: str, function: np.ufunc) -> Callable[[Any, Any], Any]:
     def binary(lhs: NDArray | float, rhs: NDArray | float) -> Any:
         """Of two arrays or numbers, cell by cell. Arrays broadcast."""
         if isinstance(lhs, NDArray):
             return _arithmetic(function)(lhs, rhs)
         if isinstance(rhs, NDArray):
             return _reflected(function)(rhs, lhs)
-        return float(function(lhs, rhs))
+        return float(_computed(HOST, function, lhs, rhs))
 
     binary.__name__ = binary.__qualname__ = name
     return binary
 
 
-_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+_FUNCTIONS: dict[str, np.ufunc] = {
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
     "divide": np.divide,
     "true_divide": np.divide,
-    "modulo": _remainder,
+    "modulo": np.remainder,
     "power": np.power,
     "maximum": np.maximum,
     "minimum": np.minimum,
