@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from graphc._runtime.batches import fitted_sizes
 from graphc._runtime.blueprint import Mode
 from graphc._runtime.checks import checked_shapes, numbers_like
 from graphc._runtime.growth import Machines, regrown
-from graphc._runtime.machine import ForwardPass, Machine, front
+from graphc._runtime.machine import ForwardPass, Machine, explaining_shortage, front
 from graphc._runtime.profiling import Profile, profile_step
 from graphc._runtime.reshaping import reshaped_network
 from graphc._runtime.views import Views
@@ -59,6 +60,9 @@ class Executor:
     @property
     def _machine(self) -> Machine:
         return self._views.machine
+
+    def _explaining_shortage(self) -> AbstractContextManager[None]:
+        return explaining_shortage(self._machine.blueprint)
 
     @property
     def _network(self) -> TypedNetwork:
@@ -102,7 +106,7 @@ class Executor:
         """
         if not isinstance(is_train, int | np.bool):
             raise TypeError("forward takes its inputs by name, as in forward(data=images)")
-        with self._machine.arena.lock:
+        with self._machine.arena.lock, self._explaining_shortage():
             mode = Mode(bool(is_train), bool(is_train and self._machine.blueprint.requests))
             values = {name: self._checked_input(name, value) for name, value in inputs.items()}
             shapes = {name: value.shape for name, value in values.items()}
@@ -128,7 +132,7 @@ class Executor:
         `out_grads` are the gradients of the outputs, in order or by name. Losses need none.
         `is_train` is accepted for MXNet's sake and has no effect.
         """
-        with self._machine.arena.lock:
+        with self._machine.arena.lock, self._explaining_shortage():
             forward = self._last_forward
             if forward is None:
                 raise MXNetError(
@@ -156,7 +160,7 @@ class Executor:
         """
         if operator.index(repeats) < 1:
             raise ValueError(f"repeats must be at least 1, not {repeats}")
-        with self._machine.arena.lock:
+        with self._machine.arena.lock, self._explaining_shortage():
             has_gradients = bool(self._machine.blueprint.requests)
             trains = has_gradients if is_train is None else bool(is_train)
             mode = Mode(trains, trains and has_gradients)
@@ -208,7 +212,7 @@ class Executor:
             (Role.ARGUMENT, arg_params, self.arg_dict),
             (Role.AUXILIARY, aux_params or {}, self.aux_dict),
         )
-        with self._machine.arena.lock:
+        with self._machine.arena.lock, self._explaining_shortage():
             copies = []
             for role, given, held in groups:
                 for name, value in given.items():
@@ -222,7 +226,7 @@ class Executor:
 
     def _reserve(self, reserved_bytes: Mapping[Array, int]) -> None:
         """Leaves room in the budget for others' arrays, or raises and changes nothing."""
-        with self._machine.arena.lock:
+        with self._machine.arena.lock, self._explaining_shortage():
             machines = set(self._machines.values())
             blueprints = {x: x.blueprint.holding(reserved_bytes=reserved_bytes) for x in machines}
             for machine, blueprint in blueprints.items():

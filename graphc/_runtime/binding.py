@@ -11,7 +11,7 @@ from backends.sizes import capacities
 from graphc._array import NDArray, _Version, array
 from graphc._compiler.options import Optimizations
 from graphc._compiler.primitives.boundary import Array, Role
-from graphc._devices import cells_of, context_of, device_for
+from graphc._devices import cells_of, context_of, device_able_to_run, device_for
 from graphc._network.layers import Entry, variables, walk
 from graphc._network.typed import predictor_names, type_network
 from graphc._runtime.arena import Arena
@@ -19,7 +19,7 @@ from graphc._runtime.blueprint import Blueprint, GradientRequests, requests_by_n
 from graphc._runtime.budget import GivenBudget, checked_budget
 from graphc._runtime.checks import checked_dtype, checked_shapes
 from graphc._runtime.collector import collector_paused
-from graphc._runtime.machine import Machine
+from graphc._runtime.machine import Machine, explaining_shortage
 from graphc.base import MXNetError
 from graphc.context import Context
 from graphc.executor import Executor
@@ -39,8 +39,9 @@ class Shared(NamedTuple):
         return {key: x for key, x in shown.items() if key.name in self.names and key.role in roles}
 
     def bind(self, blueprint: Blueprint, offered: Mapping[Array, NDArray]) -> Executor:
-        device = device_for(blueprint.context)
-        arena = self.executor._machine.arena if self.executor else Arena(device)
+        with explaining_shortage(blueprint):
+            device = device_able_to_run(blueprint.backend, blueprint.context)
+            arena = self.executor._machine.arena if self.executor else Arena(device)
         if arena.device is not device:
             raise MXNetError(f"Nothing on {blueprint.context} can share another device's memory.")
         with arena.lock:
@@ -134,13 +135,14 @@ def bind_arrays(
         outputs, context, requests, dtypes, options, memory_budget, shapes
     )
 
-    blueprint.check_fits(device_for(context).capacity_bytes)  # before any argument is copied
     network, held = blueprint.network, {}
     entries = {**network.arguments, **network.auxiliaries}
-    for key, value in (inputs | gradients).items():
-        if entry := entries.get(key.name):  # a label may have been dropped
-            shape = capacities(network.shapes[entry])
-            held[key] = _adopt(key, value, shape, network.dtypes[entry], context)
+    with explaining_shortage(blueprint):
+        blueprint.check_fits(device_for(context).capacity_bytes)  # before any argument is copied
+        for key, value in (inputs | gradients).items():
+            if entry := entries.get(key.name):  # a label may have been dropped
+                shape = capacities(network.shapes[entry])
+                held[key] = _adopt(key, value, shape, network.dtypes[entry], context)
     return shared.bind(blueprint, held)
 
 

@@ -52,6 +52,19 @@ def front(array: NDArray, shape: tuple[int, ...]) -> NDArray:
     return array._view(array._cells.reshape(-1)[: math.prod(shape)].reshape(shape))
 
 
+@contextmanager
+def explaining_shortage(blueprint: Blueprint) -> Iterator[None]:
+    """A GPU can run out in any call, since its driver allocates when it sees fit."""
+    try:
+        yield
+    except MemoryError as error:
+        raise MXNetError(
+            f"{blueprint.context} is out of memory: the plan needs "
+            f"{exact_bytes(blueprint.total_bytes)}. Symbol.plan shows what fills them, "
+            f"and memory_budget can lower that. {error}"
+        ) from None
+
+
 class Machine:
     """Replays a forward pass when backward finds that the arena no longer holds it."""
 
@@ -93,7 +106,7 @@ class Machine:
     def prepare(self, mode: Mode) -> None:
         """Compiles a mode and makes room for it. Call it before running in that mode."""
         blueprint = self.blueprint
-        with self._explaining_shortage():
+        with explaining_shortage(blueprint):
             if mode not in self._prepared:
                 blueprint.compiled(mode)
                 blueprint.check_fits(self.arena.device.capacity_bytes)
@@ -103,17 +116,6 @@ class Machine:
             program = blueprint.compiled(mode)
             sizes = program.layout.arena_bytes, program.lowered.pack_bytes
             self.arena.reserve(*sizes, self._room_bytes)
-
-    @contextmanager
-    def _explaining_shortage(self) -> Iterator[None]:
-        try:
-            yield
-        except MemoryError as error:
-            raise MXNetError(
-                f"{self.blueprint.context} is out of memory: the plan needs "
-                f"{exact_bytes(self.blueprint.total_bytes)}. Symbol.plan shows what fills them, "
-                f"and memory_budget can lower that. {error}"
-            ) from None
 
     def forward(self, mode: Mode, sizes: Sizes, seed: int) -> ForwardPass:
         self.arena.stamp = None
@@ -155,7 +157,7 @@ class Machine:
 
     def load(self, tasks: Sequence[Task]) -> Routine:
         """Ties tasks to this machine's memory. `pack` has to come before they run."""
-        with explaining_failure(self.blueprint.context), self._explaining_shortage():
+        with explaining_failure(self.blueprint.context), explaining_shortage(self.blueprint):
             return load_routine(self.blueprint.backend, tasks, self._all_buffers, self.arena.device)
 
     def _loaded(self, mode: Mode) -> _Loaded:

@@ -349,7 +349,8 @@ class Module(BaseModule, Innards):
         gradients, weights = ([pair[n] for pair in trained.values()] for n in (0, 1))
         if self._cluster:
             self._cluster.sum(gradients)
-        updater(list(trained), gradients, weights)
+        with self._bound().executor._explaining_shortage():
+            updater(list(trained), gradients, weights)
         if self._cluster:
             for gradient in self._bound().accumulating:
                 gradient[:] /= self._cluster.size  # so that the next sum counts this one once

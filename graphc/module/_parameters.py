@@ -39,10 +39,11 @@ def fill_parameters(
                     f"There is no value for the {noun} {name!r}. If it is an input, name it in "
                     "data_names or label_names; otherwise give set_params allow_missing=True."
                 )
-    if initializer is not None:
-        fill = initializer if callable(initializer) else initializers.create(initializer)
-        attributes = symbol.attr_dict()
-        for name, array in missing.items():
-            fill(initializers.InitDesc(name, attributes.get(name)), array)
-    for array, value in copies:
-        array[:] = value
+    with executor._explaining_shortage():
+        if initializer is not None:
+            fill = initializer if callable(initializer) else initializers.create(initializer)
+            attributes = symbol.attr_dict()
+            for name, array in missing.items():
+                fill(initializers.InitDesc(name, attributes.get(name)), array)
+        for array, value in copies:
+            array[:] = value

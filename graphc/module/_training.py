@@ -45,9 +45,10 @@ def add_states(updater: Updater, binding: Binding, content: bytes | None = None)
         name = updater._name(index)
         expect(name in saved or str(index) in saved, f"it has no state for {name!r}")
     arena = binding.executor._machine.arena
-    with arena.lock:
-        arena.clear()  # so that a device never holds the states beside an arena that has to shrink
-    updater._add({n: x for n, x in weights.items() if n not in updater.states}, saved)
+    with binding.executor._explaining_shortage():
+        with arena.lock:
+            arena.clear()  # so that a device never holds the states beside too large an arena
+        updater._add({n: x for n, x in weights.items() if n not in updater.states}, saved)
     sizes = {
         Array(Role.OPTIMIZER, updater._name(n)): sum(x._cells.nbytes for x in arrays_in(state))
         for n, state in updater.states.items()
