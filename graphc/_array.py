@@ -133,7 +133,8 @@ class NDArray:
             return self._cells.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._cells.__dlpack_device__()
+        with self._device.selected():
+            return self._cells.__dlpack_device__()
 
     @property
     def __cuda_array_interface__(self) -> Any:

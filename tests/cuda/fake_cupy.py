@@ -216,6 +216,7 @@ class ndarray(NDArrayOperatorsMixin):  # noqa: N801
         return self._host.__array_interface__
 
     def __dlpack_device__(self):
+        _call("cudaPointerGetAttributes")
         return 2, self._device
 
 

@@ -45,7 +45,7 @@ USES = {
     "gather": lambda a: a[[1, 0]],
     "arithmetic": lambda a: -a % np.ones(2),
     "operator": lambda a: a.exp(),
-    "export": lambda a: a.__dlpack__(),
+    "export": lambda a: (a.__dlpack_device__(), a.__dlpack__()),
     "import": lambda a: mx.nd.from_dlpack(mx.nd.from_dlpack(a)._cells),
     "wait": lambda a: (a.wait_to_read(), mx.nd.waitall()),
     "train": train,
