@@ -66,7 +66,8 @@ def synchronize_all() -> None:
 def context_of(value: Any) -> Context:
     """Anything that does not say otherwise is on the host."""
     # To answer DLPack's question, CuPy would call CUDA on whichever card is current.
-    if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    is_cupys: bool = isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    if is_cupys:
         return gpu(value.device.id)
     kind, index = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, 0)
     return gpu(index) if kind in _DLPACK_GPUS else cpu()

@@ -17,7 +17,8 @@ from backends.cpu.jit import address_of
 from backends.cpu.records import Bases, Field, Image, Stage
 from backends.cpu.target import Target
 from backends.cpu.values import INT32, WORD, Pointer, Value, call_external
-from backends.devices import DeviceError, Memory
+from backends.devices import Memory
+from backends.errors import DeviceError
 from backends.sizes import Sizes
 
 F = TypeVar("F")
