@@ -14,12 +14,12 @@ from graphc._checkpoints import Params, load_checkpoint, load_params, save_check
 from graphc._files.access import FileName
 from graphc._network.typed import predictor_names
 from graphc._runtime.budget import GivenBudget
-from graphc._runtime.locks import lock_of
-from graphc.context import Context
+from graphc.context import Context, cpu
 from graphc.io import NDArrayIter, ResizeIter
 from graphc.module import Module
 from graphc.module._base import USUAL_INITIALIZER, BatchEndParam, Callbacks, notify
 from graphc.module._module import single_context
+from graphc.module._padding import Padding, joined
 from graphc.symbol import Symbol
 
 __all__ = ["BatchEndParam", "FeedForward", "load_checkpoint", "load_params", "save_checkpoint"]
@@ -35,6 +35,16 @@ _FIT_OPTIONS = (
     "eval_end_callback",
     "eval_batch_end_callback",
 )
+
+
+class _Predictor(Module):
+    """Its label names are a guess from the network, and a metric may need more labels."""
+
+    def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
+        if len(labels or ()) > len(self.label_names):
+            eval_metric.update(labels, self.get_outputs())
+        else:
+            super().update_metric(eval_metric, labels, pre_sliced)
 
 
 class FeedForward:
@@ -124,7 +134,7 @@ class FeedForward:
             raise ValueError("fit needs y, unless X is an iterator")
         batches = self._batches(X, y, shuffle=True, last_batch_handle="roll_over")
         labels = [name for name, _ in batches.provide_label]
-        module = self._module(batches, labels, logger or logging)
+        module = self._module(Module, batches, labels, logger or logging)
 
         def end_epoch(epoch: int, symbol: Symbol, arguments: Params, states: Params) -> None:
             self.arg_params, self.aux_params = arguments, states
@@ -159,13 +169,16 @@ class FeedForward:
         reset: bool = True,
     ) -> Any:
         """The output, or a list of several. With `return_data`, the data and labels follow it."""
-        batches, kept = self._batches(X), []
+        batches, kept, is_padded = self._batches(X), [], False
         for outputs, _, batch in self._predicting(batches).iter_predict(batches, num_batch, reset):
-            rows = slice(len(batch.data[0]) - (batch.pad or 0))
-            inputs = ([x[rows].asnumpy() for x in part or ()] for part in (batch.data, batch.label))
-            kept.append([[x.asnumpy() for x in outputs], *(inputs if return_data else ())])
+            padding = Padding.of(batch)
+            is_padded = is_padded or padding is not None
+            real = padding.real_batch() if padding else batch
+            parts = [outputs, real.data, real.label or ()] if return_data else [outputs]
+            kept.append([[x.copyto(cpu()) for x in part] for part in parts])
         merged = [
-            [*map(np.concatenate, zip(*part, strict=True))] for part in zip(*kept, strict=True)
+            [joined(arrays, is_padded=is_padded).asnumpy() for arrays in zip(*part, strict=True)]
+            for part in zip(*kept, strict=True)
         ]
         results = tuple(arrays[0] if len(arrays) == 1 else arrays for arrays in merged)
         return results[0] if len(results) == 1 else results
@@ -180,12 +193,7 @@ class FeedForward:
     ) -> Any:
         """The metric's value on an iterator, or a list of values if it has several."""
         scores = metric.create(eval_metric)
-        module = self._predicting(X)
-        for nbatch, batch in module._prepared(X, num_batch, reset):
-            with lock_of(module):
-                module.forward(batch, is_train=False)
-                scores.update(batch.label or [], module.get_outputs())
-            notify(batch_end_callback, BatchEndParam(0, nbatch, scores, locals()))
+        self._predicting(X).score(X, scores, num_batch, batch_end_callback, reset=reset)
         return scores.get()[1]
 
     def _batches(self, data: Any, labels: Any = None, **options: Any) -> Any:
@@ -202,9 +210,11 @@ class FeedForward:
         names = self.symbol.list_arguments()
         return [x for x in names if x not in predictors or x.endswith("label")]
 
-    def _module(self, batches: Any, label_names: Sequence[str], logger: Any = logging) -> Module:
+    def _module(
+        self, kind: type[Module], batches: Any, label_names: Sequence[str], logger: Any = logging
+    ) -> Module:
         given = {name for name, _ in batches.provide_data}
-        return Module(
+        return kind(
             self.symbol,
             [name for name, _ in batches.provide_data],
             [name for name in dict.fromkeys(label_names) if name not in given],
@@ -218,7 +228,7 @@ class FeedForward:
             raise ValueError("the model has no parameters yet: fit it, or load one")
         module = self._predictor
         if module is None or module.symbol is not self.symbol:
-            module = self._module(batches, self._label_names())
+            module = self._module(_Predictor, batches, self._label_names())
             module.bind(batches.provide_data, for_training=False)
         module.set_params(self.arg_params, self.aux_params or {})
         self._predictor = module

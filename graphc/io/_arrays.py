@@ -8,7 +8,8 @@ import numpy as np
 
 from backends.devices import Cells
 from graphc.base import MXNetError
-from graphc.io._basics import DataDesc, DataIter
+from graphc.io._basics import DataBatch, DataDesc, DataIter
+from graphc.io._evaluation import is_evaluating
 from graphc.ndarray import NDArray, array
 
 _Named = list[tuple[str, NDArray]]
@@ -20,7 +21,11 @@ class NDArrayIter(DataIter):
     `last_batch_handle` deals with the examples that do not fill a batch: "pad" adds some from the
     start, "discard" leaves them out, and "roll_over" begins the next epoch with them. `shuffle`
     draws a new order for each epoch from NumPy's global generator, as MXNet does.
+    `score` and `predict` take "roll_over" for "pad", since they have no next epoch.
     """
+
+    _is_evaluated = False
+    _left_over: tuple[list[NDArray], list[NDArray]] | None = None  # for the next training epoch
 
     def __init__(
         self,
@@ -79,16 +84,21 @@ class NDArrayIter(DataIter):
 
     def reset(self) -> None:
         is_left_over = self.cursor < self.num_data < self.cursor + self.batch_size
-        if self.last_batch_handle == "roll_over" and is_left_over:
-            self._start_epoch(
+        if self.last_batch_handle == "roll_over" and is_left_over and not self._is_evaluated:
+            self._left_over = (
                 self._examples(self.data, self._rolled_data, self.num_data),
                 self._examples(self.label, self._rolled_label, self.num_data),
             )
+        self._is_evaluated = is_evaluating()
+        if self._left_over and not self._is_evaluated:
+            self._start_epoch(*self._left_over)
+            self._left_over = None
         else:
             self._start_epoch([], [])
 
     def hard_reset(self) -> None:
         """Like `reset`, but nothing rolls over."""
+        self._is_evaluated, self._left_over = is_evaluating(), None
         self._start_epoch([], [])
 
     def _start_epoch(self, rolled_data: list[NDArray], rolled_label: list[NDArray]) -> None:
@@ -107,10 +117,19 @@ class NDArrayIter(DataIter):
         return source[(*[slice(None)] * self._axis, positions)]
 
     def _is_at_batch(self) -> bool:
-        needed = 1 if self.last_batch_handle == "pad" else self.batch_size
-        return self.cursor + needed <= self.num_data
+        handle = self.last_batch_handle
+        is_padded = handle == "pad" or (handle == "roll_over" and self._is_evaluated)
+        return self.cursor + (1 if is_padded else self.batch_size) <= self.num_data
+
+    def next(self) -> DataBatch:
+        batch = super().next()
+        if self.cursor < 0:  # its `pad` counts the examples that rolled over, which are real
+            batch._padding = max(0, self.cursor + self.batch_size - self.num_data)
+        return batch
 
     def iter_next(self) -> bool:
+        if self._is_at_batch() and is_evaluating():
+            self._is_evaluated = True
         if self._is_at_batch():
             self.cursor += self.batch_size
         return self._is_at_batch()

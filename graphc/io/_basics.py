@@ -1,12 +1,15 @@
 """A batch, the description of one of its arrays, and the class that every iterator extends."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from contextlib import suppress
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from graphc.ndarray import NDArray
+
+_Batch = TypeVar("_Batch")
 
 
 class _NameAndShape(NamedTuple):
@@ -62,6 +65,8 @@ def descriptions(shapes: Iterable[Any] | None) -> list[DataDesc]:
 class DataBatch:
     """Lists of inputs and of labels, in which the last `pad` examples only fill the batch."""
 
+    _padding: int | None = None  # for a batch whose `pad` counts something else
+
     def __init__(
         self,
         data: Sequence[NDArray],
@@ -85,6 +90,21 @@ class DataBatch:
         return f"{type(self).__name__}: data shapes: {data_shapes} label shapes: {label_shapes}"
 
 
+def padding_of(batch: Any) -> int:
+    """How many examples at the end of a batch only fill it."""
+    padding = getattr(batch, "_padding", None)
+    return int(getattr(batch, "pad", None) or 0) if padding is None else padding
+
+
+def described(batch: _Batch, source: object) -> _Batch:
+    """Gives a batch that lacks them the descriptions of its iterator, and so its arrays' names."""
+    for name in ("provide_data", "provide_label") if hasattr(batch, "__dict__") else ():
+        if getattr(batch, name, None) is None:
+            with suppress(AttributeError):  # the iterator has none, or the batch is read-only
+                setattr(batch, name, getattr(source, name))
+    return batch
+
+
 class DataIter:
     """Gives the batches of one epoch, and after `reset` those of the next.
 
@@ -103,12 +123,13 @@ class DataIter:
         return self
 
     def __next__(self) -> DataBatch:
-        return self.next()
+        return described(self.next(), self)
 
     def next(self) -> DataBatch:
         """The next batch. Raises StopIteration at the end of the epoch."""
         if self.iter_next():
-            return DataBatch(self.getdata(), self.getlabel(), self.getpad(), self.getindex())
+            batch = DataBatch(self.getdata(), self.getlabel(), self.getpad(), self.getindex())
+            return described(batch, self)
         raise StopIteration
 
     def reset(self) -> None:
@@ -143,7 +164,7 @@ class WholeBatchIter(DataIter):
 
     def next(self) -> DataBatch:
         if self.iter_next():
-            return self._current()
+            return described(self._current(), self)
         raise StopIteration
 
     def getdata(self) -> Any:

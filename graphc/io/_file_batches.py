@@ -18,6 +18,7 @@ from graphc.base import MXNetError
 from graphc.context import cpu
 from graphc.io._background import in_background
 from graphc.io._basics import DataBatch, DataDesc, WholeBatchIter
+from graphc.io._evaluation import is_evaluating
 from graphc.ndarray import NDArray, array
 
 Ending = Literal["wrap", "zeros", "discard"]
@@ -58,6 +59,8 @@ class MXDataIter(WholeBatchIter):
         except RuleError as error:
             raise MXNetError(f"{type(self).__name__}: {error}.") from None
         self._last_order: tuple[int, Cells | None] = -1, None
+        self._is_evaluated = False
+        self._next_start: tuple[int, int] | None = None  # of training, once a batch has gone round
         self._move_to(0, 0)
         self.current_batch = self._ahead.result()
         data, label = self.getdata(), self.getlabel()
@@ -116,15 +119,23 @@ class MXDataIter(WholeBatchIter):
     def iter_next(self) -> bool:
         if not self._has_batch:
             return False
+        self._is_evaluated |= is_evaluating()
         self.current_batch = self._ahead.result()
         self._move_to(self._pass_number, self._position + self.batch_size)
         return True
 
     def reset(self) -> None:
-        """Starts the next epoch: after the examples that filled the last batch, if any did."""
-        if self._ending == "wrap" and self._position > self._count:
+        """Starts the next epoch: after the examples that filled the last batch, if any did.
+
+        `score` and `predict` start at the first example, and leave training where it was.
+        """
+        if self._ending == "wrap" and self._position > self._count and not self._is_evaluated:
             passes, position = divmod(self._position, self._count)
-            self._move_to(self._pass_number + passes, position)
+            self._next_start = self._pass_number + passes, position
+        self._is_evaluated = is_evaluating()
+        if self._next_start and not self._is_evaluated:
+            self._move_to(*self._next_start)
+            self._next_start = None
         else:
             self._move_to(self._pass_number + (self._position > 0), 0)
 

@@ -10,7 +10,9 @@ from graphc.io._basics import (
     DataIter,
     Descriptions,
     WholeBatchIter,
+    described,
     descriptions,
+    padding_of,
 )
 
 _Renamings = Sequence[Mapping[str, str]] | None
@@ -52,7 +54,7 @@ class ResizeIter(WholeBatchIter):
 
 def _next_or_none(iterator: DataIter) -> DataBatch | None:
     try:
-        return iterator.next()
+        return described(iterator.next(), iterator)
     except StopIteration:
         return None
 
@@ -114,6 +116,8 @@ class PrefetchingIter(WholeBatchIter):
             provide_data=self.provide_data,
             provide_label=self.provide_label,
         )
+        if (padding := padding_of(batches[0])) != (batches[0].pad or 0):
+            self.current_batch._padding = padding
         self._fetch()
         return True
 

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +15,23 @@ from graphc.ndarray import NDArray
 Arrays = NDArray | Cells | Sequence[NDArray | Cells]
 Names = Sequence[str] | None
 _Class = TypeVar("_Class", bound=type["EvalMetric"])
+
+
+class Labels(dict[str, NDArray]):
+    """Labels by name. `by_output` names the label of each output that has one of its own."""
+
+    def __init__(self, arrays: Mapping[str, NDArray], by_output: Mapping[str, str]) -> None:
+        super().__init__(arrays)
+        self.by_output = by_output
+
+    @staticmethod
+    def like(other: Mapping[str, NDArray], arrays: Mapping[str, NDArray]) -> "Labels":
+        return Labels(arrays, other.by_output if isinstance(other, Labels) else {})
+
+    def names_for(self, outputs: Sequence[str]) -> Names:
+        """The label of each output in turn, or None if that would leave some of both over."""
+        names = [*takewhile(self.__contains__, (self.by_output.get(x, "") for x in outputs))]
+        return names if len(names) == len(outputs) or sorted(names) == sorted(self) else None
 
 
 class EvalMetric:
@@ -33,6 +52,10 @@ class EvalMetric:
     global_num_inst: Any = 0
     _has_global_stats = False
     _kwargs: Mapping[str, Any] = {}
+
+    _is_pairwise = False  # whether `update` sets each label against the output in the same place
+    _batch_weight: float = 1  # in a mean of the scores of batches
+    _pooled_outputs: Sequence[NDArray] = ()
 
     def __init__(
         self, name: str, output_names: Names = None, label_names: Names = None, **kwargs: Any
@@ -57,7 +80,10 @@ class EvalMetric:
 
     def update_dict(self, label: Mapping[str, NDArray], pred: Mapping[str, NDArray]) -> None:
         """Counts a batch whose labels and outputs are given by name."""
-        self.update(_chosen(label, self.label_names), _chosen(pred, self.output_names))
+        names = self.label_names
+        if names is None and self._is_pairwise and isinstance(label, Labels):
+            names = label.names_for(self.output_names or list(pred))
+        self.update(_chosen(label, names), _chosen(pred, self.output_names))
 
     def update(self, labels: Arrays, preds: Arrays) -> None:
         """Counts a batch: a list of labels, and a list of the outputs that they belong to."""
@@ -96,6 +122,22 @@ class EvalMetric:
         self.num_inst += count
         self.global_sum_metric += total
         self.global_num_inst += count
+
+    def _for_batch(self, score: Any) -> tuple[Any, float]:
+        """The sum and the count that stand for the score of a whole batch."""
+        return score * self._batch_weight, self._batch_weight
+
+    @contextmanager
+    def _weighted(self, share: float, pooled: Sequence[NDArray]) -> Iterator[None]:
+        """Within it, a batch holds only this share of the examples that the others do.
+
+        `pooled` are the outputs that hold one number for the whole batch.
+        """
+        self._batch_weight, self._pooled_outputs = share, pooled
+        try:
+            yield
+        finally:
+            self._batch_weight, self._pooled_outputs = 1, ()
 
 
 def _chosen(arrays: Mapping[str, NDArray], names: Names) -> list[NDArray]:

@@ -1,6 +1,7 @@
 """Makes metrics from names, from functions, and from other metrics."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from backends.devices import Cells
@@ -8,6 +9,7 @@ from graphc._recipes import build
 from graphc.metric._basics import (
     Arrays,
     EvalMetric,
+    Labels,
     Names,
     alias,
     host_pairs,
@@ -57,7 +59,8 @@ class CompositeEvalMetric(EvalMetric):
 
     def update_dict(self, labels: Mapping[str, NDArray], preds: Mapping[str, NDArray]) -> None:
         for metric in self.metrics:
-            metric.update_dict(_only(labels, self.label_names), _only(preds, self.output_names))
+            chosen = Labels.like(labels, _only(labels, self.label_names))
+            metric.update_dict(chosen, _only(preds, self.output_names))
 
     def update(self, labels: Arrays, preds: Arrays) -> None:
         for metric in self.metrics:
@@ -80,6 +83,13 @@ class CompositeEvalMetric(EvalMetric):
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "metrics": [part.get_config() for part in self.metrics]}
 
+    @contextmanager
+    def _weighted(self, share: float, pooled: Sequence[NDArray]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for metric in self.metrics:
+                stack.enter_context(metric._weighted(share, pooled))
+            yield
+
 
 def _only(arrays: Mapping[str, NDArray], names: Names) -> dict[str, NDArray]:
     return {name: array for name, array in arrays.items() if names is None or name in names}
@@ -97,6 +107,8 @@ class CustomMetric(EvalMetric):
     It returns a batch's score, or a sum and a count. With `allow_extra_outputs`, outputs that have
     no label are passed over.
     """
+
+    _is_pairwise = True
 
     def __init__(
         self,
@@ -118,7 +130,7 @@ class CustomMetric(EvalMetric):
             labels, preds = listed(labels)[:count], listed(preds)[:count]
         for label, prediction in host_pairs(labels, preds):
             score = self._feval(label, prediction)
-            self._add_to_sums(*(score if isinstance(score, tuple) else (score, 1)))
+            self._add_to_sums(*(score if isinstance(score, tuple) else self._for_batch(score)))
 
     def get_config(self) -> dict[str, Any]:
         raise NotImplementedError("a CustomMetric holds a function, which no settings describe")

@@ -23,6 +23,8 @@ _LEAST_PROBABILITY = 1e-10
 
 
 class _Mean(EvalMetric):
+    _is_pairwise = True
+
     def __init__(self, name: str, output_names: Names, label_names: Names, **settings: Any) -> None:
         super().__init__(name, output_names, label_names, has_global_stats=True, **settings)
 
@@ -31,7 +33,7 @@ class _Mean(EvalMetric):
         for total, count in [self._sum_and_count(*pair) for pair in host_pairs(labels, preds)]:
             self._add_to_sums(float(total), count)
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, int]:
+    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
         raise NotImplementedError
 
 
@@ -50,7 +52,7 @@ class Accuracy(_Mean):
         super().__init__(name, output_names, label_names, axis=axis)
         self.axis = axis
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, int]:
+    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
         return np.equal(*classes(label, prediction, self.axis)).sum(), label.size
 
 
@@ -74,7 +76,7 @@ class TopKAccuracy(_Mean):
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "name": self.name.removesuffix(f"_{self.top_k}")}
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, int]:
+    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
         if prediction.ndim != 2 or len(prediction) != label.size:
             raise misfit(label, prediction)
         kept = min(self.top_k, prediction.shape[1])
@@ -113,7 +115,7 @@ class CrossEntropy(_Mean):
         super().__init__(name, output_names, label_names, eps=eps)
         self.eps = eps
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, int]:
+    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
         if prediction.ndim < 2:
             raise misfit(label, prediction)
         return -np.log(_likelihoods(label, prediction, 1) + self.eps).sum(), label.size
@@ -149,7 +151,7 @@ class Perplexity(_Mean):
         super().__init__(name, output_names, label_names, ignore_label=ignore_label, axis=axis)
         self.ignore_label, self.axis = ignore_label, axis
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, int]:
+    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
         likelihoods = _likelihoods(label, prediction, self.axis, self.ignore_label)
         return -np.log(np.maximum(likelihoods, _LEAST_PROBABILITY)).sum(), likelihoods.size
 
@@ -181,8 +183,8 @@ class MAE(_Mean):
     ) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, int]:
-        return np.abs(_errors(label, prediction)).mean(), 1
+    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+        return self._for_batch(np.abs(_errors(label, prediction)).mean())
 
 
 @register
@@ -194,8 +196,8 @@ class MSE(_Mean):
     ) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, int]:
-        return np.square(_errors(label, prediction)).mean(), 1
+    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+        return self._for_batch(np.square(_errors(label, prediction)).mean())
 
 
 @register
@@ -207,8 +209,8 @@ class RMSE(_Mean):
     ) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, int]:
-        return np.sqrt(np.square(_errors(label, prediction)).mean()), 1
+    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+        return self._for_batch(np.sqrt(np.square(_errors(label, prediction)).mean()))
 
 
 @register
@@ -222,7 +224,9 @@ class Loss(EvalMetric):
 
     def update(self, labels: object, preds: Arrays) -> None:
         for losses in listed(preds):
-            self._add_to_sums(float(np.asarray(losses).sum(dtype=float)), losses.size)
+            total = float(np.asarray(losses).sum(dtype=float))
+            is_pooled = any(losses is x for x in self._pooled_outputs)
+            self._add_to_sums(*(self._for_batch(total) if is_pooled else (total, losses.size)))
 
 
 @register

@@ -24,6 +24,7 @@ _Summary = TypeVar("_Summary", Confusion, Moments)
 class _Pooled(EvalMetric, Generic[_Summary]):
     """Averages the scores of batches ("macro"), or scores all their examples at once ("micro")."""
 
+    _is_pairwise = True
     _nothing: _Summary
     metrics: _Summary  # of the examples that "micro" has seen since reset_local
     _global_metrics: _Summary
@@ -47,7 +48,7 @@ class _Pooled(EvalMetric, Generic[_Summary]):
         for label, prediction in host_pairs(labels, preds):
             batch += self._summarize(label, prediction)
         if self.average == "macro":
-            self._add_to_sums(self._score(batch), 1)
+            self._add_to_sums(*self._for_batch(self._score(batch)))
             return
         self.metrics += batch
         self._global_metrics += batch

@@ -2,8 +2,10 @@
 
 import logging
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +17,11 @@ from graphc._runtime.locks import lock_of, locking
 from graphc.base import MXNetError
 from graphc.initializer import Uniform
 from graphc.io import DataBatch
+from graphc.io._basics import described, padding_of
+from graphc.io._evaluation import evaluating
+from graphc.module._padding import Padding, joined
 from graphc.module._progress import Progress
+from graphc.module._rows import Rows
 from graphc.ndarray import NDArray
 from graphc.symbol import Symbol
 
@@ -110,11 +116,48 @@ class BaseModule:
     def _prepared(
         self, batches: Any, num_batch: int | None, reset: bool
     ) -> Iterator[tuple[int, DataBatch]]:
-        if reset and hasattr(batches, "reset"):
-            batches.reset()
-        for number, batch in enumerate(islice(batches, num_batch)):
-            self.prepare(batch)
+        with evaluating():
+            if reset and hasattr(batches, "reset"):
+                batches.reset()
+            wanted = islice(batches, num_batch)
+        for number in count():
+            with evaluating():  # never across the yield, where the caller may train
+                batch = next(wanted, None)
+            if batch is None:
+                return
+            self.prepare(described(batch, batches))
             yield number, batch
+
+    def _rows(self, batch: DataBatch) -> list[Rows]:
+        """How each output holds the examples. With no network to look at, nothing is known."""
+        return [Rows.MIXED] * len(self.get_outputs())
+
+    def _forward_shorter(self, batch: DataBatch) -> bool:
+        """Predicts for fewer examples than are bound, or says that it cannot."""
+        return False
+
+    def _padding(self, batch: DataBatch) -> Padding | None:
+        """Of the batch that has just been through the network."""
+        padding = Padding.of(batch)
+        return padding and replace(padding, rows=self._rows(batch))
+
+    def _evaluate(self, batch: DataBatch) -> Padding | None:
+        """Predicts. If the padding has no rows of its own, it does so again without it."""
+        self.forward(batch, is_train=False)
+        padding = self._padding(batch)
+        is_mixed = padding and {Rows.MIXED, Rows.POOLED}.intersection(padding.rows)
+        if padding and is_mixed and padding.kept and padding.is_removable:
+            shorter = padding.real_batch()
+            if self._forward_shorter(shorter):
+                return replace(padding, shorter=shorter)
+        return padding
+
+    def _count(self, eval_metric: Any, batch: DataBatch, padding: Padding | None) -> bool:
+        """Updates the metric, and says whether it could leave any padding out."""
+        if padding:
+            return padding.update(eval_metric, self)
+        self.update_metric(eval_metric, batch.label)
+        return True
 
     def score(
         self,
@@ -127,13 +170,19 @@ class BaseModule:
         epoch: int = 0,
         sparse_row_id_fn: None = None,
     ) -> list[tuple[str, float]]:
-        """The metric's names and values. As in MXNet, it counts the rows that pad a last batch."""
+        """The metric's names and values. The examples that only pad a batch do not count."""
         eval_metric, nbatch = metric.create(eval_metric), -1
         eval_metric.reset()
         for nbatch, eval_batch in self._prepared(eval_data, num_batch, reset):
             with lock_of(self):
-                self.forward(eval_batch, is_train=False)
-                self.update_metric(eval_metric, eval_batch.label)
+                is_exact = self._count(eval_metric, eval_batch, self._evaluate(eval_batch))
+            if not is_exact:
+                warnings.warn(
+                    f"The score counts the {eval_batch.pad} examples that pad a batch, since the "
+                    "outputs do not keep the examples in order, and the batch cannot be cut "
+                    "short. Use a batch size that divides the number of examples.",
+                    stacklevel=2,
+                )
             notify(batch_end_callback, BatchEndParam(epoch, nbatch, eval_metric, locals()))
         notify(score_end_callback, BatchEndParam(epoch, nbatch + 1, eval_metric, locals()))
         return list(eval_metric.get_name_value())
@@ -148,8 +197,10 @@ class BaseModule:
         """For each batch: its outputs less the padding, its number, and itself."""
         for number, batch in self._prepared(eval_data, num_batch, reset):
             with lock_of(self):
-                self.forward(batch, is_train=False)
-                outputs = [_unpadded(output, batch) for output in self.get_outputs()]
+                padding, outputs = self._evaluate(batch), self.get_outputs()
+                outputs = [
+                    x.copy() for x in (padding.real_outputs(outputs) if padding else outputs)
+                ]
             yield outputs, number, batch
 
     def predict(
@@ -170,10 +221,13 @@ class BaseModule:
             with lock_of(self):
                 self.forward(batch, is_train=False)
                 return self.get_outputs()[0].copy()
-        batches = [outputs for outputs, *_ in self.iter_predict(eval_data, num_batch, reset)]
+        batches, is_padded = [], False
+        for outputs, _, batch in self.iter_predict(eval_data, num_batch, reset):
+            batches.append(outputs)
+            is_padded = is_padded or padding_of(batch) > 0
         if not merge_batches:
             return batches
-        merged = [ndarray.concatenate(parts) for parts in zip(*batches, strict=True)]
+        merged = [joined(parts, is_padded=is_padded) for parts in zip(*batches, strict=True)]
         return merged[0] if len(merged) == 1 and not always_output_list else merged
 
     def fit(
@@ -267,7 +321,7 @@ class BaseModule:
                 with lock_of(self):
                     self.forward_backward(data_batch)
                     self.update()
-                    self.update_metric(eval_metric, data_batch.label)
+                    self._count(eval_metric, data_batch, self._padding(data_batch))
                 if batch_end_callback:
                     results = eval_metric.get_global_name_value()  # before a callback resets it
                     progress.hide()
@@ -292,16 +346,9 @@ class BaseModule:
                 return
             if batch is None:
                 return
-            yield batch
+            yield described(batch, train_data)
 
 
 def _expected_batches(train_data: Any) -> int | None:
     rows, batch_size = getattr(train_data, "num_data", 0), getattr(train_data, "batch_size", 0)
     return -(-rows // batch_size) if rows and batch_size else None
-
-
-def _unpadded(output: NDArray, batch: DataBatch) -> NDArray:
-    """A copy. An output may have several rows for each of the batch's, or be about all of them."""
-    pad, rows = getattr(batch, "pad", 0) or 0, len(batch.data[0])
-    dropped = pad * len(output) // rows if len(output) % rows == 0 else 0
-    return output[: len(output) - dropped].copy()

@@ -17,6 +17,10 @@ from graphc.base import MXNetError
 from graphc.context import Context
 from graphc.executor import Executor
 from graphc.io import DataDesc
+from graphc.metric._basics import Labels
+from graphc.module._padding import batch_axes
+from graphc.module._pairing import by_own_names, label_of_each_output
+from graphc.module._rows import Rows, rows_of_outputs
 from graphc.symbol import Symbol
 
 
@@ -63,6 +67,7 @@ class Binding:
         self.param_names = roles.parameters
         network = roles.symbol._network
         self.predictors = predictor_names(network)
+        self._label_of_output = label_of_each_output(network, roles.labels)
 
         shapes = {x.name: x.shape for x in (*data, *labels)}
         dtypes = {x.name: x.dtype for x in data if np.dtype(x.dtype) == np.float64}
@@ -82,24 +87,46 @@ class Binding:
                 new[:] = old
         return other
 
-    def inputs(self, batch: Any) -> dict[str, Any]:
-        """The batch's arrays that the network takes, by name."""
-        data, labels = batch.data, getattr(batch, "label", None) or ()
-        if len(data) != len(self.data_shapes):
-            names = [x.name for x in self.data_shapes]
-            raise MXNetError(f"A batch has {len(data)} data arrays for the inputs {names}.")
-        given: dict[str, Any] = {}
-        for arrays, names, described in (
-            (data, [x.name for x in self.data_shapes], getattr(batch, "provide_data", None)),
-            (labels, self.label_names, getattr(batch, "provide_label", None)),
-        ):
-            own = [name for name, _ in described or ()]
-            given |= dict(zip(own if set(own) == set(names) else names, arrays, strict=False))
-        return {name: x for name, x in given.items() if name in self.executor.arg_dict}
+    def inputs(self, batch: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A batch's data and its labels, by the names that the module has for them."""
+        names = [x.name for x in self.data_shapes]
+        if len(batch.data) != len(names):
+            raise MXNetError(f"A batch has {len(batch.data)} data arrays for the inputs {names}.")
+        labels = getattr(batch, "label", None) or ()
+        return (
+            by_own_names(batch.data, getattr(batch, "provide_data", None), names)
+            or dict(zip(names, batch.data, strict=True)),
+            by_own_names(labels, getattr(batch, "provide_label", None), self._known_labels)
+            or dict(zip(self.label_names, labels, strict=False)),
+        )
 
     @property
     def label_names(self) -> list[str]:
         return [x.name for x in self.label_shapes] or self._roles.labels
+
+    @property
+    def _known_labels(self) -> set[str]:
+        return {*self.label_names, *self._roles.labels}
+
+    def taken(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that the network takes. A batch may have more."""
+        names = self._known_labels & self.executor.arg_dict.keys()
+        return {name: x for name, x in labels.items() if name in names}
+
+    def for_metric(self, arrays: Sequence[Any], last: Mapping[str, Any]) -> Labels:
+        """Labels in the order of the module's names. Those of the `last` batch keep theirs."""
+        is_last = [*map(id, arrays)] == [*map(id, last.values())]
+        named = last if is_last else dict(zip(self.label_names, arrays, strict=False))
+        used = [*self.taken(named)] or [name for name in named if name in self._known_labels]
+        ordered = [name for name in self._roles.labels if name in used] + used
+        return Labels({name: named[name] for name in ordered}, self._label_of_output)
+
+    def rows(self, batch: Any) -> list[Rows]:
+        """How each output holds the examples of the batch that it has just been given."""
+        inputs = {*self._roles.data, *self._roles.labels, *self._roles.states}
+        data, _ = self.inputs(batch)
+        first = next(iter(data)) if batch_axes(batch, "data")[0] == 0 else None
+        return rows_of_outputs(self.executor._network, inputs, first)
 
     def fitted(self, inputs: Mapping[str, Any]) -> "Binding":
         """Itself if its executor can take these inputs, or else one that is bound for them."""
@@ -115,12 +142,14 @@ class Binding:
         ):
             return self
         other = self.reshaped(*(_resized(x, inputs) for x in (self.data_shapes, self.label_shapes)))
-        other.label_shapes = other.label_shapes or self.label_shapes
+        other.label_shapes = self.label_shapes
         return other
 
     def note_shapes(self, inputs: Mapping[str, Any]) -> None:
         self.data_shapes = _resized(self.data_shapes, inputs)
-        self.label_shapes = _resized(self.label_shapes, inputs) or self.label_shapes
+        # A label that one batch leaves out keeps its place, by which the next may give it.
+        given = {x.name: x for x in _resized(self.label_shapes, inputs)}
+        self.label_shapes = [given.get(x.name, x) for x in self.label_shapes]
 
     @property
     def batch_size(self) -> int:

@@ -32,6 +32,7 @@ from graphc.module._base import USUAL_INITIALIZER, USUAL_SETTINGS, BaseModule, O
 from graphc.module._binding import Binding, Roles
 from graphc.module._innards import Innards
 from graphc.module._parameters import fill_parameters
+from graphc.module._rows import Rows
 from graphc.module._training import add_states, follow_first_rank, make_optimizer
 from graphc.optimizer import Optimizer, Updater
 from graphc.symbol import Symbol
@@ -95,6 +96,7 @@ class Module(BaseModule, Innards):
         self._updater: Updater | None = None
         self._loaded: tuple[Params, Params] | None = None  # held until it is bound
         self._states_file: FileName | None = None
+        self._last_labels: dict[str, Any] = {}
 
     @staticmethod
     def load(
@@ -327,13 +329,33 @@ class Module(BaseModule, Innards):
     def forward(
         self, data_batch: DataBatch | list[DataBatch], is_train: bool | None = None
     ) -> None:
-        """A batch may have any shapes that leave those of the parameters as they are."""
+        """A batch may have any shapes that leave those of the parameters as they are.
+
+        Its arrays go by name if it describes them under the module's own names, and else in the
+        order in which they were bound.
+        """
         (batch,) = data_batch if isinstance(data_batch, list) else [data_batch]
-        inputs = self._ready().inputs(batch)
+        data, labels = self._ready().inputs(batch)
+        inputs = data | self._bound().taken(labels)
         binding = self._bound().fitted(inputs)
         binding.executor.forward(self.for_training if is_train is None else is_train, **inputs)
         binding.note_shapes(inputs)
-        self._exec_group = binding
+        self._exec_group, self._last_labels = binding, labels
+
+    def _rows(self, batch: DataBatch) -> list[Rows]:
+        return self._bound().rows(batch)
+
+    def _forward_shorter(self, batch: DataBatch) -> bool:
+        if self._roles.states:  # they have rows for the whole batch
+            return False
+        shapes = self._bound().data_shapes, self._bound().label_shapes
+        try:
+            self.forward(batch, is_train=False)
+        except MXNetError:  # the network spells out its batch size
+            return False
+        # A later optimiser takes its rescale_grad from these.
+        self._bound().data_shapes, self._bound().label_shapes = shapes
+        return True
 
     @locking
     def backward(self, out_grads: Any = None) -> None:
@@ -360,6 +382,7 @@ class Module(BaseModule, Innards):
         return _for_devices(self._ready().executor.outputs, merge_multi_context)
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
+        """In the order of `data_shapes`, whatever the order of the batch."""
         binding = self._ready()
         if not self.inputs_need_grad:
             raise MXNetError("get_input_grads needs a module bound with inputs_need_grad=True.")
@@ -384,7 +407,7 @@ class Module(BaseModule, Innards):
     def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
         """With `pre_sliced`, the labels come in a list of one list, for the one device."""
         binding, arrays = self._ready(), (labels[0] if pre_sliced else labels) or ()
-        named = dict(zip(binding.label_names, arrays, strict=False))
+        named = binding.for_metric(list(arrays), self._last_labels)
         eval_metric.update_dict(named, binding.executor.output_dict)
 
 

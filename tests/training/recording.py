@@ -78,7 +78,9 @@ def fitted(mx, context, optimizer, settings, epochs=3):
 
 def results(mx, context, name):
     module, batches = fitted(mx, context, *RUNS[name]), mx.io.NDArrayIter(*examples(), batch_size=4)
-    scores = [float(value) for _, value in module.score(batches, ["acc", "ce"])]
+    # MXNet would count the padding, so it scores batches that need none.
+    scored = mx.io.NDArrayIter(*examples(), batch_size=5 if mx.__name__ == "mxnet" else 4)
+    scores = [float(value) for _, value in module.score(scored, ["acc", "ce"])]
     return flat(*module.get_params(), {"": module.predict(batches)[7:]}) + scores
 
 
