@@ -33,6 +33,5 @@ def train(
 
 
 def accuracy(module: mx.mod.Module, images: Images, labels: Images, batch: int) -> float:
-    """`score` would count the rows that pad the last batch, and `predict` leaves them out."""
-    chances = module.predict(mx.io.NDArrayIter(images, batch_size=batch)).asnumpy()
-    return float(np.mean(chances.argmax(axis=1) == labels))
+    ((_, score),) = module.score(mx.io.NDArrayIter(images, labels, batch), "accuracy")
+    return score
