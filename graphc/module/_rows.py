@@ -39,8 +39,9 @@ def rows_of_outputs(
 
     for layer in network.layers:
         # A loss's label may be in any order, and says nothing about that of the prediction.
-        labels = layer.operator.label_names if layer.operator else ()
-        sources = [x for name, x in layer.named_inputs if x in found and name not in labels]
+        names = layer.operator.label_names if layer.operator else ()
+        labels = [place for place, (name, _) in enumerate(layer.named_inputs) if name in names]
+        sources = [x for place, x in enumerate(layer.inputs) if x in found and place not in labels]
         for result in layer.outputs if sources else ():
             is_kept = any(found[x] is Rows.IN_ORDER and keeps_order(x, result) for x in sources)
             found[result] = Rows.IN_ORDER if is_kept else Rows.MIXED
