@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from graphc import sym, zoo
+from graphc import nd, sym, zoo
 from graphc._command.main import main
 
 ROOT = Path(__file__).parents[1]
@@ -131,6 +131,35 @@ def test_a_budget_is_met(document):
     assert fitted["extra_work"] > 0
 
 
+@pytest.mark.parametrize(
+    ("size", "count"), [("8G", 2**33), ("512m", 2**29), ("512Mi", 2**29), ("MIN", None)]
+)
+def test_a_budget_as_other_tools_take_it(document, size, count):
+    assert document(f"{SMALL} --budget {size}")["budget_bytes"] == count
+
+
+@pytest.mark.parametrize("shape", ["(4,3)", "[4,3]", "4x3"])
+def test_names_and_shapes_as_people_type_them(document, shape):
+    sym.tanh(sym.Variable("data")).save("NET.JSON")
+    assert sizes(document(f"NET.JSON --shape data={shape}"), "input") == {"data": 48}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("NET-SYMBOL.JSON NET.ONNX", "Give --shape data=SIZES"),
+        ("NET-SYMBOL.JSON NET.ONNX --shape image=1,3", "--shape names 'image'"),
+        ("NET-SYMBOL.JSON NET.ONNX --shape fc_bias=2", "among the saved arrays"),
+        ("ner-symbol.json net.onnx", "Cannot load ner-symbol.json: No such file"),
+    ],
+)
+def test_convert_speaks_of_its_own_options(line, message, capsys):
+    sym.FullyConnected(sym.Variable("data"), num_hidden=2, name="fc").save("NET-SYMBOL.JSON")
+    nd.save("NET-0000.PARAMS", {"arg:fc_weight": nd.ones((2, 3)), "arg:fc_bias": nd.ones(2)})
+    assert main(["convert", *line.split()]) == 1
+    assert message in capsys.readouterr().err
+
+
 def test_labels_of_a_zoo_model_follow_the_batch(document):
     inputs = sizes(document(f"{ZOO_MODEL} --train --shape data=3,3,32,32"), "input")
     assert inputs == {"data": 4 * 3 * 3 * 32 * 32, "softmax_label": 4 * 3}
@@ -152,6 +181,8 @@ def test_a_zoo_model_with_other_inputs_takes_a_new_batch_and_trains_its_weights(
             "nonet",
             "There is no model 'nonet'. Give FILE.json, FILE.onnx, FILE.py:FUNCTION, or one",
         ),
+        (".", "For a checkpoint, give its symbol file"),
+        (f"{SMALL} --budget 8X", "The units are"),
         ("models.py", "as in models.py:FUNCTION"),
         ("absent.py:net", "Cannot read absent.py: No such file"),
         ("broken.py:net", "Importing broken.py raised SyntaxError"),
@@ -163,7 +194,7 @@ def test_a_zoo_model_with_other_inputs_takes_a_new_batch_and_trains_its_weights(
         ("models.py:forgets", "forgets() must return a Symbol, not NoneType"),
         ("models.py:small", "The shape of 'data' is not known. Give --shape data=SIZES"),
         ("models.py:small --shape 4,3", "'4,3' is not a name with sizes"),
-        ("models.py:small --shape data=4x3", "'data=4x3' is not a name with sizes"),
+        ("models.py:small --shape data=4;3", "'data=4;3' is not a name with sizes"),
         ("models.py:small --shape data=0,3", "'data=0,3' is not a name with sizes"),
         ("models.py:small --shape image=4,3", "inputs are ['data', 'mask', 'softmax_label']"),
         (f"{SMALL} --shape data=4,3", "'data' more than once"),

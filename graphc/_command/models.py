@@ -39,20 +39,30 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def has_ending(name: str, ending: str) -> bool:
+    """In either case, since Windows and macOS tell neither apart."""
+    return name.lower().endswith(ending)
+
+
 def load_model(text: str, shapes: Shapes) -> Model:
-    if text in zoo.names():
-        entry = zoo.get(text)
+    if text.lower() in zoo.names():
+        entry = zoo.get(text.lower())
         return Model(entry.symbol, entry.shapes)
-    if text.endswith(".json"):
+    if has_ending(text, ".json"):
         return Model(load(text))
-    if text.endswith(".onnx"):
+    if has_ending(text, ".onnx"):
         with needing_onnx():
             return _import_onnx(text, shapes)
     file, _, function = text.rpartition(":")
-    if file.endswith(".py"):
+    if has_ending(file, ".py"):
         return Model(_call_function(Path(file), function))
-    if text.endswith(".py"):
+    if has_ending(text, ".py"):
         raise CommandError(f"Name the function that makes the network, as in {text}:FUNCTION.")
+    if os.path.exists(text):
+        raise CommandError(
+            f"{text} does not end in .json, .onnx or .py. For a checkpoint, give its symbol file, "
+            "PREFIX-symbol.json."
+        )
     raise CommandError(
         f"There is no model {text!r}. "
         f"Give FILE.json, FILE.onnx, FILE.py:FUNCTION, or one of {', '.join(zoo.names())}."

@@ -49,10 +49,11 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _parse_budget(text: str) -> Budget:
     try:
-        return checked_budget(text)
+        return checked_budget(text.strip().lower())
     except ValueError:
         raise argparse.ArgumentTypeError(
-            f"{text!r} is neither 'min' nor a size above zero, such as 192MiB"
+            f"{text!r} is neither 'min' nor a size above zero, such as 192MiB or 1.5GB. "
+            "The units are B, KB, MB, GB and TB, or KiB, MiB, GiB and TiB"
         ) from None
 
 

@@ -28,18 +28,21 @@ def add_shape_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def _parse_shape(text: str) -> tuple[str, Shape]:
-    name, _, sizes = text.rpartition("=")
-    if not name or not re.fullmatch(r"[1-9][0-9]*(, *[1-9][0-9]*)*,?", sizes):
+    """The sizes may be pasted from Python, as in (1, 3), or be written as in 1x3."""
+    name, _, sizes = (part.strip() for part in text.rpartition("="))
+    if sizes[:1] + sizes[-1:] in ("()", "[]"):
+        sizes = sizes[1:-1].strip()
+    if not name or not re.fullmatch(r"[1-9][0-9]*( *[,xX] *[1-9][0-9]*)*,?", sizes):
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a name with sizes of at least 1, such as data=64,3,32,32"
         )
-    return name, tuple(map(int, sizes.rstrip(",").split(",")))
+    return name, tuple(map(int, re.findall("[0-9]+", sizes)))
 
 
 def choose_shapes(model: Model, given: Sequence[tuple[str, Shape]]) -> dict[str, Shape]:
     """A default is used only where nothing else settles a shape, so labels follow a new batch."""
     symbol, shapes = model.symbol, dict(given)
-    _check_names(symbol, [name for name, _ in given])
+    check_names(symbol, [name for name, _ in given])
     unsettled = _unsettled(symbol, shapes)
     for name, default in model.default_shapes.items():
         if name in unsettled:
@@ -49,17 +52,21 @@ def choose_shapes(model: Model, given: Sequence[tuple[str, Shape]]) -> dict[str,
     predictors = predictor_names(symbol._network)
     if missing := [name for name in unsettled if name in predictors]:
         name = min(missing, key=weights_of(symbol).__contains__)
-        raise CommandError(
-            f"The shape of {name!r} is not known. Give --shape {printable(name)}=SIZES."
-        )
+        raise unknown_shape(name)
     return shapes
+
+
+def unknown_shape(name: str) -> CommandError:
+    return CommandError(
+        f"The shape of {name!r} is not known. Give --shape {printable(name)}=SIZES."
+    )
 
 
 def weights_of(symbol: Symbol) -> frozenset[str]:
     return weight_names(walk(symbol._network))
 
 
-def _check_names(symbol: Symbol, names: Sequence[str]) -> None:
+def check_names(symbol: Symbol, names: Sequence[str]) -> None:
     variables = set(symbol.list_inputs())
     for name, count in Counter(names).items():
         if name not in variables:
