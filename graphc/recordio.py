@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from backends.devices import Cells
 from graphc._files import images, records
-from graphc._files.access import FileName, blaming, expect, reading
+from graphc._files.access import FileName, blaming, blaming_file, expect, reading
 from graphc._files.records import IRHeader
 from graphc.base import MXNetError
 
@@ -102,7 +102,7 @@ class MXRecordIO:
 
     def read(self) -> bytes | None:
         """The next record, or None after the last."""
-        with blaming(f"read {self.uri}"):
+        with blaming_file("read", self.uri):
             file = self._opened_for("r")
             if self._offset == records.size_of(file):
                 return None
@@ -148,7 +148,7 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def seek(self, idx: Any) -> None:
         """Makes the record with this key the next to be read."""
-        with blaming(f"read {self.uri}"):
+        with blaming_file("read", self.uri):
             size_bytes = records.size_of(self._opened_for("r"))
             if idx not in self.idx:
                 raise _MissingKeyError(f"{self.idx_path} has no key {idx!r}.")

@@ -1,17 +1,18 @@
 """Opens users' files, so that each failure names the file and none damages what was there."""
 
-import io
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, Self, TextIO
+from typing import BinaryIO, Self
 
 from graphc.base import MXNetError
 
 FileName = str | os.PathLike[str]
+
+_LFS_START = b"version https://git-lfs.github.com/spec/"
 
 
 class FormatError(Exception):
@@ -36,17 +37,48 @@ def blaming(action: str) -> Iterator[None]:
 
 
 @contextmanager
+def blaming_file(verb: str, name: FileName) -> Iterator[None]:
+    with blaming(f"{verb} {name}"):
+        try:
+            yield
+        except FormatError:
+            expect(
+                not _is_lfs_pointer(name),
+                "it is only a Git LFS pointer to the real file, which `git lfs pull` fetches",
+            )
+            raise
+
+
+def _is_lfs_pointer(name: FileName) -> bool:
+    with suppress(OSError):
+        if Path(name).is_file():  # opening a pipe again would wait for ever
+            with Path(name).open("rb") as file:
+                return file.read(len(_LFS_START)) == _LFS_START
+    return False
+
+
+@contextmanager
 def reading(name: FileName) -> Iterator[BinaryIO]:
-    with blaming(f"load {name}"), Path(name).open("rb") as file:
+    with blaming_file("load", name), Path(name).open("rb") as file:
         yield file
 
 
-def as_text(file: BinaryIO) -> TextIO:
-    """UTF-8 with any line ends, and with or without a byte-order mark. Closing it closes `file`.
+def parts_of(names: FileName) -> list[FileName]:
+    """The files of a data set: one, those of a folder by name, or several of either between ";".
 
-    A byte that is not UTF-8 becomes a lone surrogate, so that its line can be blamed.
+    In a folder, names that start with "." or "_" are Spark's and Hadoop's markers, and no data.
     """
-    return io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
+    listed: list[FileName] = [name for name in os.fspath(names).split(";") if name]
+    parts: list[FileName] = []
+    for name in listed if listed and not os.path.exists(names) else [names]:
+        if not os.path.isdir(name):
+            parts.append(name)
+            continue
+        with blaming(f"load {name}"):
+            found = sorted(x for x in Path(name).iterdir() if not x.name.startswith((".", "_")))
+            expect(found, "the folder has no files")
+        parts += found
+    return parts
 
 
 @contextmanager

@@ -7,14 +7,15 @@ word is left out.
 
 import numbers
 import os
+import re
 import struct
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
-from graphc._files.access import FormatError, as_text, expect
+from graphc._files.access import FormatError, expect
+from graphc._files.text import read_lines, whole_number
 
 Key = TypeVar("Key")
 
@@ -23,7 +24,6 @@ _PART = struct.Struct("<4sI")
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _LENGTH_LIMIT_BYTES = 2**29  # the three bits above hold the kind
 _HEADER = struct.Struct("<IfQQ")
-_LONGEST_LINE = 2**16  # in characters
 
 
 def framed(record: bytes) -> bytes:
@@ -90,29 +90,38 @@ def find_records(file: BinaryIO) -> Iterator[int]:
         offset = _after(*last)
 
 
-def read_lines(file: BinaryIO, parse: Callable[[str], Key], form: str) -> Iterator[Key]:
-    """Parses each line that is not blank. A foreign file fails before much of it is read."""
-    with as_text(file) as lines:
-        for number, line in enumerate(iter(partial(lines.readline, _LONGEST_LINE), ""), 1):
-            expect(len(line) < _LONGEST_LINE, f"line {number:,} is too long to be {form}")
-            try:
-                line.encode()  # which fails if the line was not UTF-8
-                if text := line.strip():
-                    yield parse(text)
-            except ValueError:
-                raise FormatError(f"line {number:,} is not {form}") from None
-
-
 def read_index(file: BinaryIO, key_type: Callable[[str], Key]) -> Iterator[tuple[Key, int]]:
     """Each key, with the offset of its record."""
+    parse_key: Callable[[str], Any] = whole_number if key_type is int else key_type
 
     def parse(line: str) -> tuple[Key, int]:
-        key, offset, *_ = line.split("\t")
-        if not 0 <= int(offset) < 2**63:
+        key, text, *_ = line.split("\t")
+        key.encode()  # which fails if it was not UTF-8
+        if not 0 <= (offset := whole_number(text)) < 2**63:
             raise ValueError
-        return key_type(key), int(offset)
+        return parse_key(key), offset
 
-    return read_lines(file, parse, "a key, a tab and an offset")
+    return read_lines(file, parse, "a key, a tab and an offset, in UTF-8 and with no header")
+
+
+def read_list(file: BinaryIO, label_width: int) -> dict[int, list[float]]:
+    """The labels of each id. The paths that follow them are not read, so any encoding will do."""
+
+    def parse(line: str) -> tuple[int, list[float]]:
+        # Not at any white space, since a no-break space may group a number's digits.
+        number, *labels = re.split("[ \t]+", line)[: 1 + label_width]
+        if len(labels) < label_width:
+            raise ValueError
+        return whole_number(number), [float(label) for label in labels]
+
+    counted = f"{label_width} numbers as its labels" if label_width > 1 else "a number as its label"
+    expected = f"an id and {counted}, separated by tabs or spaces, in UTF-8 and with no header"
+    listed: dict[int, list[float]] = {}
+    for number, labels in read_lines(file, parse, expected):
+        earlier = listed.setdefault(number, labels)
+        if earlier is not labels and not np.array_equal(earlier, labels, equal_nan=True):
+            raise FormatError(f"it gives the id {number} both the labels {earlier} and {labels}")
+    return listed
 
 
 class IRHeader(NamedTuple):

@@ -13,6 +13,7 @@ from backends.devices import Cells
 from graphc import ndarray
 from graphc._files import images, records
 from graphc._files.access import FileName, FormatError, blaming, expect, reading
+from graphc._files.record_sets import RecordSet
 from graphc._operators.slots import require
 from graphc.context import cpu
 from graphc.io._background import in_background
@@ -39,7 +40,8 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
     far as the settings ask. `seed` fixes the order and the augmentations, whatever the threads do.
     `round_batch` fills the last batch from the next epoch, which then begins after those images.
     Without it, zeros fill the batch. `shuffle_chunk_size` and `shuffle_chunk_seed` have no effect,
-    since `shuffle` reorders all records. Decoding needs Pillow.
+    since `shuffle` reorders all records. Decoding needs Pillow. `path_imgrec` may name a folder, or
+    several files with ";" between them, and `path_imgidx` then one index for each.
     """
 
     path_imgrec: FileName
@@ -65,9 +67,9 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
     def _open(self) -> tuple[int, Ending]:
         images.pillow()
         self._check_settings()
-        self._path = Path(self.path_imgrec).absolute()  # it is opened again for each batch
+        self._records = RecordSet(self.path_imgrec, self.path_imgidx)
         self._listed_labels = self._read_list(self.path_imglist) if self.path_imglist else None
-        offsets = self._find_offsets()
+        offsets = self._records.offsets
         self._offsets = offsets[shard(len(offsets), self.num_parts, self.part_index)]
         if self.mean_img:
             if not Path(self.mean_img).exists():
@@ -91,27 +93,9 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
             "scale, max_random_contrast and max_random_illumination",
         )
 
-    def _find_offsets(self) -> Cells:
-        with reading(self.path_imgidx or self.path_imgrec) as file:
-            if self.path_imgidx:
-                found = (offset for _, offset in records.read_index(file, str))
-                offsets = np.sort(np.fromiter(found, np.int64))
-            else:
-                offsets = np.fromiter(records.find_records(file), np.int64)
-            expect(offsets.size, "it is empty")
-        with reading(self.path_imgrec) as file:  # better to fail now than at the end of an epoch
-            records.read_record(file, int(offsets[-1]))
-        return offsets
-
     def _read_list(self, name: FileName) -> dict[int, list[float]]:
-        def parse(line: str) -> tuple[int, list[float]]:
-            number, *labels = line.split()[: 1 + self.label_width]
-            if len(labels) < self.label_width:
-                raise ValueError
-            return int(number), [float(label) for label in labels]
-
         with reading(name) as file:
-            return dict(records.read_lines(file, parse, f"an id and {self.label_width} labels"))
+            return records.read_list(file, self.label_width)
 
     def _write_mean(self, name: FileName, offsets: Cells) -> None:
         """Over the whole file, so that all its parts get the same one."""
@@ -160,9 +144,8 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
 
     def _read_example(self, offset: int, generator: Generator) -> tuple[Cells, Cells, int]:
         """The augmented image with its channels first, its labels, and its id."""
-        with reading(self._path) as file:
-            record, _ = records.read_record(file, offset)
-        with blaming(f"use the record at byte {offset:,} of {self.path_imgrec}"):
+        record, place = self._records.read(offset)
+        with blaming(f"use the record at {place}"):
             header, encoded = records.split_header(record)
             labels = self._labels_of(header)
             try:

@@ -4,13 +4,13 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from backends.devices import Cells
-from graphc._files.access import FileName, FormatError, as_text, expect, reading
+from graphc._files.access import FileName, blaming, expect, parts_of, reading
+from graphc._files.tables import read_table
 from graphc._operators.slots import require
 from graphc.io._file_batches import (
     Ending,
@@ -100,7 +100,8 @@ class CSVIter(MXDataIter):
     """Batches from a file with one example a line. Without `label_csv`, every label is 0.
 
     `round_batch` fills the last batch from the start of the file, and the next epoch then begins
-    after those lines. Without it, zeros fill the batch.
+    after those lines. Without it, zeros fill the batch. Either name may be that of a folder, or
+    several with ";" between them.
     """
 
     data_csv: FileName
@@ -134,19 +135,11 @@ class CSVIter(MXDataIter):
         return Loaded(self._data[rows], self._labels[rows], rows)
 
 
-def _read_csv(name: FileName, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Cells:
-    with reading(name) as file, as_text(file) as text:
-        try:
-            # Files that were joined end to end can have a byte-order mark on any line.
-            stripped = (line.removeprefix("\ufeff").strip().removesuffix(",") for line in text)
-            lines = filter(None, stripped)
-            first = next(lines, "")
-            expect(first, "it is empty")
-            table = np.loadtxt(chain([first], lines), dtype, None, ",", ndmin=2)
-        except ValueError as error:
-            raise FormatError(f"it is no table of {dtype} ({str(error)[:200]})") from None
-        expect(
-            table.shape[1] == math.prod(shape),
-            f"its lines hold {table.shape[1]} values, but the shape {shape} has {math.prod(shape)}",
-        )
-    return table.reshape(-1, *shape)
+def _read_csv(names: FileName, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Cells:
+    tables = []
+    for name in parts_of(names):
+        with reading(name) as file:
+            tables.append(read_table(file, math.prod(shape), dtype))
+    with blaming(f"load {names}"):
+        expect(any(map(len, tables)), "it is empty")
+    return (np.concatenate(tables) if len(tables) > 1 else tables[0]).reshape(-1, *shape)

@@ -76,6 +76,45 @@ def test_parts_are_disjoint_and_shuffled_anew_each_epoch(load):
         assert first != second
 
 
+@pytest.mark.parametrize("indexed", [False, True])
+def test_records_in_several_files(tmp_path, indexed):
+    for name, labels in ("a", [1, 2]), ("b", []), ("c", [3]):
+        with recordio.MXIndexedRecordIO(tmp_path / f"{name}.idx", tmp_path / name, "w") as writer:
+            for label in labels:
+                writer.write_idx(label, recordio.pack_img((0, label, 0, 0), np.ones((2, 2))))
+    options = {"path_imgrec": f"{tmp_path}/c;{tmp_path}/b;{tmp_path}/a", "data_shape": (1, 2, 2)}
+    if indexed:
+        with pytest.raises(MXNetError, match="3 files of records need as many indexes, not 1"):
+            io.ImageRecordIter(batch_size=3, path_imgidx=tmp_path / "a.idx", **options)
+        options["path_imgidx"] = ";".join(f"{tmp_path}/{name}.idx" for name in "cba")
+    (batch,) = io.ImageRecordIter(batch_size=3, **options)
+    assert batch.label[0].asnumpy().tolist() == [3, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "text", [b"0\t5\tcaf\xe9.jpg\r\n1\t6\t\xc3\xa8", b"1.0 6.0 b\n0e0 5 a\n0 5 a"]
+)
+def test_a_list_as_other_programs_write_it(load, tmp_path, text):
+    (tmp_path / "a.lst").write_bytes(text)
+    (batch,) = load([IMAGE] * 2, path_imglist=tmp_path / "a.lst", batch_size=2)
+    assert batch.label[0].asnumpy().tolist() == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0\t5\ta\n\n1.5\t6\tb", r"line 3 is '1\.5\\t6\\tb', but should be an id and a number"),
+        ("0\t1\xa0000\ta", "line 1 is"),
+        ("0,5,a", "line 1 is '0,5,a', but .* tabs or spaces"),
+        ("0\t5\ta\n0\t6\tb", r"it gives the id 0 both the labels \[5\.0\] and \[6\.0\]"),
+    ],
+)
+def test_a_bad_list_is_quoted(load, tmp_path, text, message):
+    (tmp_path / "a.lst").write_text(text, encoding="utf-8")
+    with pytest.raises(MXNetError, match=rf"a\.lst: {message}"):
+        load([IMAGE], path_imglist=tmp_path / "a.lst")
+
+
 def test_labels_from_a_list(load, tmp_path):
     (tmp_path / "a.lst").write_text("1\t5\t6\tb.jpg\n0\t7\t8\ta.jpg\n")
     iterator = load([IMAGE] * 2, path_imglist=tmp_path / "a.lst", label_width=2)

@@ -116,14 +116,53 @@ def test_csv_keeps_large_integers_and_reads_what_spreadsheets_write(csv):
     assert csv(b"1,2\r3,4\r", batch_size=2).getdata().asnumpy().tolist() == [[1, 2], [3, 4]]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "int64"])
+@pytest.mark.parametrize(
+    "text",
+    [b'"1","2"\n"3","4"', b"1.000e+00,2.0\n3.,4\n", b"1,2\n3,4\n,\n,,\n", b"1,2\n\xef\xbb\xbf3,4"],
+)
+def test_csv_as_other_programs_write_it(csv, text, dtype):
+    (batch,) = csv(text, batch_size=2, dtype=dtype)
+    assert batch.data[0].asnumpy().tolist() == [[1, 2], [3, 4]]
+
+
+def test_csv_in_parts(tmp_path):
+    for name, text in {
+        "b": "3\n",
+        "a": "1\n2",
+        "empty": "",
+        "_SUCCESS": "x",
+        ".a.crc": "x",
+    }.items():
+        (tmp_path / name).write_text(text)
+    labels = f"{tmp_path}/b;{tmp_path}/a"
+    (batch,) = io.CSVIter(data_csv=tmp_path, data_shape=(1,), label_csv=labels, batch_size=3)
+    assert batch.data[0].asnumpy().tolist() == [[1], [2], [3]]
+    assert batch.label[0].asnumpy().tolist() == [3, 1, 2]
+    (tmp_path / "c").write_text("4\nx")
+    with pytest.raises(MXNetError, match="/c: line 2 is 'x'"):
+        io.CSVIter(data_csv=tmp_path, data_shape=(1,), batch_size=3)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"text": b" \n"}, "data.csv: it is empty"),
-        ({"text": b"width,height\n1,2\n"}, "no table of float32 .*'width'"),
-        ({"text": b"1,2\n3\n"}, "no table of float32"),
-        ({"text": b"\xff\xd8\xff"}, "no table of float32"),
-        ({"data_shape": (3,)}, r"hold 2 values, but the shape \(3,\) has 3"),
+        ({"text": b"width,height\n1,2\n"}, "line 1 is 'width,height', but .* no header"),
+        ({"text": b"1,2\n\n3\n"}, "line 3 is '3', but should be 2 numbers separated by commas"),
+        ({"text": b"1,2,3\n1,2\n"}, "line 1 is '1,2,3'"),
+        ({"text": b"1,2\n" * 40000 + b"3,n/a"}, "line 40001 is '3,n/a'"),
+        ({"text": b"1,2\n3,\n"}, "line 2 is '3,', but .* no empty cell"),
+        ({"text": b"1,2\n,\n3,4\n"}, "line 2 is ','"),
+        ({"text": b"1\n,\n3\n", "data_shape": (1,)}, "line 2 is ',', but should be one number"),
+        ({"text": b'1,"2\n"\n3,4\n'}, "line 2 is '\"'"),
+        ({"text": b"1;2\n"}, "line 1 is '1;2', but .* commas"),
+        ({"text": "1,2\n".encode("utf-16")}, "line 1 is .* UTF-8"),
+        ({"text": b"1,2.5\n", "dtype": "int32"}, "should be 2 whole numbers"),
+        ({"text": b"1,nan\n", "dtype": "int64"}, "should be 2 whole numbers"),
+        ({"text": b"1,1e19\n", "dtype": "int64"}, "in the range of int64"),
+        ({"text": b"1,256\n", "dtype": "uint8"}, "in the range of uint8"),
+        ({"text": b"1,70000\n", "dtype": "float16"}, "in the range of float16"),
         ({"labels": b"1\n"}, "has 5 lines, but .*labels.csv has 1"),
         ({"batch_size": 0}, "batch_size must be at least 1"),
         ({"dtype": "complex64"}, "dtype must be one of"),
