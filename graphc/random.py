@@ -1,17 +1,19 @@
 """Random numbers, for Dropout and for filling arrays."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from backends.forking import at_fork
-from graphc._array import NDArray, array
+from graphc._array import NDArray, array, zeros
 from graphc.context import Context
 
 __all__ = ["normal", "randint", "randn", "seed", "shuffle", "uniform"]
+
+_PIECE_CELLS = 2**17
 
 _generator = np.random.default_rng()
 # A long draw holds this lock, and every forward pass of a forked child would wait for it.
@@ -33,9 +35,7 @@ def uniform(
     out: NDArray | None = None,
 ) -> NDArray:
     """Draws from [low, high), into `out` or a new array."""
-    return _deliver(
-        _generator.uniform(low, high, shape if out is None else out.shape), dtype, ctx, out
-    )
+    return _draw(_generator.uniform, (low, high), zeros(shape, ctx, dtype) if out is None else out)
 
 
 def normal(
@@ -47,9 +47,7 @@ def normal(
     out: NDArray | None = None,
 ) -> NDArray:
     """Draws with mean `loc` and standard deviation `scale`, into `out` or a new array."""
-    return _deliver(
-        _generator.normal(loc, scale, shape if out is None else out.shape), dtype, ctx, out
-    )
+    return _draw(_generator.normal, (loc, scale), zeros(shape, ctx, dtype) if out is None else out)
 
 
 def randn(*shape: int, **options: Any) -> NDArray:
@@ -73,6 +71,17 @@ def randint(
 def shuffle(data: NDArray, out: NDArray | None = None) -> NDArray:
     """The rows of `data` in a random order."""
     return _deliver(_generator.permutation(data.asnumpy()), data.dtype, data.context, out)
+
+
+def _draw(distribution: Callable[..., Any], settings: tuple[Any, Any], out: NDArray) -> NDArray:
+    """In pieces, since draws are float64. That gives the same numbers as one call does."""
+    if not isinstance(out, NDArray) or any(map(np.ndim, settings)):
+        out[:] = distribution(*settings, out.shape)
+        return out
+    for start in range(0, out.size, _PIECE_CELLS):
+        piece = out._view(out._cells.reshape(-1)[start : start + _PIECE_CELLS])
+        piece[:] = distribution(*settings, piece.size)
+    return out
 
 
 def _deliver(
