@@ -1,15 +1,18 @@
 """Checkpoints: a network in PREFIX-symbol.json, and its arrays in PREFIX-EPOCH.params."""
 
 from collections.abc import Mapping
+from typing import BinaryIO, TypeVar
 
 from graphc import ndarray, symbol
 from graphc._files.access import FileName, Replacement
+from graphc._files.params import StoredArray, scan_params
 from graphc.base import MXNetError
 from graphc.ndarray import NDArray
 from graphc.ndarray._files import write_arrays
 from graphc.symbol import Symbol
 
 Params = dict[str, NDArray]
+_Array = TypeVar("_Array")
 
 
 def checkpoint_name(prefix: FileName, epoch: int, suffix: str = "params") -> str:
@@ -65,9 +68,24 @@ def load_params(prefix: FileName, epoch: int) -> tuple[Params, Params]:
 
 
 def read_named_params(name: FileName) -> tuple[Params, Params]:
-    arrays, parts = ndarray.load(name) or {}, {"arg": Params(), "aux": Params()}
+    return _by_role(ndarray.load(name), name)
+
+
+def scan_named_params(
+    file: BinaryIO, name: FileName
+) -> tuple[dict[str, StoredArray], dict[str, StoredArray]]:
+    """Like `read_named_params`, but the arrays stay in the open file."""
+    stored, names = scan_params(file)
+    return _by_role(dict(zip(names, stored, strict=True)) if names else stored, name)
+
+
+def _by_role(
+    found: list[_Array] | dict[str, _Array], name: FileName
+) -> tuple[dict[str, _Array], dict[str, _Array]]:
+    arrays = found or {}
     if not isinstance(arrays, dict):
         raise MXNetError(f"{name} is no checkpoint, since its arrays have no names. Use nd.load.")
+    parts: dict[str, dict[str, _Array]] = {"arg": {}, "aux": {}}
     for key, array in arrays.items():
         role, colon, variable = key.partition(":")
         if not colon:

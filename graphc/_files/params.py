@@ -6,13 +6,14 @@ Each array starts with its own version, or in the oldest files with its rank.
 
 import io
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from math import prod
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from backends.devices import HOST, Cells, Memory
+from backends.devices import HOST, Cells
 from graphc._files.access import FormatError, expect
 from graphc._files.dtypes import BFLOAT16, code_of, dtype_of
 from graphc._limits import MOST_AXES
@@ -22,32 +23,77 @@ _MAGIC = 0x112
 _VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _CPU = 0, 1
 _LEAST_ARRAY_BYTES = 4
+_PIECE_CELLS = 2**18
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An array that lies whole in an open file, and has not been read yet."""
+
+    file: BinaryIO
+    offset_bytes: int
+    shape: tuple[int, ...]
+    stored_type: np.dtype[Any]
+    is_bfloat16: bool = False  # the upper half of a float32, stored as a uint16
+
+    def read(self) -> Cells:
+        dtype = np.dtype(np.float32) if self.is_bfloat16 else self.stored_type
+        cells = HOST.allocate(prod(self.shape) * dtype.itemsize).view(dtype)
+        if self.is_bfloat16:
+            for place, piece in self.pieces():
+                cells[place] = piece
+        else:
+            self._read_into(cells, 0)
+        return cells.reshape(self.shape)
+
+    def pieces(self) -> Iterator[tuple[slice, Cells]]:
+        """Short runs of the flattened array, each with its place."""
+        size = prod(self.shape)
+        for start in range(0, size, _PIECE_CELLS):
+            piece = np.empty(min(_PIECE_CELLS, size - start), self.stored_type)
+            self._read_into(piece, start)
+            if self.is_bfloat16:
+                piece = (piece.astype(np.uint32) << 16).view(np.float32)
+            yield slice(start, start + len(piece)), piece
+
+    def _read_into(self, cells: Cells, start: int) -> None:
+        self.file.seek(self.offset_bytes + start * cells.itemsize)
+        count = self.file.readinto(cells.view(np.uint8).data)  # type: ignore[attr-defined]
+        expect(count == cells.nbytes, "it was cut short while it was being read")
 
 
 class _Reader:
     """Checks each length against what is left of the file, before it allocates anything."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self.left_bytes = file, file.seek(0, io.SEEK_END)
-        file.seek(0)
+    def __init__(self, file: BinaryIO, size_bytes: int) -> None:
+        self.file, self.left_bytes = file, size_bytes
 
-    def take(self, size_bytes: int, what: str) -> Memory:
-        problem = (
-            f"it is cut short: {what} needs {size_bytes:,} bytes, and {self.left_bytes:,} remain"
+    def _claim(self, size_bytes: int, what: str) -> None:
+        expect(
+            size_bytes <= self.left_bytes,
+            f"it is cut short: {what} needs {size_bytes:,} bytes, and {self.left_bytes:,} remain",
         )
-        expect(size_bytes <= self.left_bytes, problem)
-        memory = HOST.allocate(size_bytes)
-        expect(self._file.readinto(memory.data) == size_bytes, problem)  # type: ignore[attr-defined]
         self.left_bytes -= size_bytes
-        return memory
+
+    def take(self, size_bytes: int, what: str) -> bytes:
+        self._claim(size_bytes, what)
+        content = self.file.read(size_bytes)
+        expect(len(content) == size_bytes, "it was cut short while it was being read")
+        return content
+
+    def skip(self, size_bytes: int, what: str) -> int:
+        """Returns the offset at which they start."""
+        self._claim(size_bytes, what)
+        return self.file.seek(size_bytes, io.SEEK_CUR) - size_bytes
 
     def numbers(self, codes: str, what: str) -> tuple[int, ...]:
-        return struct.unpack(f"<{codes}", self.take(struct.calcsize(f"<{codes}"), what).data)
+        return struct.unpack(f"<{codes}", self.take(struct.calcsize(f"<{codes}"), what))
 
 
-def read_params(file: BinaryIO) -> tuple[list[Cells], list[str]]:
-    """The arrays, and either no names or one for each."""
-    reader = _Reader(file)
+def scan_params(file: BinaryIO) -> tuple[list[StoredArray], list[str]]:
+    """Checks the whole file and reads no cell. Gives either no names or one for each array."""
+    reader = _Reader(file, file.seek(0, io.SEEK_END))
+    file.seek(0)
     is_ours = reader.left_bytes >= 8 and reader.numbers("Q", "the header") == (_MAGIC,)
     expect(is_ours, "it does not start as MXNet's files of arrays do")
     _, count = reader.numbers("QQ", "the header")
@@ -55,25 +101,26 @@ def read_params(file: BinaryIO) -> tuple[list[Cells], list[str]]:
         count * _LEAST_ARRAY_BYTES <= reader.left_bytes,
         f"it claims {count:,} arrays in {reader.left_bytes:,} bytes",
     )
-    arrays = [_read_array(reader, f"array {number}") for number in range(count)]
+    arrays = [_scan_array(reader, f"array {number}") for number in range(count)]
     (name_count,) = reader.numbers("Q", "the count of names")
     expect(name_count in (0, count), f"it has {name_count:,} names for {count:,} arrays")
     return arrays, [_read_name(reader, f"name {number}") for number in range(name_count)]
 
 
-def is_params(content: bytes) -> bool:
-    return content.startswith(struct.pack("<Q", _MAGIC))
+def is_params(file: BinaryIO) -> bool:
+    file.seek(0)
+    return file.read(8) == struct.pack("<Q", _MAGIC)
 
 
-def read_lone_array(content: bytes) -> Cells:
-    """An array as MXNet's pickles hold one."""
-    return _read_array(_Reader(io.BytesIO(content)), "an array")
+def scan_lone_array(file: BinaryIO, size_bytes: int) -> StoredArray:
+    """An array as MXNet's pickles hold one, in the file's next bytes."""
+    return _scan_array(_Reader(file, size_bytes), "an array")
 
 
 def _read_name(reader: _Reader, what: str) -> str:
     (size_bytes,) = reader.numbers("Q", what)
     try:
-        return reader.take(size_bytes, what).tobytes().decode()
+        return reader.take(size_bytes, what).decode()
     except UnicodeDecodeError:
         raise FormatError(f"{what} is not UTF-8") from None
 
@@ -95,26 +142,30 @@ def _read_shape(reader: _Reader, what: str) -> tuple[int, ...] | None:
     return shape or (1,)
 
 
-def _read_array(reader: _Reader, what: str) -> Cells:
+def _scan_array(reader: _Reader, what: str) -> StoredArray:
     shape = _read_shape(reader, what)
     if shape is None:
-        return np.zeros(0, np.float32)
+        return StoredArray(reader.file, 0, (0,), np.dtype(np.float32))
     _, _, code = reader.numbers("iii", what)  # after the kind and number of its device
     dtype = np.dtype("uint16" if code == BFLOAT16 else dtype_of(code, what)).newbyteorder("<")
-    cells = reader.take(prod(shape) * dtype.itemsize, f"{what}, of shape {shape},").view(dtype)
-    if code == BFLOAT16:  # the upper half of a float32
-        cells = (cells.astype(np.uint32) << 16).view(np.float32)
-    return cells.reshape(shape)
+    offset_bytes = reader.skip(prod(shape) * dtype.itemsize, f"{what}, of shape {shape},")
+    return StoredArray(reader.file, offset_bytes, shape, dtype, code == BFLOAT16)
 
 
-def write_params(file: BinaryIO, count: int, arrays: Iterable[Cells], names: Sequence[str]) -> None:
-    """The arrays come one at a time, so that those of a GPU need not all be on the host."""
-    file.write(struct.pack("<QQQ", _MAGIC, 0, count))
-    for number, cells in enumerate(arrays):
-        code = code_of(cells.dtype.name, repr(names[number]) if names else f"array {number}")
-        header = _VERSION_2, _DENSE, cells.ndim, *cells.shape, _CPU, 0, code
-        file.write(struct.pack(f"<Iii{cells.ndim}qiii", *header))
-        file.write(np.ascontiguousarray(cells, cells.dtype.newbyteorder("<")).reshape(-1).data)
+def write_params(
+    file: BinaryIO, arrays: Sequence[Cells | StoredArray], names: Sequence[str]
+) -> None:
+    """Arrays on a GPU or in a file pass through the host's memory one at a time."""
+    file.write(struct.pack("<QQQ", _MAGIC, 0, len(arrays)))
+    for number, array in enumerate(arrays):
+        _write_array(file, array, repr(names[number]) if names else f"array {number}")
     file.write(struct.pack("<Q", len(names)))
     for name in map(str.encode, names):
         file.write(struct.pack("<Q", len(name)) + name)
+
+
+def _write_array(file: BinaryIO, array: Cells | StoredArray, what: str) -> None:
+    cells = array.read() if isinstance(array, StoredArray) else HOST.take(array)
+    header = _VERSION_2, _DENSE, cells.ndim, *cells.shape, _CPU, 0, code_of(cells.dtype.name, what)
+    file.write(struct.pack(f"<Iii{cells.ndim}qiii", *header))
+    file.write(np.ascontiguousarray(cells, cells.dtype.newbyteorder("<")).reshape(-1).data)

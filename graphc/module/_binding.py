@@ -1,17 +1,19 @@
 """A module's executor: which arguments are inputs, and how a batch finds its way in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from backends.sizes import capacities
 from graphc._array import NDArray
+from graphc._checkpoints import Params
 from graphc._compiler.options import Optimizations
-from graphc._compiler.primitives.boundary import Array
+from graphc._compiler.primitives.boundary import Array, Role
 from graphc._network.typed import predictor_names
-from graphc._runtime.binding import Shared, bind_shapes
-from graphc._runtime.blueprint import GradientRequests, requests_by_name
+from graphc._runtime.binding import Shared, bind_shapes, blueprint_for_shapes
+from graphc._runtime.blueprint import Blueprint, GradientRequests, requests_by_name
 from graphc._runtime.budget import GivenBudget
 from graphc.base import MXNetError
 from graphc.context import Context
@@ -60,8 +62,12 @@ class Binding:
         labels: Sequence[DataDesc],
         shared: "Binding | None" = None,
         reserved_bytes: Mapping[Array, int] | None = None,
+        loaded: tuple[Params, Params] | None = None,
     ) -> None:
-        """It has the arena of `shared`, and each of its weights, gradients and running states."""
+        """It has the arena of `shared`, and each of its weights, gradients and running states.
+
+        Or it adopts each `loaded` array that has the shape, the type and the device that it needs.
+        """
         self._roles, self._requests = roles, requests
         self.data_shapes, self.label_shapes = list(data), list(labels)
         self.param_names = roles.parameters
@@ -74,9 +80,14 @@ class Binding:
         names = {*roles.parameters, *roles.symbol.list_auxiliary_states()} & self.predictors
         settings = requests, dtypes, roles.optimizations, roles.memory_budget
         sharing = Shared(shared.executor if shared else None, names)
-        self.executor: Executor = bind_shapes(
-            network, roles.context, *settings, shapes, sharing, reserved_bytes
-        )
+        self.executor: Executor
+        if loaded:
+            blueprint = blueprint_for_shapes(network, roles.context, *settings, shapes)
+            self.executor = sharing.bind(blueprint, _adoptable(blueprint, loaded, names))
+        else:
+            self.executor = bind_shapes(
+                network, roles.context, *settings, shapes, sharing, reserved_bytes
+            )
 
     def reshaped(self, data: Sequence[DataDesc], labels: Sequence[DataDesc]) -> "Binding":
         reserved_bytes = self.executor._machine.blueprint.reserved_bytes
@@ -189,6 +200,22 @@ class Binding:
     @property
     def grad_arrays(self) -> list[list[NDArray | None]]:
         return [[self.executor.grad_dict[name]] for name in self.param_names]
+
+
+def _adoptable(
+    blueprint: Blueprint, loaded: tuple[Params, Params], names: Collection[str]
+) -> dict[Array, NDArray]:
+    shapes, by_role = (
+        blueprint.network.shapes,
+        {Role.ARGUMENT: loaded[0], Role.AUXILIARY: loaded[1]},
+    )
+    return {
+        key: array
+        for key, entry in blueprint.arrays().items()
+        if key.name in names
+        and isinstance(array := by_role.get(key.role, {}).get(key.name), NDArray)
+        and (array.shape, array.context) == (capacities(shapes[entry]), blueprint.context)
+    }
 
 
 def _resized(shapes: Sequence[DataDesc], inputs: Mapping[str, Any]) -> list[DataDesc]:

@@ -13,6 +13,8 @@ from graphc._checkpoints import (
     checkpoint_name,
     draft_checkpoint,
     load_checkpoint,
+    save_named_params,
+    scan_named_params,
 )
 from graphc._compiler.options import Optimizations
 from graphc._files.access import FileName, Replacement, reading, replacing
@@ -33,7 +35,7 @@ from graphc.module._binding import Binding, Roles
 from graphc.module._innards import Innards
 from graphc.module._parameters import fill_parameters
 from graphc.module._rows import Rows
-from graphc.module._training import add_states, follow_first_rank, make_optimizer
+from graphc.module._training import add_states, follow_first_rank, make_optimizer, saved_states
 from graphc.optimizer import Optimizer, Updater
 from graphc.symbol import Symbol
 
@@ -61,6 +63,8 @@ class Module(BaseModule, Innards):
         memory_budget: A cap on the plan's `total_bytes`, with the optimiser's state.
         work_load_list: Has no effect, since there is one device.
     """
+
+    _last_labels: Mapping[str, Any] = {}  # those of the last batch, by name
 
     def __init__(
         self,
@@ -96,7 +100,6 @@ class Module(BaseModule, Innards):
         self._updater: Updater | None = None
         self._loaded: tuple[Params, Params] | None = None  # held until it is bound
         self._states_file: FileName | None = None
-        self._last_labels: dict[str, Any] = {}
 
     @staticmethod
     def load(
@@ -122,7 +125,7 @@ class Module(BaseModule, Innards):
         with Replacement() as replacement:
             if save_optimizer_states:
                 with replacement.new_file(checkpoint_name(prefix, epoch, "states")) as file:
-                    file.write(self._optimizing().get_states())
+                    self._optimizing()._write(file)
             draft_checkpoint(replacement, prefix, epoch, self.symbol, *self._parameters())
 
     @property
@@ -196,9 +199,11 @@ class Module(BaseModule, Innards):
             grad_req if for_training else "null", inputs_need_grad=inputs_need_grad
         )
         shared = shared_module._ready() if shared_module else self._exec_group
-        binding = Binding(roles, requests, *self._described(data_shapes, label_shapes), shared)
-        if self._loaded and not shared_module:
-            fill_parameters(self.symbol, binding, None, *self._loaded, allow_missing=False)
+        loaded = None if shared_module else self._loaded
+        data, labels = self._described(data_shapes, label_shapes)
+        binding = Binding(roles, requests, data, labels, shared, loaded=loaded)
+        if loaded:
+            fill_parameters(self.symbol, binding, None, *loaded, allow_missing=False)
         updater = shared_module._updater if shared_module else self._updater
         if updater:
             add_states(updater, binding)
@@ -273,6 +278,26 @@ class Module(BaseModule, Innards):
         return arguments, states
 
     @locking
+    def save_params(self, fname: FileName) -> None:
+        if self._is_overridden("get_params"):
+            super().save_params(fname)
+        else:
+            save_named_params(fname, *self._parameters())
+
+    @locking
+    def load_params(self, fname: FileName) -> None:
+        """Checks the whole file first, and then reads it into the arrays that it has."""
+        if self._is_overridden("set_params") or self._is_overridden("init_params"):
+            super().load_params(fname)
+        else:
+            with reading(fname) as file:
+                self.set_params(*scan_named_params(file, fname))
+
+    def _is_overridden(self, method: str) -> bool:
+        """A subclass may keep parameters of its own, and expects to be given real arrays."""
+        return getattr(type(self), method) is not getattr(Module, method)
+
+    @locking
     def init_optimizer(
         self,
         kvstore: KVStore | str | None = "local",
@@ -307,23 +332,34 @@ class Module(BaseModule, Innards):
         self.optimizer_initialized = True
 
     def _set_optimizer(self, optimizer: Optimizer, states_file: FileName | None) -> None:
-        updater = Updater(optimizer)
+        updater, binding = Updater(optimizer), self._bound()
         if states_file is None:
-            add_states(updater, self._bound())
+            add_states(updater, binding)
         else:
             with reading(states_file) as file:
-                add_states(updater, self._bound(), file.read())
+                add_states(updater, binding, saved_states(file, updater, binding))
         self._updater = updater
 
     @locking
     def save_optimizer_states(self, fname: FileName) -> None:
         with replacing(fname) as file:
-            file.write(self._optimizing().get_states())
+            self._optimizing()._write(file)
 
     @locking
     def load_optimizer_states(self, fname: FileName) -> None:
-        """Reads graphc's file or MXNet's. The former also restores the count of updates."""
-        self._set_optimizer(self._optimizing().optimizer, fname)
+        """Reads graphc's file or MXNet's. The former also restores the count of updates.
+
+        It checks the whole file first, and then reads it into the arrays that it has.
+        """
+        updater, binding = self._optimizing(), self._bound()
+        with reading(fname) as file:
+            saved = saved_states(file, updater, binding)
+            if saved and binding.trained.keys() <= updater.states.keys():
+                updater._restore(updater.states, saved)
+            else:
+                updater = Updater(updater.optimizer)
+                add_states(updater, binding, saved)
+                self._updater = updater
 
     @locking
     def forward(

@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphc import initializer as initializers
+from graphc._array import NDArray
+from graphc._files.params import StoredArray
 from graphc._runtime.checks import numbers_like
 from graphc.base import MXNetError
 from graphc.module._binding import Binding
+from graphc.ndarray._files import copy_into
 from graphc.symbol import Symbol
 
 
@@ -30,7 +33,7 @@ def fill_parameters(
             raise ValueError(f"the network has no {noun} called {min(extra)!r}")
         for name, array in sorted(held.items()):
             if given is not None and name in given:
-                copies.append((array, numbers_like(array, given[name], f"The {noun} {name!r}")))
+                copies.append((array, _checked(array, given[name], f"The {noun} {name!r}")))
             elif allow_missing or (given is None and initializer is not None):
                 missing[name] = array
             elif name in binding.predictors or executor.grad_dict.get(name) is not None:
@@ -46,4 +49,13 @@ def fill_parameters(
             for name, array in missing.items():
                 fill(initializers.InitDesc(name, attributes.get(name)), array)
         for array, value in copies:
-            array[:] = value
+            if value is not array._cells:  # a module adopts the arrays that it has loaded
+                copy_into(array, value)
+
+
+def _checked(array: NDArray, value: Any, what: str) -> Any:
+    if not isinstance(value, StoredArray):
+        return numbers_like(array, value, what)
+    if value.shape != array.shape:
+        raise MXNetError(f"{what} must have the shape {array.shape}, not {value.shape}.")
+    return value

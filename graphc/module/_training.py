@@ -2,12 +2,13 @@
 
 import math
 import warnings
+from typing import BinaryIO
 
 from graphc._array import NDArray
 from graphc._cluster import Cluster
 from graphc._compiler.primitives.boundary import Array, Role
 from graphc._files.access import expect
-from graphc._files.states import read_states
+from graphc._files.states import SavedState, scan_states
 from graphc.module._base import OptimizerSettings
 from graphc.module._binding import Binding
 from graphc.optimizer import Optimizer, Updater, create
@@ -37,18 +38,25 @@ def make_optimizer(
     return optimizer
 
 
-def add_states(updater: Updater, binding: Binding, content: bytes | None = None) -> None:
-    """Makes the states that are missing, from a file's content if given, and plans around them."""
-    weights: dict[Index, NDArray] = {n: weight for n, (_, weight) in binding.trained.items()}
-    saved = {} if content is None else read_states(content)
-    for index in weights if saved else ():
+def saved_states(file: BinaryIO, updater: Updater, binding: Binding) -> dict[str, SavedState]:
+    """Those of every weight, or none if the file was saved before there were any."""
+    saved = scan_states(file)
+    for index in binding.trained if saved else ():
         name = updater._name(index)
         expect(name in saved or str(index) in saved, f"it has no state for {name!r}")
+    return saved
+
+
+def add_states(
+    updater: Updater, binding: Binding, saved: dict[str, SavedState] | None = None
+) -> None:
+    """Makes the states that are missing, from `saved` if it has them, and plans around them."""
+    weights: dict[Index, NDArray] = {n: weight for n, (_, weight) in binding.trained.items()}
     arena = binding.executor._machine.arena
     with binding.executor._explaining_shortage():
         with arena.lock:
             arena.clear()  # so that a device never holds the states beside too large an arena
-        updater._add({n: x for n, x in weights.items() if n not in updater.states}, saved)
+        updater._add({n: x for n, x in weights.items() if n not in updater.states}, saved or {})
     sizes = {
         Array(Role.OPTIMIZER, updater._name(n)): sum(x._cells.nbytes for x in arrays_in(state))
         for n, state in updater.states.items()

@@ -4,10 +4,10 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
-from backends.devices import HOST
+from backends.devices import Cells
 from graphc._array import NDArray
 from graphc._files.access import FileName, blaming, reading, replacing
-from graphc._files.params import read_params, write_params
+from graphc._files.params import StoredArray, scan_params, write_params
 from graphc.context import cpu
 
 
@@ -25,7 +25,7 @@ def write_arrays(file: BinaryIO, data: NDArray | Sequence[NDArray] | Mapping[str
     are_arrays = all(isinstance(x, NDArray) for x in arrays)
     if not (are_arrays and all(isinstance(name, str) for name in names)):
         raise TypeError("save takes an NDArray, a list of them, or a dict of them by name")
-    write_params(file, len(arrays), (HOST.take(x._cells) for x in arrays), names)
+    write_params(file, [x._cells for x in arrays], names)
 
 
 def load(fname: FileName) -> list[NDArray] | dict[str, NDArray]:
@@ -41,6 +41,15 @@ def load_frombuffer(buf: bytes) -> list[NDArray] | dict[str, NDArray]:
 
 
 def _read_arrays(file: BinaryIO) -> list[NDArray] | dict[str, NDArray]:
-    all_cells, names = read_params(file)
-    arrays = [NDArray(cells, cpu()) for cells in all_cells]
+    stored, names = scan_params(file)
+    arrays = [NDArray(x.read(), cpu()) for x in stored]
     return dict(zip(names, arrays, strict=True)) if names else arrays
+
+
+def copy_into(array: NDArray, source: Cells | StoredArray) -> None:
+    """An array in a file is read piece by piece, so that memory never holds a second one."""
+    if isinstance(source, StoredArray):
+        for place, piece in source.pieces():
+            array._view(array._cells.reshape(-1)[place])[:] = piece
+    else:
+        array[:] = source

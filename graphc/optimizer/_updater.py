@@ -1,12 +1,13 @@
 """Keeps an optimiser's state for each weight."""
 
+import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
-from backends.devices import HOST
 from graphc._array import NDArray
 from graphc._files.access import blaming, expect
-from graphc._files.states import SavedState, read_states, write_states
+from graphc._files.states import SavedState, scan_states, write_states
+from graphc.ndarray._files import copy_into
 from graphc.optimizer._base import Index, Optimizer
 from graphc.optimizer._compiled import CompiledOptimizer, Trained, arrays_in
 
@@ -44,40 +45,52 @@ class Updater:
         """Each weight's state and count of updates."""
         if dump_optimizer:
             raise ValueError("a state holds no code, so pickle the optimiser itself if you need it")
-        counts = self.optimizer._index_update_count
-        return write_states(
-            self._saved
-            | {
-                self._name(index): SavedState(_cells_to_save(state), counts.get(index))
-                for index, state in self.states.items()
-            }
-        )
+        file = io.BytesIO()
+        self._write(file)
+        return file.getvalue()
 
     def set_states(self, states: bytes) -> None:
         """Takes what `get_states` gave, in graphc or in MXNet."""
         with blaming("restore the optimiser's state"):
-            self._saved, self.states = read_states(states), {}
+            self._saved, self.states = scan_states(io.BytesIO(states)), {}
+        if isinstance(self.optimizer, CompiledOptimizer):
+            self.optimizer._updates.clear()  # since they would keep the old arrays alive
+
+    def _write(self, file: BinaryIO) -> None:
+        counts = self.optimizer._index_update_count
+        held = {
+            self._name(index): SavedState(_cells_to_save(state), counts.get(index))
+            for index, state in self.states.items()
+        }
+        write_states(file, self._saved | held)
 
     def _name(self, index: Index) -> str:
         return self.optimizer.idx2name.get(index, str(index))
 
     def _add(self, weights: Mapping[Index, NDArray], saved: dict[str, SavedState]) -> None:
         """Makes the state of each weight, from `saved` if that has any. A fault changes nothing."""
+        states = {index: self.optimizer.create_state(index, x) for index, x in weights.items()}
+        self._restore(states, saved)
+        self.states |= states
+
+    def _restore(self, states: Mapping[Index, Any], saved: dict[str, SavedState]) -> None:
+        """Moves what `saved` has for these states into their arrays, once all of it fits."""
         optimizer = self.optimizer
-        states = {index: optimizer.create_state(index, x) for index, x in weights.items()}
         keys = {x: self._name(x) if self._name(x) in saved else str(x) for x in states}
         found = {index: saved[key] for index, key in keys.items() if key in saved}
         for index, old in found.items():
-            arrays = list(arrays_in(states[index]))
-            needed, held = ([x.shape for x in part] for part in (arrays, old.arrays))
+            needed, held = (
+                [x.shape for x in arrays_in(states[index])],
+                [x.shape for x in old.arrays],
+            )
             expect(
                 needed == held,
                 f"{type(optimizer).__name__} needs arrays of the shapes {needed} for "
                 f"{self._name(index)!r}, but those that were saved have {held}",
             )
-            for array, cells in zip(arrays, old.arrays, strict=True):
-                array[:] = cells
-        self.states |= states
+        for index, old in found.items():
+            for array, source in zip(arrays_in(states[index]), old.arrays, strict=True):
+                copy_into(array, source)
         for index in found:
             if count := saved.pop(keys[index]).count:
                 optimizer._index_update_count[index] = count
@@ -91,4 +104,4 @@ def _cells_to_save(state: Any) -> list[Any]:
         return [cells for part in state for cells in _cells_to_save(part)]
     if not isinstance(state, NDArray | None):
         raise TypeError(f"only a state of NDArrays can be saved, not one with {state!r}")
-    return [] if state is None else [HOST.take(state._cells)]
+    return [] if state is None else [state._cells]

@@ -1,5 +1,6 @@
 """Optimisers apart from a module. Their arithmetic is held against MXNet's in test_recorded.py."""
 
+import io
 import pickle
 
 import numpy as np
@@ -69,7 +70,9 @@ def test_an_updater_resumes_from_its_bytes():
 
 
 def test_version_1_of_the_state_file():
-    content = write_states({"w": SavedState([np.array([1, 2], "float32")], count=7)})
+    file = io.BytesIO()
+    write_states(file, {"w": SavedState([np.array([1, 2], "float32")], count=7)})
+    content = file.getvalue()
     arrays = {name: x.asnumpy().tolist() for name, x in nd.load_frombuffer(content).items()}
     assert arrays == {"graphc-optimizer-state": [1], "count:w": [7], "state:w": [1, 2]}
 
