@@ -2,9 +2,11 @@
 
 Before each exchange, every rank says what it is about to do. A rank that ends says so in the same
 way, so one that is out of step gives the others an error where MPI would leave them waiting.
+A process that a rank forks is no rank, and must never touch MPI.
 """
 
 import atexit
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -16,6 +18,7 @@ import numpy as np
 
 from backends.devices import HOST, Cells
 from graphc._array import NDArray
+from graphc._mpi import start_mpi
 from graphc.base import MXNetError
 
 # Large enough that latency does not count, and small beside a network's memory.
@@ -28,7 +31,7 @@ class Cluster:
         self._mpi, self._world = mpi, mpi.COMM_WORLD.Dup()  # apart from the user's own messages
         self.rank: int = self._world.rank
         self.size: int = self._world.size
-        self._report = sys.excepthook
+        self._report, self._pid = sys.excepthook, os.getpid()
         if self.size > 1:
             sys.excepthook = self._abort
             atexit.register(self._leave)
@@ -37,17 +40,22 @@ class Cluster:
         self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
     ) -> None:
         self._report(kind, error, trace)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        self._world.Abort(1)
+        if os.getpid() == self._pid:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            self._world.Abort(1)
 
     def _leave(self) -> None:
-        while not self._mpi.Is_finalized():
+        while os.getpid() == self._pid and not self._mpi.Is_finalized():
             if all(task == _ENDED for task, _ in self._world.allgather((_ENDED, None))):
                 return
 
     def gather(self, task: str, value: Any = None) -> list[Any]:
         """Each rank's value. All must be at the same task."""
+        if os.getpid() != self._pid:
+            raise MXNetError(
+                f"This process is a fork of rank {self.rank}, so it cannot train with the others."
+            )
         tasks, values = zip(*self._world.allgather((task, value)), strict=True)
         for rank, other in enumerate(tasks):
             if other != task:
@@ -70,28 +78,38 @@ class Cluster:
     ) -> None:
         size_bytes = sum(array._cells.nbytes for array in arrays)
         self.gather(f"{task} {len(arrays)} arrays of {size_bytes:,} bytes")
-        for group in _messages(arrays) if self.size > 1 else ():
-            message = np.concatenate([HOST.take(array._cells).reshape(-1) for array in group])
+        if self.size == 1:
+            return
+        memory = HOST.allocate(min(size_bytes, _MESSAGE_BYTES))
+        for pieces in _messages(arrays):
+            ends = list(accumulate(piece.size for piece in pieces))
+            dtype = pieces[0]._cells.dtype
+            message = memory[: ends[-1] * dtype.itemsize].view(dtype)
+            parts = list(zip(pieces, np.split(message, ends[:-1]), strict=True))
+            for piece, cells in parts:
+                HOST.copy(piece._cells, cells)
             call(message)
-            parts = np.split(message, list(accumulate(array.size for array in group)))
-            for array, cells in zip(group, parts, strict=False):
-                array[:] = cells.reshape(array.shape)
+            for piece, cells in parts:
+                piece[:] = cells
 
 
 def _messages(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:
-    starts = accumulate((array._cells.nbytes for array in arrays), initial=0)
-    placed = zip(starts, arrays, strict=False)
-    for _, group in groupby(placed, lambda pair: (pair[0] // _MESSAGE_BYTES, pair[1].dtype)):
-        yield [array for _, array in group]
+    """Flat views of one type. Small arrays share a message, and large ones span several."""
+    for dtype, group in groupby(arrays, lambda array: array._cells.dtype):
+        room = capacity = _MESSAGE_BYTES // dtype.itemsize
+        pieces: list[NDArray] = []
+        for array in group:
+            rest = array._cells.reshape(-1)
+            while rest.size:
+                pieces.append(array._view(rest[:room]))
+                rest, room = rest[room:], room - pieces[-1].size
+                if not room:
+                    yield pieces
+                    pieces, room = [], capacity
+        if pieces:
+            yield pieces
 
 
 @cache
 def join_cluster() -> Cluster:
-    try:
-        from mpi4py import MPI  # noqa: PLC0415 - it is optional, and importing it starts MPI
-    except (ImportError, RuntimeError) as error:
-        raise MXNetError(
-            f"Training on several processes needs mpi4py and an MPI library: {error}. "
-            "Try pip install mpi4py mpich."
-        ) from error
-    return Cluster(MPI)
+    return Cluster(start_mpi())

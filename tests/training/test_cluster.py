@@ -43,8 +43,8 @@ module.save_params(f"{{sys.argv[1]}}/{{store.rank}}-of-{{store.num_workers}}")
 def launch(tmp_path):
     launcher = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
 
-    def run(ranks, change=""):
-        program = JOB.format(change=change)
+    def run(ranks, change="", program=None):
+        program = program or JOB.format(change=change)
         command = [launcher, "-n", str(ranks), sys.executable, "-c", program, tmp_path]
         return subprocess.run(
             command,
@@ -104,7 +104,42 @@ def test_a_deep_networks_gradients_take_few_messages():
     arrays = [mx.nd.zeros(shape) for shape in net.infer_shape(data=(1, 3, 224, 224))[0]]
     messages = list(_cluster._messages(arrays))
     assert len(messages) == 2
-    assert [id(x) for message in messages for x in message] == [*map(id, arrays)]
+    assert sum(x.size for message in messages for x in message) == sum(x.size for x in arrays)
+
+
+def test_no_message_is_larger_than_the_limit(monkeypatch):
+    monkeypatch.setattr(_cluster, "_MESSAGE_BYTES", 16)
+    arrays = [mx.nd.arange(3), mx.nd.arange(3, 9).reshape(2, 3), mx.nd.ones(3, dtype="float64")]
+    messages = [[x.asnumpy().tolist() for x in message] for message in _cluster._messages(arrays)]
+    assert messages == [[[0, 1, 2], [3]], [[4, 5, 6, 7]], [[8]], [[1, 1]], [[1]]]
+
+
+FORKING = """
+import os, sys, tracemalloc
+{first}
+import graphc as mx
+
+cluster = mx.kv.create("dist_sync")._cluster
+for ending, status in ("pass", 0), ("sys.exit(3)", 3), ("1 / 0", 1), ("cluster.sum([])", 1):
+    if not (child := os.fork()):
+        exec(ending)
+        break
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == status, ending
+else:
+    weight = mx.nd.full(12 * 2**20 + 1, cluster.rank + 1)
+    tracemalloc.start()
+    cluster.sum([weight])
+    assert tracemalloc.get_traced_memory()[1] < 17 * 2**20
+    assert (weight.asnumpy() == 3).all()
+    print("summed")
+"""
+
+
+@pytest.mark.parametrize("first", ["", "from mpi4py import MPI"])
+def test_ranks_outlive_their_children_and_sum_a_large_weight_in_little_memory(launch, first):
+    done = launch(2, program=FORKING.format(first=first))
+    assert (done.returncode, done.stdout.count("summed")) == (0, 2), done.stderr
+    assert done.stderr.count("is a fork of rank") == 2
 
 
 def test_without_mpi4py_the_error_says_what_to_install(monkeypatch):
