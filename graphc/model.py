@@ -173,7 +173,7 @@ class FeedForward:
         for outputs, _, batch in self._predicting(batches).iter_predict(batches, num_batch, reset):
             padding = Padding.of(batch)
             is_padded = is_padded or padding is not None
-            real = padding.real_batch() if padding else batch
+            real = padding.real_batch() if padding and return_data else batch
             parts = [outputs, real.data, real.label or ()] if return_data else [outputs]
             kept.append([[x.copyto(cpu()) for x in part] for part in parts])
         merged = [

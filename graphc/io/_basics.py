@@ -100,7 +100,7 @@ def described(batch: _Batch, source: object) -> _Batch:
     """Gives a batch that lacks them the descriptions of its iterator, and so its arrays' names."""
     for name in ("provide_data", "provide_label") if hasattr(batch, "__dict__") else ():
         if getattr(batch, name, None) is None:
-            with suppress(AttributeError):  # the iterator has none, or the batch is read-only
+            with suppress(Exception):  # as from the provide_label of an iterator with no labels
                 setattr(batch, name, getattr(source, name))
     return batch
 

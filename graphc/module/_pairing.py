@@ -11,7 +11,7 @@ def by_own_names(
     arrays: Sequence[Any], described: Descriptions | None, known: Collection[str]
 ) -> dict[str, Any] | None:
     """None unless all of a batch's names are among the `known`, or it has all of those."""
-    own = [name for name, _ in described or ()]
+    own = [description[0] for description in described or ()]
     is_named = len(set(own)) == len(own) == len(arrays)
     if is_named and known and (set(own) <= set(known) or set(known) <= set(own)):
         return dict(zip(own, arrays, strict=True))
