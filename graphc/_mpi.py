@@ -10,6 +10,7 @@ import sys
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from backends.forking import at_fork
 from graphc.base import MXNetError
 
 
@@ -60,6 +61,5 @@ def _end_children_early() -> None:
                     stream.flush()
             os._exit(1 if hasattr(sys, "last_value") else status)  # as an uncaught error sets it
 
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: setattr(sys, "exit", noting_exit))
-        atexit.register(leave)
+    at_fork(after_in_child=lambda: setattr(sys, "exit", noting_exit))
+    atexit.register(leave)
