@@ -12,6 +12,7 @@ from graphc.base import MXNetError
 
 FileName = str | os.PathLike[str]
 
+_PIECE_BYTES = 2**16
 _LFS_START = b"version https://git-lfs.github.com/spec/"
 
 
@@ -61,6 +62,15 @@ def _is_lfs_pointer(name: FileName) -> bool:
 def reading(name: FileName) -> Iterator[BinaryIO]:
     with blaming_file("load", name), Path(name).open("rb") as file:
         yield file
+
+
+def read_up_to(file: BinaryIO, size_bytes: int) -> bytes:
+    """`file.read` would allocate all of that size, however short the file is."""
+    pieces = []
+    while piece := file.read(min(size_bytes, _PIECE_BYTES)):
+        pieces.append(piece)
+        size_bytes -= len(piece)
+    return b"".join(pieces)
 
 
 def parts_of(names: FileName) -> list[FileName]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from graphc._files.access import FileName, blaming, reading
+from graphc._files.access import FileName, blaming, read_up_to, reading
 from graphc._files.dtypes import code_of
 from graphc._files.symbol_reading import read_symbol
 from graphc._limits import MOST_SYMBOL_BYTES
@@ -67,7 +67,7 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:  # noqa: N802 - MXNet's name
 def load(fname: FileName) -> Symbol:
     """The network in a symbol file, from any release of MXNet or from `Symbol.save`."""
     with reading(fname) as file:
-        return Symbol(read_symbol(file.read(MOST_SYMBOL_BYTES + 1)))
+        return Symbol(read_symbol(read_up_to(file, MOST_SYMBOL_BYTES + 1)))
 
 
 def load_json(json_str: str) -> Symbol:

@@ -66,6 +66,7 @@ def test_files_are_streamed(module, tmp_path):
 
 def test_a_loaded_module_keeps_the_arrays_that_it_read(module, tmp_path):
     module.save_checkpoint(tmp_path / "net", 0)
+    assert copies(lambda: mx.mod.Module.load(tmp_path / "net", 0)) < 1.3
     loaded = mx.mod.Module.load(tmp_path / "net", 0)
     read = weight(loaded)
     assert weight(bound(loaded, for_training=False)) is read
