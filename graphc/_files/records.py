@@ -10,6 +10,8 @@ import os
 import re
 import struct
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from threading import Lock
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,6 +26,8 @@ _PART = struct.Struct("<4sI")
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _LENGTH_LIMIT_BYTES = 2**29  # the three bits above hold the kind
 _HEADER = struct.Struct("<IfQQ")
+
+_position_lock = Lock()
 
 
 def framed(record: bytes) -> bytes:
@@ -42,7 +46,21 @@ def framed(record: bytes) -> bytes:
 
 def size_of(file: BinaryIO) -> int:
     """In bytes. A pipe has none, and raises."""
-    return os.lseek(file.fileno(), 0, os.SEEK_END)
+    with _seeking():
+        return os.lseek(file.fileno(), 0, os.SEEK_END)
+
+
+def _seeking() -> AbstractContextManager[object]:
+    """Windows has no pread, so there the threads that share a file take turns at its position."""
+    return nullcontext() if hasattr(os, "pread") else _position_lock
+
+
+def _read_at(file: BinaryIO, offset: int, size_bytes: int) -> bytes:
+    if hasattr(os, "pread"):
+        return os.pread(file.fileno(), size_bytes, offset)
+    with _seeking():
+        os.lseek(file.fileno(), offset, os.SEEK_SET)
+        return os.read(file.fileno(), size_bytes)
 
 
 def _parts(file: BinaryIO, offset: int) -> Iterator[tuple[int, int]]:
@@ -50,7 +68,7 @@ def _parts(file: BinaryIO, offset: int) -> Iterator[tuple[int, int]]:
     size_bytes, kinds, where = size_of(file), (_WHOLE, _FIRST), f"the record at byte {offset:,}"
     while True:
         expect(offset + _PART.size <= size_bytes, f"it is cut short: {where} has no end")
-        magic, word = _PART.unpack(os.pread(file.fileno(), _PART.size, offset))
+        magic, word = _PART.unpack(_read_at(file, offset, _PART.size))
         expect(magic == _MAGIC, f"byte {offset:,} does not start a record of RecordIO")
         kind, length = divmod(word, _LENGTH_LIMIT_BYTES)
         expect(kind in kinds, f"the parts of {where} are out of order")
@@ -75,7 +93,7 @@ def read_record(file: BinaryIO, offset: int) -> tuple[bytes, int]:
     """A record, and the offset of the next. Threads and forked processes may share the file."""
     parts = list(_parts(file, offset))
     try:
-        record = _MAGIC.join(os.pread(file.fileno(), length, start) for start, length in parts)
+        record = _MAGIC.join(_read_at(file, start, length) for start, length in parts)
     except MemoryError:
         raise FormatError(f"the record at byte {offset:,} does not fit in memory") from None
     return record, _after(*parts[-1])
