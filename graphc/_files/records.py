@@ -9,6 +9,7 @@ import numbers
 import os
 import re
 import struct
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from threading import Lock
@@ -135,10 +136,17 @@ def read_list(file: BinaryIO, label_width: int) -> dict[int, list[float]]:
     counted = f"{label_width} numbers as its labels" if label_width > 1 else "a number as its label"
     expected = f"an id and {counted}, separated by tabs or spaces, in UTF-8 and with no header"
     listed: dict[int, list[float]] = {}
+    conflicts: set[int] = set()
     for number, labels in read_lines(file, parse, expected):
-        earlier = listed.setdefault(number, labels)
-        if earlier is not labels and not np.array_equal(earlier, labels, equal_nan=True):
-            raise FormatError(f"it gives the id {number} both the labels {earlier} and {labels}")
+        if number in listed and not np.array_equal(listed[number], labels, equal_nan=True):
+            conflicts.add(number)
+        listed[number] = labels
+    if conflicts:
+        warnings.warn(
+            f"{file.name} gives different labels to {len(conflicts)} of its ids, such as "
+            f"{min(conflicts)}. The last line of each counts.",
+            stacklevel=1,
+        )
     return listed
 
 

@@ -100,13 +100,21 @@ def test_a_list_as_other_programs_write_it(load, tmp_path, text):
     assert batch.label[0].asnumpy().tolist() == [5, 6]
 
 
+def test_the_last_line_of_an_id_counts_with_a_warning(load, tmp_path):
+    (tmp_path / "a.lst").write_text("0\t5\ta\n0\t6\tb")
+    with pytest.warns(
+        UserWarning, match=r"a\.lst gives different labels to 1 of its ids, such as 0"
+    ):
+        (batch,) = load([IMAGE], path_imglist=tmp_path / "a.lst")
+    assert batch.label[0].asnumpy().tolist() == [6]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("0\t5\ta\n\n1.5\t6\tb", r"line 3 is '1\.5\\t6\\tb', but should be an id and a number"),
         ("0\t1\xa0000\ta", "line 1 is"),
         ("0,5,a", "line 1 is '0,5,a', but .* tabs or spaces"),
-        ("0\t5\ta\n0\t6\tb", r"it gives the id 0 both the labels \[5\.0\] and \[6\.0\]"),
     ],
 )
 def test_a_bad_list_is_quoted(load, tmp_path, text, message):
