@@ -3,6 +3,10 @@
 from collections.abc import Container, Sequence
 
 from graphc._network.layers import Layer, variables
+from graphc._operators.arrangement import Reshape
+from graphc._operators.axes import ExpandDims, Squeeze, Transpose
+from graphc._operators.casting import Cast
+from graphc._operators.slicing import Slice
 
 _ENDINGS = ("weight", "bias", "gamma", "beta")
 
@@ -13,13 +17,20 @@ def weights(layers: Sequence[Layer], inputs: Container[Layer] = ()) -> set[Layer
     The name does not count for those that are known to be `inputs`.
     """
     taken = {
-        entry.layer
+        _behind_views(entry.layer)
         for layer in layers
         for key, entry in layer.named_inputs
         if key.endswith(_ENDINGS)
     }
     arguments, _ = variables(layers)
     return {x for x in arguments if x in taken or (x.name.endswith(_ENDINGS) and x not in inputs)}
+
+
+def _behind_views(layer: Layer) -> Layer:
+    """A weight may be stored in another layout or type than its layer takes."""
+    while isinstance(layer.operator, Cast | ExpandDims | Reshape | Slice | Squeeze | Transpose):
+        layer = layer.inputs[0].layer
+    return layer
 
 
 def weight_names(layers: Sequence[Layer]) -> frozenset[str]:
