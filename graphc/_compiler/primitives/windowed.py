@@ -10,6 +10,7 @@ from backends.sizes import capacities, capacity
 from backends.views import View
 from graphc._compiler.graph import Node
 from graphc._compiler.primitives.anchored import Anchored
+from graphc._compiler.primitives.arrangement import Reshape, Transpose, reshape, transpose
 from graphc._compiler.primitives.cellwise import add, coordinates, equal, multiply, select
 from graphc._limits import MOST_CHANNELS, MOST_GROUPS, MOST_PHASES, MOST_TAPS
 from graphc.base import MXNetError
@@ -68,7 +69,21 @@ class Convolve(Windowed):
             opposite = Convolve(self.window, self.groups, not self.transposed)
             return head.graph.add(opposite, [head, weight], data.shape)
         pair = [head, data] if self.transposed else [data, head]
-        return head.graph.add(Correlate(self.window, self.groups), pair, weight.shape)
+        correlate = Correlate(self.window, self.groups)
+        if stored := self._stored_transposed(weight):
+            # Made in the order that it is stored in, so that the transposes cancel with no copy.
+            turned = head.graph.add(correlate, pair[::-1], (*stored.shape, 1, 1))
+            return reshape(transpose(reshape(turned, stored.shape), (1, 0)), weight.shape)
+        return head.graph.add(correlate, pair, weight.shape)
+
+    def _stored_transposed(self, weight: Node) -> Node | None:
+        """The matrix whose transpose is the weight, if this is a plain product of matrices."""
+        is_product = self.groups == 1 and self.window == Window((1, 1), (1, 1), (0, 0))
+        if is_product and isinstance(weight.primitive, Reshape):
+            (matrix,) = weight.inputs
+            if matrix.primitive == Transpose((1, 0)) and matrix.shape == weight.shape[:2]:
+                return matrix.inputs[0]
+        return None
 
     def instruction(
         self, dtype: str, sources: Sequence[Source], views: Sequence[View], sink: Sink
