@@ -7,11 +7,11 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 from onnx.checker import ValidationError
-from onnx.external_data_helper import load_external_data_for_model
 from onnx.inliner import inline_local_functions
 
 from graphc._files.access import FileName, FormatError, expect, reading, replacing
 from graphc._names import printable
+from graphc.onnx._external_data import load_external_data
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -29,17 +29,14 @@ def opened(name: FileName) -> Iterator[onnx.ModelProto]:
 
 
 def completed(model: onnx.ModelProto, name: FileName) -> onnx.ModelProto:
-    """With its functions written out, and its external data read from beside the file.
-
-    The onnx package refuses locations that lead out of that folder, and links.
-    """
+    """With its functions written out, and its external data read from beside the file."""
     try:
         model = inline_local_functions(model) if model.functions else model
     except (ValidationError, RuntimeError) as error:
         raise FormatError(f"its functions are not valid: {one_line(error)}") from None
     try:
-        load_external_data_for_model(model, str(Path(name).parent))
-    except (ValidationError, ValueError, TypeError) as error:
+        load_external_data(model.graph, Path(name))
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise FormatError(f"its external data cannot be read: {one_line(error)}") from None
     return model
 

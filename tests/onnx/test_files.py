@@ -12,7 +12,7 @@ import pytest
 import graphc as mx
 from graphc._command.main import main
 from graphc.onnx import export_model, get_model_metadata, import_model
-from tests.onnx.running import assert_same, check_import, noise, run_runtime, write_text
+from tests.onnx.running import assert_same, check_import, noise, run_graphc, run_runtime, write_text
 
 NETWORK = """(float[N, 2, H, 4] x) => (float[N, 3] y) {
     a = Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(x, weight)
@@ -42,13 +42,61 @@ def test_external_data_is_read_from_beside_the_model(path):
     check_import(with_external_data(path), INPUTS, shapes=SHAPES)
 
 
+def test_external_data_may_have_other_links(path):
+    expected = run_runtime(with_external_data(path), INPUTS)
+    cells = path.with_name("cells")
+    (path.parents[1] / "backup").hardlink_to(cells)
+    assert_same(run_graphc(path, INPUTS, shapes=SHAPES), expected)
+    cells.symlink_to(cells.rename(path.with_name("moved")).name)
+    (path.parents[1] / "shortcut").symlink_to(path.parent)
+    assert_same(run_graphc("shortcut/model.onnx", INPUTS, shapes=SHAPES), expected)
+
+
+def in_hub_cache(path):
+    """Hugging Face's cache has each file under blobs/, and a link to it in each snapshot."""
+    blobs, snapshot = Path("hub/blobs"), Path("hub/snapshots/main/onnx")
+    blobs.mkdir(parents=True)
+    snapshot.mkdir(parents=True)
+    for number, file in enumerate((path, path.with_name("cells"))):
+        file.rename(blobs / str(number))
+        (snapshot / file.name).symlink_to(f"../../../blobs/{number}")
+    return snapshot / path.name
+
+
+def test_external_data_in_the_hub_cache(path):
+    expected = run_runtime(with_external_data(path), INPUTS)
+    assert_same(run_graphc(in_hub_cache(path), INPUTS, shapes=SHAPES), expected)
+
+
+@pytest.mark.parametrize("location", ["link", "../../../blobs/1", "1"])
+def test_a_linked_model_reaches_only_the_links_beside_it(location, path):
+    model = in_hub_cache(with_external_data(path, location=location))
+    Path("hub/outside").write_bytes(bytes(1000))
+    model.with_name("link").symlink_to("../../../outside")
+    with pytest.raises(mx.MXNetError, match=f"external data cannot be read: .*'{location}'"):
+        import_model(model, shapes=SHAPES)
+
+
+def test_external_data_of_a_constant_in_a_branch(tmp_path):
+    text = """(float[N, 2] x) => (float[] y) {y = If(flag) <
+        then_branch = a () => (float[] t) {c = Constant<value=float[1] {0}>() t = Add(x, c)},
+        else_branch = b () => (float[] e) {e = Neg(x)}>}"""
+    path = write_text(tmp_path, text, flag=True)
+    model = onnx.load(path)
+    constant = model.graph.node[0].attribute[0].g.node[0].attribute[0].t
+    constant.CopyFrom(onnx.numpy_helper.from_array(noise(2), "c"))
+    onnx.save(model, path, save_as_external_data=True, size_threshold=0, convert_attribute=True)
+    assert_same(run_graphc(path, {"x": noise(3, 2)}), [noise(3, 2) + noise(2)])
+
+
 @pytest.mark.parametrize(
-    "location", ["../outside", "{outside}", "link", "linked/outside", "missing"]
+    "location", ["", "loop", "../outside", "{outside}", "link", "linked/outside", "missing"]
 )
 def test_external_data_stays_within_the_models_folder(location, path):
     outside = path.parents[1] / "outside"
     outside.write_bytes(bytes(1000))
     path.with_name("link").symlink_to(outside)
+    path.with_name("loop").symlink_to("loop")
     path.with_name("linked").symlink_to(outside.parent)
     with pytest.raises(mx.MXNetError, match=r"model\.onnx: its external data cannot be read"):
         import_model(with_external_data(path, location=location.format(outside=outside)))
