@@ -48,6 +48,11 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).uniform(-1, 1, shape).astype("float32")
 
 
+def ints(name, *values):
+    """A node for `write_text` that gives these integers."""
+    return f"{name} = Constant<value_ints=[{', '.join(map(str, values))}]>()"
+
+
 def write_text(folder, text, opset=18, **initializers):
     """A graph in ONNX's own syntax, less its name."""
     header = f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]>'

@@ -239,19 +239,13 @@ def test_stand_ins_for_a_missing_scale_and_bias_are_not_learnt(tmp_path):
     [(11, "a, b, c, d, e", ""), (17, "a, b, c", "<training_mode=1>")],
 )
 def test_a_standardised_weight_stays_a_parameter(opset, outputs, setting, tmp_path):
-    def network(source):
-        text = f"""(float[1, 3, 4] x) => (float[] y) {{
-            {outputs} = BatchNormalization{setting}({source}, gain, bias, gain, gain)
-            y = Mul(x, a)}}"""
-        return write_text(tmp_path, text, opset, weight=weight, gain=gain, bias=bias)
-
+    text = f"""(float[1, 3, 4] x) => (float[] y) {{
+        {outputs} = BatchNormalization{setting}(weight, gain, bias, gain, gain) y = Mul(x, a)}}"""
     weight, gain, bias, x = noise(1, 3, 4), noise(3) + 2, noise(3), noise(1, 3, 4, seed=1)
     standard = (weight - weight.mean(2)[..., None]) / np.sqrt(weight.var(2) + 1e-5)[..., None]
-    path = network("weight")
+    path = write_text(tmp_path, text, opset, weight=weight, gain=gain, bias=bias)
     assert_same(run_graphc(path, {"x": x}), [x * (standard * gain[:, None] + bias[:, None])])
     assert np.array_equal(import_model(path)[1]["weight"], weight)
-    with pytest.raises(mx.MXNetError, match="export the model for inference"):
-        import_model(network("x"))
 
 
 def test_an_import_ignores_the_scopes_of_its_caller(tmp_path):
@@ -334,3 +328,10 @@ def test_a_long_chain_needs_no_recursion(tmp_path):
     body = " ".join(f"x{number + 1} = Neg(x{number})" for number in range(2000))
     path = write_text(tmp_path, f"(float[N] x0) => (float[] x2000) {{{body}}}")
     assert import_model(path)[0].infer_shape(x0=(3,))[1] == [(3,)]
+
+
+def test_a_tensor_that_is_wholly_assigned_is_no_argument(tmp_path):
+    text = "(float[2, 3] x) => (float[] y) {y = ScatterND(blank, rows, x)}"
+    path = write_text(tmp_path, text, blank=noise(2, 3), rows=[[1], [0]])
+    check_import(path, {"x": noise(2, 3, seed=1)})
+    assert not import_model(path)[1]

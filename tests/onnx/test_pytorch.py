@@ -3,6 +3,7 @@
 import importlib
 import warnings
 
+import numpy as np
 import pytest
 
 import graphc as mx
@@ -21,13 +22,14 @@ EXPORTERS = {
 }
 
 
-def export(module, data, folder, **options):
+def export(module, data, folder, *, is_training=False, **options):
     if options["dynamo"]:
         pytest.importorskip("onnxscript")
     with warnings.catch_warnings(action="ignore"):
         names = {"input_names": ["data"], "output_names": ["result"]}
         example = (torch.from_numpy(data),)
-        torch.onnx.export(module.eval(), example, folder / "model.onnx", **names, **options)
+        module.train(is_training)
+        torch.onnx.export(module, example, folder / "model.onnx", **names, **options)
     return folder / "model.onnx"
 
 
@@ -81,3 +83,64 @@ def test_flat_concats_are_not_copied(exporter, tmp_path):
     symbol, _, _ = import_model(path)
     for request in "null", "write":
         assert symbol.plan(grad_req=request, data=(8, 3, 32, 32)).concat_copied_bytes == 0
+
+
+class Tokens(nn.Module):
+    """Parameters that reach their layers by way of other operators, and layers with two modes."""
+
+    def __init__(self):
+        super().__init__()
+        self.token, self.scale = nn.Parameter(torch.randn(1, 1, 4)), nn.Parameter(torch.tensor(0.5))
+        self.places = nn.Parameter(torch.randn(1, 9, 4))
+        self.first, self.tied = nn.Linear(4, 4), nn.Linear(4, 4)
+        self.tied.weight = self.first.weight
+        self.normed = nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 4, 1))
+        self.batch, self.groups, self.layer = nn.BatchNorm1d(4), nn.GroupNorm(2, 4), nn.LayerNorm(4)
+        self.slopes, self.dropout = nn.PReLU(4), nn.Dropout(0.5)
+
+    def forward(self, x):
+        x = torch.cat([self.token.expand(x.shape[0], -1, -1), x], 1) + self.places[:, :4]
+        x = self.tied(self.first(x).tanh()) * self.scale.exp()
+        x = self.layer(self.slopes(self.groups(self.normed(self.batch(x)))))
+        return self.dropout(x)
+
+
+FOR_TRAINING = {
+    "traced": {
+        "dynamo": False,
+        "do_constant_folding": False,
+        "training": torch.onnx.TrainingMode.TRAINING,
+    },
+    "dynamo": {"dynamo": True, "optimize": False},
+}
+
+
+@pytest.mark.parametrize("exporter", FOR_TRAINING)
+def test_a_training_step_is_pytorchs(exporter, tmp_path):
+    torch.manual_seed(0)
+    module, data = Tokens(), noise(5, 3, 4)
+    path = export(module, data, tmp_path, is_training=True, **FOR_TRAINING[exporter])
+    symbol, arguments, _ = imported = import_model(path)
+    executor = bind_imported(imported, {"data": data}, grad_req="write")
+    result = executor.forward(is_train=True)[0].asnumpy()
+    executor.backward([head := noise(*result.shape)])
+
+    module.dropout.eval()
+    expected = module(torch.from_numpy(data)) * torch.from_numpy(result != 0) * 2
+    expected.backward(torch.from_numpy(head))
+    assert 0.3 < (result == 0).mean() < 0.7
+    assert_close(result, expected.detach().numpy(), 1e-4)
+    settings = symbol.attr_dict()
+    learnt = [name for name in arguments if "lr_mult" not in settings.get(name, {})]
+    assert len(learnt) == len([*module.parameters()])
+    for name in learnt:
+        parameter = module.get_parameter(name)
+        assert np.array_equal(arguments[name], np.atleast_1d(parameter.detach().numpy())), name
+        assert_close(executor.grad_dict[name], np.atleast_1d(parameter.grad.numpy()), 1e-4, name)
+        assert ("wd_mult" in settings.get(name, {})) == ("weight" in name), name
+
+
+def test_equal_parameters_of_a_traced_network_train_apart(tmp_path):
+    module = nn.Sequential(nn.LayerNorm(3), nn.Tanh(), nn.LayerNorm(3))
+    _, arguments, _ = import_model(export(module, noise(2, 3), tmp_path, dynamo=False))
+    assert arguments.keys() == module.state_dict().keys()

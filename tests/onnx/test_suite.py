@@ -24,6 +24,7 @@ from tests.onnx.running import assert_same, run_graphc, run_runtime
 
 PASSES, REFUSED = "Pass", "Refused with a reason"
 ROUNDED = "Miss the stored value as ONNX's reference runtime does, and match that runtime"
+RANDOM = "Hold a random draw of `Dropout`, and are not compared"
 PAGE = Path(__file__).parents[2] / "docs/onnx.md"
 LIGHT_MODELS = sorted(Path(DATA_DIR, "light").glob("*.onnx"))
 
@@ -71,6 +72,8 @@ def outcome(case):
         ):
             raise
         return REFUSED
+    if case.name.startswith("test_training_dropout") and inputs[1] > 0:
+        return RANDOM
     if agree(expected, outputs):
         return PASSES
     names = [value.name for value in case.model.graph.input]
@@ -85,7 +88,7 @@ def test_every_case_passes_or_is_refused(golden):
         cases = load_model_tests(kind="node")
     counts = Counter(outcome(case) for case in cases if is_claimed(case.model.graph))
     rows = {"All cases": len(cases), "In float32, with only the operators above": counts.total()}
-    rows |= {label: counts[label] for label in (PASSES, REFUSED, ROUNDED)}
+    rows |= {label: counts[label] for label in (PASSES, REFUSED, ROUNDED, RANDOM)}
     lines = [f"| {label} | {count} |" for label, count in rows.items()]
     heading = f"| Node cases of onnx {onnx.__version__.rpartition('.')[0]} | Count |"
     golden(PAGE, "\n".join([heading, "| --- | --- |", *lines]), "counts")

@@ -8,7 +8,7 @@ from graphc.onnx._importer.arithmetic import choose, combine, define_unary
 from graphc.onnx._importer.arrangement import reshape
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter
-from graphc.onnx._importer.values import Value, number
+from graphc.onnx._importer.values import Value, constant, number
 
 for _operator in "Relu", "Sigmoid", "Softsign", "Tanh":
     define_unary(_operator, _operator.lower())
@@ -109,9 +109,12 @@ def _dropout(
     training_mode: Value | None = None,
     *,
     seed: int = 0,
-) -> Value:
-    """The executor's mode decides whether it drops, as for any Dropout."""
+) -> Value | list[Value]:
+    """The executor's mode decides whether it drops, whichever mode the file was written in."""
     share = 0.5 if ratio is None else number(ratio, "ratio")
-    is_training = training_mode is not None and number(training_mode, "training_mode")
-    require(not (is_training and share), "export the model for inference, not in training_mode")
-    return builder.apply("Dropout", x, p=share)
+    if training_mode is not None:
+        constant(training_mode, "training_mode")
+    if not any(builder.outputs_read[1:]):
+        return builder.apply("Dropout", x, p=share)
+    factors = builder.apply("Dropout", builder.apply("ones_like", x), p=share)
+    return [combine(builder, "mul", x, factors), combine(builder, "not_equal", factors, 0)]

@@ -49,12 +49,11 @@ def combine(builder: Builder, word: str, left: Operand, right: Operand) -> Tenso
 
 
 def as_scalar(operand: Operand, beside: Value) -> float | None:
-    """An initializer with an axis stays a parameter even if it has one cell."""
+    """A parameter stays one even if it has a single cell."""
     if isinstance(operand, Tensor):
         return None
     if isinstance(operand, Constant):
-        most_axes = 0 if operand.is_stored else len(beside.shape)
-        if operand.cells.size != 1 or operand.cells.ndim > most_axes:
+        if operand.is_stored or operand.cells.size != 1 or operand.cells.ndim > len(beside.shape):
             return None
         if operand.cells.dtype.kind in "iu" and abs(operand.cells.item()) > 2**24:
             return None  # as a tensor, it is checked against the type
@@ -140,7 +139,15 @@ def _where(builder: Builder, condition: Value, chosen: Value, other: Value) -> V
 def _cast(builder: Builder, x: Value, like: Value | None = None, *, to: int = 0) -> Value:
     wanted = builder.output_type
     if isinstance(x, Constant) and x.is_settled:
-        return replace(x.holding(x.cells.astype(wanted)), name=builder.name)
+        cells = x.cells.astype(wanted, copy=False)
+        if not (x.is_stored and wanted.kind in "fb"):
+            return Constant(builder.name, cells)
+        return Constant(builder.name, cells, is_stored=True, source=_converted(builder, x))
+    return _converted(builder, x)
+
+
+def _converted(builder: Builder, x: Value) -> Tensor:
+    wanted = builder.output_type
     if wanted.kind == "b":
         return combine(builder, "not_equal", x, 0)
     if wanted.kind == "f":

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeGuard
 
 import numpy as np
 import onnx
@@ -27,9 +27,13 @@ _COPY, _INFER = 0, -1  # codes in a shape, which ONNX and MXNet share
 Blocks = Literal["DCR", "CRD"]
 
 
+def _is_table(x: Value) -> TypeGuard[Constant]:
+    return isinstance(x, Constant) and not x.may_be_weight
+
+
 def reshape(builder: Builder, x: Value, shape: Sequence[Size]) -> Value:
     """`shape` may hold those codes. A first size that stays is copied, so that it can change."""
-    if isinstance(x, Constant) and all(isinstance(size, int) for size in shape):
+    if _is_table(x) and all(isinstance(size, int) for size in shape):
         copied = [x.shape[axis] if size == _COPY else size for axis, size in enumerate(shape)]
         return x.holding(x.cells.reshape(capacities(tuple(copied))))
     if shape and x.shape and shape[0] == capacity(x.shape[0]):  # the batch size of the file
@@ -52,17 +56,19 @@ def reshape(builder: Builder, x: Value, shape: Sequence[Size]) -> Value:
 
 
 def transpose(builder: Builder, x: Value, order: Sequence[int]) -> Value:
-    if isinstance(x, Constant):
+    if _is_table(x):
         return x.holding(x.cells.transpose(order))
     return x if list(order) == sorted(order) else builder.apply("transpose", x, axes=tuple(order))
 
 
 def unsqueeze(builder: Builder, x: Value, axes: Sequence[int]) -> Value:
     for axis in sorted(axes):
-        if isinstance(x, Constant):
+        if _is_table(x):
             x = x.holding(np.expand_dims(x.cells, axis))
+        elif x.shape:
+            x = builder.apply("expand_dims", x, axis=axis)
         else:
-            x = builder.apply("expand_dims", x, axis=axis) if x.shape else replace(x, shape=(1,))
+            x = replace(builder.tensor(x), shape=(1,))
     return x
 
 
@@ -139,10 +145,8 @@ def _flatten(builder: Builder, x: Value, *, axis: int) -> Value:
 
 @converter("Squeeze", takes_integers=True)
 def _squeeze(builder: Builder, x: Value, axes: Integers | None = None) -> Value:
-    if axes is None:
-        named = [axis for axis, size in enumerate(x.shape) if known(size) == 1]
-    else:
-        named = integers(axes, "axes")
+    named = [] if axes is None else integers(axes, "axes")
+    named = named or [axis for axis, size in enumerate(x.shape) if known(size) == 1]
     return builder.apply("squeeze", x, axis=tuple(named)) if named else x
 
 

@@ -10,10 +10,8 @@ from numpy.typing import ArrayLike
 
 from backends.backend import DTYPES
 from backends.sizes import Size
-from graphc._network.annotations import hidden
 from graphc._network.building import assemble_layer
-from graphc._network.layers import Entry, Layer, walk
-from graphc._network.weights import weight_names
+from graphc._network.layers import Entry, Layer
 from graphc._operators.slots import UNKNOWN, RuleError, ShapeSlot, TypeSlot, require
 from graphc.base import MXNetError
 from graphc.onnx._importer.values import Constant, OpenSizeError, Tensor, Value
@@ -26,6 +24,8 @@ class Variables:
     def __init__(self) -> None:
         self.inputs: list[Tensor] = []
         self.constants: dict[Layer, Constant] = {}
+        # Why no layer computes a constant from its initializers, by the constant's name.
+        self.cut_off: dict[str, str] = {}
         self._names = Names()
         self._shared: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
 
@@ -58,25 +58,17 @@ class Variables:
 
     def shared(self, constant: Constant, dtype: str) -> Tensor:
         """One variable for all readers of a constant, so that tied weights stay tied."""
+        if constant.source:
+            return constant.source
+        if not constant.is_settled:
+            raise OpenSizeError
         earlier = self._shared[constant.name, dtype]
         for tensor in earlier:
             cells = self.constants[tensor.entry.layer].cells
-            if np.array_equal(cells, np.atleast_1d(constant.cells)):
+            if np.array_equal(cells, np.atleast_1d(constant.cells), equal_nan=True):
                 return tensor
         earlier.append(self.add_constant(constant, dtype))
         return earlier[-1]
-
-    def freeze_tables(self, outputs: Sequence[Entry]) -> None:
-        """Keeps optimisers from constants that are neither initializers nor layers' weights."""
-        weights = weight_names(walk(outputs))
-        for layer, constant in self.constants.items():
-            if not (constant.is_stored or (layer.name in weights and not _is_neutral(constant))):
-                layer.attributes.update({hidden("lr_mult"): "0", hidden("wd_mult"): "0"})
-
-
-def _is_neutral(constant: Constant) -> bool:
-    """PyTorch fills in ones and zeros for a scale and a bias that a layer does not have."""
-    return not constant.cells.any() or bool((constant.cells == 1).all())
 
 
 @dataclass(frozen=True)
@@ -86,10 +78,14 @@ class Builder:
     variables: Variables
     name: str  # of the node's first output
     version: int  # the opset in which the operator last changed
-    output_count: int
+    outputs_read: Sequence[bool]  # for each output, whether a node or the graph reads it
     output_type: np.dtype[Any]  # ONNX's, for the first output
     layers: list[Layer] = field(default_factory=list)  # those made so far
     _names: Names = field(default_factory=Names)
+
+    @property
+    def output_count(self) -> int:
+        return len(self.outputs_read)
 
     def apply(self, function: str, *operands: Value | None, **attributes: Any) -> Tensor:
         """A layer of graphc's operator `function`. Operands that are None are left out."""
@@ -126,7 +122,10 @@ class Builder:
     def tensor(self, value: Value, dtype: str | None = None) -> Tensor:
         if isinstance(value, Tensor):
             return value
-        return self.variables.shared(value, dtype or self.dtype_of(value))
+        wanted = dtype or self.dtype_of(value)
+        if value.is_stored:  # it is one variable, whatever types its readers compute in
+            return self.cast(self.variables.shared(value, self.dtype_of(value)), wanted)
+        return self.variables.shared(value, wanted)
 
     def table(self, purpose: str, cells: ArrayLike, like: Value) -> Tensor:
         """Numbers that are part of the operator itself, and so get no gradient."""

@@ -17,14 +17,13 @@ from onnx.reference import ReferenceEvaluator
 from backends.sizes import Size, Varying
 from graphc._operators.slots import RuleError
 from graphc.onnx._files import one_line
+from graphc.onnx._importer.slicing import slice_start
 from graphc.onnx._importer.values import Constant, OpenSizeError
 
 Cells = NDArray[Any]
 
 # These have no converter, or one that takes only constants.
-CONSTANT_OPERATORS = frozenset(
-    ("Constant", "CumSum", "GatherElements", "Mod", "NonZero", "Range", "Trilu")
-)
+CONSTANT_OPERATORS = frozenset(("Constant", "CumSum", "GatherElements", "Mod", "NonZero", "Range"))
 
 _RESHAPING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # The inputs whose cells each of these only moves.
@@ -66,25 +65,47 @@ def fold(
         results = [np.full(ones.shape, product, object)]
     else:
         return None
-    if node.op_type in _RESHAPING and inputs[0] and inputs[0].is_stored:
-        return [inputs[0].holding(results[0])]  # a weight keeps its name
-    is_stored = dtype.kind == "f" and any(x and x.is_stored for x in inputs)
-    return [Constant(name, x, is_stored) for name, x in zip(node.output, results, strict=True)]
+    return [Constant(name, x) for name, x in zip(node.output, results, strict=True)]
 
 
 def evaluate(node: onnx.NodeProto, opset: int, arrays: Sequence[Cells | None]) -> list[Cells]:
+    try:
+        with np.errstate(all="ignore"):
+            results = _corrected(node, arrays) or _by_runtime(node, opset, arrays)
+    except Exception as error:  # bad inputs are reported by whatever NumPy happens to raise
+        raise RuleError(f"it fails on its constants: {one_line(error)}") from None
+    return [np.asarray(cells) for cells in results]
+
+
+def _corrected(node: onnx.NodeProto, arrays: Sequence[Any]) -> list[Cells]:
+    """The outputs in the cases where the reference runtime departs from the specification."""
+    axes = next((tuple(x.ints) for x in node.attribute if x.name == "axes"), ())
+    match node.op_type, arrays:
+        case "Unsqueeze", [data]:  # it would take the axes one by one
+            return [np.expand_dims(data, axes)]
+        case "Squeeze", [data]:
+            return [np.squeeze(data, axes or None)]
+        case "Squeeze", [data, named] if named is None or not named.size:
+            return [np.squeeze(data)]
+        case "ReduceLogSumExp", [data, *_] if data.ndim == 0:
+            return [data]
+        case "Slice", [data, starts, ends, named, steps] if steps is not None:
+            key = [slice(None)] * data.ndim
+            places = range(len(starts)) if named is None else named
+            for axis, start, end, step in zip(places, starts, ends, steps, strict=True):
+                key[axis] = slice(slice_start(start, step, data.shape[axis]), end, step)
+            return [data[tuple(key)]]
+    return []
+
+
+def _by_runtime(node: onnx.NodeProto, opset: int, arrays: Sequence[Cells | None]) -> Any:
     feeds = {name: cells for name, cells in zip(node.input, arrays, strict=True) if name}
     inputs, outputs = (
         [onnx.helper.make_empty_tensor_value_info(name) for name in names]
         for names in (feeds, node.output)
     )
     graph = onnx.helper.make_graph([node], node.op_type, inputs, outputs)
-    try:
-        with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(graph, {"": opset}).run(None, feeds)
-    except Exception as error:  # it reports bad inputs by whatever NumPy happens to raise
-        raise RuleError(f"it fails on its constants: {one_line(error)}") from None
-    return [np.asarray(cells) for cells in results]
+    return ReferenceEvaluator(graph, {"": opset}).run(None, feeds)
 
 
 def _settled(cells: Any, dtype: np.dtype[Any]) -> Cells:

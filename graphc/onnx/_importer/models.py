@@ -12,11 +12,14 @@ from backends.sizes import Leading, Shape, Size, Varying
 from graphc._files.access import FileName, FormatError
 from graphc._network.building import assemble_layer, substitute
 from graphc._network.layers import Entry, variables, walk
+from graphc._network.volumes import without_storage
 from graphc._operators.slots import UNKNOWN
 from graphc.context import cpu
 from graphc.ndarray import NDArray, array
 from graphc.onnx._files import completed, opened
 from graphc.onnx._importer.interface import GivenShapes, input_shapes
+from graphc.onnx._importer.pytorch import buffer_names
+from graphc.onnx._importer.training import annotate
 from graphc.onnx._importer.translation import translate
 from graphc.onnx._importer.values import Tensor
 from graphc.symbol import Symbol
@@ -31,11 +34,11 @@ def import_file(name: FileName, given: GivenShapes) -> tuple[Symbol, Params, Par
         outputs, made = translate(model, shapes)
         fixed_axes = _built_in_axes(model, shapes, outputs)
     outputs = substitute(outputs, {x.entry.layer: _checked(x, fixed_axes) for x in made.inputs})
-    made.freeze_tables(outputs)
+    annotate(outputs, made, buffer_names(model))
     held = made.constants
     arguments, states = (
         {x.name: array(held[x].cells, cpu(), held[x].cells.dtype) for x in group if x in held}
-        for group in variables(walk(outputs))
+        for group in variables(walk(without_storage(outputs)))
     )
     return Symbol(outputs), arguments, states
 

@@ -1,6 +1,6 @@
 """Converts one node, once the onnx package has checked it against its operator's schema."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
@@ -41,6 +41,7 @@ def convert_node(
     opset: int,
     inputs: Mapping[str, Typed],
     variables: Variables,
+    read: Container[str],
 ) -> list[Typed]:
     """Optional outputs that graphc lacks are missing from the end. Raises RuleError."""
     types = _output_types(node, schema, opset, inputs)
@@ -49,7 +50,20 @@ def convert_node(
     operands: list[Any] = [inputs[name].value if name else None for name in node.input]
     converter = CONVERTERS.get(node.op_type)
     settings = converter.keywords(node, schema) if converter else {}
-    builder = Builder(variables, node.output[0], schema.since_version, len(node.output), dtypes[0])
+    outputs_read = [name in read for name in node.output]
+    builder = Builder(variables, node.output[0], schema.since_version, outputs_read, dtypes[0])
+
+    def converted() -> Sequence[Value | Pieces]:
+        if converter is None:
+            raise RuleError("its inputs must be constant")
+        made = converter.function(builder, *operands, **settings)
+        if isinstance(made, Pieces):
+            return [made]
+        results = [made] if isinstance(made, Value) else made
+        return [
+            _finished(value, name, each, builder, is_last=len(results) == 1)
+            for value, name, each in zip(results, node.output, types, strict=False)
+        ]
 
     if involves_rows(node, operands, dtypes[0]):
         return [Typed(convert_rows(builder, node, opset, operands, settings), dtypes[0])]
@@ -58,23 +72,36 @@ def convert_node(
         cells = max(prod(max(axis.dim_value, 1) for axis in each.shape.dim) for each in types)
         require(cells <= _MOST_FOLDED_CELLS, "it makes a constant of more than 2**29 cells")
         if folded := fold(node, opset, operands, dtypes[0]):
+            if dtypes[0].kind in "fb" and any(x and x.is_stored for x in operands):
+                folded = _with_sources(node, folded, converted, variables)
             return [Typed(x, dtype) for x, dtype in zip(folded, dtypes, strict=True)]
         if converter is None:
             raise OpenSizeError
-    if converter is None:
-        raise RuleError("its inputs must be constant")
 
-    if not converter.takes_integers:
-        kinds = {x.dtype.kind for x in inputs.values() if isinstance(x.value, Tensor)}
-        require(kinds <= {"f", "b"}, "it cannot compute with integers that depend on the data")
-    require(dtypes[0].name in RUNTIME_TYPES, f"it cannot give {dtypes[0].name}")
-    made = converter.function(builder, *operands, **settings)
-    if isinstance(made, Pieces):
-        return [Typed(made, dtypes[0])]
-    results = [made] if isinstance(made, Value) else made
+    if converter:
+        if not converter.takes_integers:
+            kinds = {x.dtype.kind for x in inputs.values() if isinstance(x.value, Tensor)}
+            require(kinds <= {"f", "b"}, "it cannot compute with integers that depend on the data")
+        require(dtypes[0].name in RUNTIME_TYPES, f"it cannot give {dtypes[0].name}")
+    return [Typed(x, dtype) for x, dtype in zip(converted(), dtypes, strict=False)]
+
+
+def _with_sources(
+    node: onnx.NodeProto,
+    folded: Sequence[Constant],
+    converted: Callable[[], Sequence[Value | Pieces]],
+    variables: Variables,
+) -> list[Constant]:
+    """With the layers that compute them. Where there are none, the cells still serve to predict."""
+    try:
+        made = converted()
+    except RuleError as error:
+        variables.cut_off |= dict.fromkeys(node.output, f"{node.op_type}: {error}")
+        return [replace(x, is_stored=True) for x in folded]
     return [
-        Typed(_finished(value, name, each, builder, is_last=len(results) == 1), dtype)
-        for value, name, each, dtype in zip(results, node.output, types, dtypes, strict=False)
+        own if isinstance(own, Constant) else replace(x, is_stored=True, source=own)
+        for x, own in zip(folded, made, strict=True)
+        if not isinstance(own, Pieces)
     ]
 
 
@@ -99,7 +126,7 @@ def _finished(
     """With the output's name on the layer that makes it, and with no axis if it is a scalar."""
     if isinstance(value, Constant):
         return value
-    if builder.layers and (value.entry.layer is builder.layers[-1] or not is_last):
+    if value.entry.layer in (builder.layers[-1:] if is_last else builder.layers):
         value = replace(value, entry=Entry(replace(value.entry.layer, name=name), 0))
     is_scalar = declared.HasField("shape") and not declared.shape.dim
     return replace(value, shape=()) if is_scalar else value

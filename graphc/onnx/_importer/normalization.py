@@ -51,10 +51,14 @@ def _batch_norm(
     momentum: float,
     training_mode: int = 0,
 ) -> Value:
-    """The executor's mode decides which statistics it uses, as for any BatchNorm."""
-    if training_mode or builder.output_count > 1:
-        # PyTorch standardises a weight so, by its own statistics in either mode.
-        require(isinstance(x, Constant), "export the model for inference, not for training")
+    """The executor's mode decides which statistics it uses, whichever mode the file was written in.
+
+    That takes running statistics, which the file stores, and data that are more than a weight.
+    """
+    has_states = isinstance(mean, Constant) and isinstance(variance, Constant)
+    is_training = training_mode or builder.output_count > 1
+    if is_training and (isinstance(x, Constant) or not has_states):
+        # PyTorch writes so a standardised weight, and a layer that tracks no statistics.
         standard, _, _ = _standardised(builder, x, [0, *range(2, len(x.shape))], epsilon)
         factors = (_by_channel(builder, v, len(x.shape)) for v in (scale, bias))
         return _affine(builder, standard, *factors)
@@ -63,8 +67,11 @@ def _batch_norm(
         scale, bias, mean, variance = (_by_channel(builder, v, len(x.shape)) for v in vectors)
         factor = combine(builder, "mul", scale, _inverse_deviation(builder, variance, epsilon))
         return _affine(builder, combine(builder, "minus", x, mean), factor, bias)
-    # Exporters merge initializers that are equal, but each layer has to move its own.
-    states = [builder.variables.add_constant(v, builder.dtype_of(x)) for v in (mean, variance)]
+    # Exporters merge initializers that are equal, but each layer has to move its own. The learnt
+    # ones are declared first, so that it is they that keep the name.
+    dtype = builder.dtype_of(x)
+    scale, bias = builder.tensor(scale, dtype), builder.tensor(bias, dtype)
+    states = [builder.variables.add_constant(v, dtype) for v in (mean, variance)]
     return builder.apply(
         "BatchNorm", x, scale, bias, *states, eps=epsilon, momentum=momentum, fix_gamma=False
     )

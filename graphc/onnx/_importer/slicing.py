@@ -9,8 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.sizes import capacities, ceiling_division
+from backends.sizes import Size, capacities, ceiling_division
 from graphc._operators.slots import UNKNOWN, axes_of, axis_of, require
+from graphc.onnx._importer.arithmetic import choose
 from graphc.onnx._importer.arrangement import reshape
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter
@@ -77,6 +78,12 @@ def pad(
     return builder.apply("Pad", x, mode=mode, pad_width=leading + flat, constant_value=value)
 
 
+def slice_start(start: int, step: int, size: Size) -> int:
+    """Going backwards from before the first cell, ONNX takes that cell, and NumPy takes none."""
+    limit = size if isinstance(size, int) and size != UNKNOWN else _FARTHEST - 1
+    return 0 if step < 0 and start < -limit else start
+
+
 @converter("Slice", takes_integers=True)
 def _slice(
     builder: Builder,
@@ -97,7 +104,8 @@ def _slice(
     ):
         if not isinstance(end, int) and end != x.shape[axis]:
             raise OpenSizeError
-        bounds = start, end if isinstance(end, int) else _FARTHEST, step
+        first = slice_start(start, step, x.shape[axis])
+        bounds = first, end if isinstance(end, int) else _FARTHEST, step
         parts[axis] = slice(*(min(max(n, -_FARTHEST), _FARTHEST) for n in bounds))
     return cut(builder, x, parts)
 
@@ -227,6 +235,15 @@ def _scatter_along(
     """PyTorch writes an assignment at one index so."""
     require(indices.shape == updates.shape, "its indices must have the shape of its updates")
     return assign_along(builder, x, settled(indices, "indices"), updates, axis)
+
+
+@converter("Trilu", takes_integers=True)
+def _triangle(builder: Builder, x: Value, k: Value | None = None, *, upper: int) -> Value:
+    diagonal = 0 if k is None else int(number(k, "k"))
+    rows, columns = (np.arange(known(size)) for size in x.shape[-2:])
+    offsets = columns - rows[:, None]
+    mask = offsets >= diagonal if upper else offsets <= diagonal
+    return choose(builder, builder.table("mask", mask, like=x), x, 0)
 
 
 @converter("Pad", takes_integers=True)

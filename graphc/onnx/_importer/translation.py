@@ -1,7 +1,8 @@
 """Goes through a model's nodes in order, and collects all that keeps it from being imported."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -19,6 +20,7 @@ from graphc.onnx._importer.catalogue import CONVERTERS
 from graphc.onnx._importer.folding import CONSTANT_OPERATORS
 from graphc.onnx._importer.interface import inputs_of, numpy_type
 from graphc.onnx._importer.nodes import RUNTIME_TYPES, Typed, convert_node, output_entry
+from graphc.onnx._importer.pytorch import merged_names, parameter_names
 from graphc.onnx._importer.values import Constant, OpenSizeError, number
 from graphc.onnx._problems import listed
 
@@ -31,17 +33,19 @@ Problems = frozenset[str]  # in place of a value: all that it depends on and gra
 
 def translate(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[list[Entry], Variables]:
     """The outputs for inputs of these shapes, and the variables behind them."""
-    versions = [x.version for x in model.opset_import if x.domain in STANDARD_DOMAINS]
-    translation = _Translation(min(max([0, *versions]), 2**31 - 1))
+    translation = _Translation(model)
     translation.add_inputs(inputs_of(model.graph), shapes)
     translation.add_graph(model.graph)
     return translation.outputs([value.name for value in model.graph.output]), translation.variables
 
 
 class _Translation:
-    def __init__(self, opset: int) -> None:
+    def __init__(self, model: onnx.ModelProto) -> None:
         self.variables = Variables()
-        self._opset = opset
+        versions = [x.version for x in model.opset_import if x.domain in STANDARD_DOMAINS]
+        self._opset = min(max([0, *versions]), 2**31 - 1)
+        self._read = set(_read_names(model.graph)) - {""}
+        self._parameters, self._merged = parameter_names(model), merged_names(model)
         self._values: dict[str, Typed | Problems] = {}
         self._places: dict[str, list[str]] = defaultdict(list)  # the nodes with each problem
         self._pending: deque[onnx.NodeProto] = deque()
@@ -66,8 +70,10 @@ class _Translation:
         expect(not graph.sparse_initializer, "it has sparse initializers, which graphc lacks")
         for tensor in graph.initializer:
             cells = _cells_of(tensor)
-            is_float = cells.dtype.kind == "f"
-            self._values[tensor.name] = Typed(Constant(tensor.name, cells, is_float), cells.dtype)
+            # Many exporters store the numbers of a formula as initializers too.
+            is_number = cells.ndim == 0 and tensor.name not in self._parameters
+            constant = Constant(tensor.name, cells, cells.dtype.kind == "f" and not is_number)
+            self._values[tensor.name] = Typed(constant, cells.dtype)
         self._pending.extendleft(reversed([*graph.node, *then]))
 
     def outputs(self, names: list[str]) -> list[Entry]:
@@ -112,11 +118,15 @@ class _Translation:
                 return self._take_branch(node, list(inputs.values()))
             if not problems:
                 results = convert_node(
-                    node, self._schema(node), self._opset, inputs, self.variables
+                    node, self._schema(node), self._opset, inputs, self.variables, self._read
                 )
         except RuleError as error:
             problems = self._note([f"{node.op_type}: {error}"], place)
-        self._values.update(zip(node.output, results, strict=False))
+        for name, (value, dtype) in zip(node.output, results, strict=False):
+            if name in self._merged and isinstance(value, Constant):
+                self._values[name] = Typed(replace(value, name=name), dtype)
+            else:
+                self._values[name] = Typed(value, dtype)
         for index, name in list(enumerate(node.output))[len(results) :]:
             lack = f"{node.op_type}: its output {index} is not supported"
             self._values[name] = problems or self._note([lack], place)
@@ -163,6 +173,15 @@ class _Translation:
         branch = branches["then_branch" if number(condition, "condition") else "else_branch"]
         pairs = zip(branch.output, node.output, strict=True)
         self._enter(branch, *(onnx.helper.make_node("Identity", [x.name], [y]) for x, y in pairs))
+
+
+def _read_names(graph: onnx.GraphProto) -> Iterator[str]:
+    yield from (value.name for value in graph.output)
+    for node in graph.node:
+        yield from node.input
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _read_names(attribute.g)
 
 
 def _cells_of(tensor: onnx.TensorProto) -> np.ndarray:

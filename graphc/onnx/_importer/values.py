@@ -28,11 +28,16 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Constant:
-    """Known at import. One that was read from a shape may hold expressions, as objects."""
+    """Known at import. One that was read from a shape may hold expressions, as objects.
+
+    Any initializer of floats may be a weight or a setting, and only its readers tell which. So what
+    is computed from one has both `cells`, for settings, and a `source`, for gradients to reach it.
+    """
 
     name: str
     cells: NDArray[Any]
     is_stored: bool = False  # it comes from an initializer of floats, so it may have been learnt
+    source: Tensor | None = None  # the layer that computes it from those initializers
 
     @property
     def shape(self) -> Shape:
@@ -41,6 +46,11 @@ class Constant:
     @property
     def is_settled(self) -> bool:
         return self.cells.dtype != object
+
+    @property
+    def may_be_weight(self) -> bool:
+        """Its variable must then have the file's layout, so only layers may rearrange it."""
+        return self.is_stored or self.cells.dtype.kind == "f"
 
     def holding(self, cells: NDArray[Any]) -> "Constant":
         return replace(self, cells=cells)

@@ -152,16 +152,20 @@ def _deconvolution(
     extras = output_padding or [0] * len(axes)
     require(len(extras) == len(axes) == len(output_shape or axes), "its lists differ in length")
     evened, additions, parts = [], [], {}
-    for number, (given, extra) in enumerate(zip(axes, extras, strict=True)):
+    for number, given in enumerate(axes):
+        extra = extras[number]
         axis = given.evenly(0) if auto_pad == "VALID" else given
+        # ONNX Runtime never pads by less than 0: it adds cells only at the end, and for SAME none.
         if output_shape:
             covered = (known(axis.size) - 1) * axis.stride + axis.reach + extra
-            axis = axis.padded_by(covered - output_shape[number], auto_pad)
+            surplus = covered - output_shape[number]
+            axis = axis.padded_by(max(surplus, 0), auto_pad)
+            extra += max(-surplus, 0)
         elif auto_pad.startswith("SAME"):
-            axis = axis.padded_by(axis.reach + extra - axis.stride, auto_pad)
+            axis = axis.padded_by(max(axis.reach + extra - axis.stride, 0), auto_pad)
         # What both ends lose is the layer's padding, and the rest is sliced off.
         lost_at_end = axis.after - extra
-        require(axis.before >= 0 and -lost_at_end < axis.stride, "its output is too large")
+        require(-lost_at_end < axis.stride, "its output is too large")
         width = min(axis.before, lost_at_end + axis.stride - 1)
         evened.append(axis.evenly(width))
         additions.append(max(width - lost_at_end, 0))
