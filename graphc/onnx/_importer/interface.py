@@ -35,6 +35,11 @@ def _declared_shape(value: onnx.ValueInfoProto) -> tuple[int, ...]:
     return tuple(max(axis.dim_value, UNKNOWN) for axis in value.type.tensor_type.shape.dim)
 
 
+def has_open_batch(graph: onnx.GraphProto) -> bool:
+    """Whether the file leaves the first size of its inputs open, and fixes that of none."""
+    return {size for x in inputs_of(graph) for size in _declared_shape(x)[:1]} == {UNKNOWN}
+
+
 def numpy_type(element_type: int) -> np.dtype[Any]:
     expect(element_type in onnx.helper.get_all_tensor_dtypes(), f"it has the type {element_type}")
     return onnx.helper.tensor_dtype_to_np_dtype(element_type)

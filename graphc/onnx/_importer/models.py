@@ -8,20 +8,21 @@ from collections.abc import Callable, Mapping, Sequence
 
 import onnx
 
-from backends.sizes import Leading, Shape, Size, Varying
+from backends.sizes import Leading, Shape, Varying
 from graphc._files.access import FileName, FormatError
-from graphc._network.building import assemble_layer, substitute
+from graphc._network.building import substitute
 from graphc._network.layers import Entry, variables, walk
 from graphc._network.volumes import without_storage
-from graphc._operators.slots import UNKNOWN
+from graphc._operators.slots import UNKNOWN, RuleError
 from graphc.context import cpu
 from graphc.ndarray import NDArray, array
 from graphc.onnx._files import completed, opened
-from graphc.onnx._importer.interface import GivenShapes, input_shapes
+from graphc.onnx._importer.interface import GivenShapes, has_open_batch, input_shapes
 from graphc.onnx._importer.pytorch import buffer_names
+from graphc.onnx._importer.samples import kept_apart, size_check
 from graphc.onnx._importer.training import annotate
 from graphc.onnx._importer.translation import translate
-from graphc.onnx._importer.values import Tensor
+from graphc.onnx._importer.values import Tensor, batch_size
 from graphc.symbol import Symbol
 
 Params = dict[str, NDArray]
@@ -32,7 +33,9 @@ def import_file(name: FileName, given: GivenShapes) -> tuple[Symbol, Params, Par
         model = completed(stored, name)
         shapes = input_shapes(model.graph, given)
         outputs, made = translate(model, shapes)
-        fixed_axes = _built_in_axes(model, shapes, outputs)
+        has_sides = not _agrees(model, shapes, outputs, _with_open_sides)
+        outputs, has_batch = _with_batch_checks(model, shapes, outputs, made.inputs)
+    fixed_axes = slice(0 if has_batch else 1, None if has_sides else 1)
     outputs = substitute(outputs, {x.entry.layer: _checked(x, fixed_axes) for x in made.inputs})
     annotate(outputs, made, buffer_names(model))
     held = made.constants
@@ -43,27 +46,56 @@ def import_file(name: FileName, given: GivenShapes) -> tuple[Symbol, Params, Par
     return Symbol(outputs), arguments, states
 
 
-def _built_in_axes(
-    model: onnx.ModelProto, shapes: Mapping[str, Shape], outputs: Sequence[Entry]
-) -> slice:
-    """Of the inputs: the first, the others, all or none."""
+def _with_batch_checks(
+    model: onnx.ModelProto,
+    shapes: Mapping[str, Shape],
+    outputs: list[Entry],
+    inputs: Sequence[Tensor],
+) -> tuple[list[Entry], bool]:
+    """Also whether the whole network needs the batch size that it was imported at."""
+    if has_open_batch(model.graph):  # then the file itself says what any other size gives
+        agrees = _agrees(model, shapes, outputs, _with_open_batch)
+        if agrees is not None:
+            return outputs, not agrees
+    if not _agrees(model, shapes, outputs, _with_default_batch):
+        return outputs, True
+    try:
+        for batch in sorted({n for x in inputs for n in x.shape[:1] if isinstance(n, int)}):
+            outputs = kept_apart(outputs, inputs, batch)
+    except RuleError:  # open sizes hide where the samples lie
+        return outputs, True
+    return outputs, False
 
-    def matters(opened_up: Callable[[Shape], Shape]) -> bool:
-        general = {name: shape and opened_up(shape) for name, shape in shapes.items()}
-        try:
-            others = outputs if general == shapes else translate(model, general)[0]
-        except FormatError:
-            return True
-        own, other = ([(x.name, x.attributes) for x in walk(ends)] for ends in (outputs, others))
-        return own != other
 
-    has_batch = matters(lambda shape: (_as_batch(shape[0]), *shape[1:]))
-    has_others = matters(lambda shape: (shape[0], *(UNKNOWN for _ in shape[1:])))
-    return slice(0 if has_batch else 1, None if has_others else 1)
+def _agrees(
+    model: onnx.ModelProto,
+    shapes: Mapping[str, Shape],
+    outputs: Sequence[Entry],
+    opened_up: Callable[[Shape], Shape],
+) -> bool | None:
+    """Whether more general shapes give the same layers, or None if they give none."""
+    general = {name: shape and opened_up(shape) for name, shape in shapes.items()}
+    try:
+        others = outputs if general == shapes else translate(model, general)[0]
+    except FormatError:
+        return None
+    own, other = ([(x.name, x.attributes) for x in walk(ends)] for ends in (outputs, others))
+    return own == other
 
 
-def _as_batch(rows: Size) -> Size:
-    return Varying.of(Leading(f"{rows} rows", rows)) if isinstance(rows, int) else rows
+def _with_open_sides(shape: Shape) -> Shape:
+    return (shape[0], *(UNKNOWN for _ in shape[1:]))
+
+
+def _with_open_batch(shape: Shape) -> Shape:
+    rows, *rest = shape
+    return (batch_size(f"{rows} rows"), *rest) if isinstance(rows, int) else shape
+
+
+def _with_default_batch(shape: Shape) -> Shape:
+    """Unlike an open one, it is recognised in the constant shape of a Reshape."""
+    rows, *rest = shape
+    return (Varying.of(Leading(f"{rows} rows", rows)), *rest) if isinstance(rows, int) else shape
 
 
 def _checked(x: Tensor, axes: slice) -> Entry:
@@ -72,6 +104,5 @@ def _checked(x: Tensor, axes: slice) -> Entry:
     for axis, size in list(enumerate(x.shape))[axes]:
         if isinstance(size, int) and size != UNKNOWN:
             name = f"{x.entry.layer.name}/size_{axis}_fixed_at_import"
-            codes = tuple(size if own == axis else 0 for own in range(len(x.shape)))
-            entry = Entry(assemble_layer("Reshape", name, [entry], {"shape": codes}, {}), 0)
+            entry = size_check(entry, name, len(x.shape), axis, size)
     return entry

@@ -1,0 +1,93 @@
+"""Where a layer puts each axis of its inputs.
+
+An axis has a place in the output if the layer treats each position along it alike and apart. One
+that it sums over, cuts or slides a window along has None, as has any axis of an unlisted operator.
+"""
+
+from collections.abc import Container, Sequence
+
+from backends.sizes import Shape
+from graphc._operators.activations import LeakyReLU, LogSoftmax, Softmax
+from graphc._operators.alignment import ROIAlign
+from graphc._operators.arrangement import Concat, Tile
+from graphc._operators.axes import ExpandDims, Repeat, Squeeze, Transpose
+from graphc._operators.borders import Pad
+from graphc._operators.broadcasting import BroadcastAxis, BroadcastLike, Where, _Pair
+from graphc._operators.convolution import Convolution, FullyConnected
+from graphc._operators.deconvolution import Deconvolution
+from graphc._operators.definition import Operator
+from graphc._operators.detection import ROIPooling
+from graphc._operators.elementwise import Dropout
+from graphc._operators.gathering import Take
+from graphc._operators.matrices import BatchDot, Dot
+from graphc._operators.normalization import LRN, BatchNorm, InstanceNorm, LayerNorm
+from graphc._operators.pooling import Pooling
+from graphc._operators.reductions import _Reducing
+from graphc._operators.slicing import Assign, Slice
+from graphc._operators.upsampling import UpSampling
+
+AxisMap = Sequence[int | None]
+
+
+def axis_maps(operator: Operator, shapes: Sequence[Shape], output: Shape) -> list[AxisMap]:
+    """One for each input, with the attributes that converters give."""
+    maps = _of_first_inputs(operator, shapes, len(output))
+    return [*maps, *([None] * len(shape) for shape in shapes[len(maps) :])]
+
+
+def _of_first_inputs(operator: Operator, shapes: Sequence[Shape], rank: int) -> list[AxisMap]:
+    axes = range(len(shapes[0]))
+
+    def staying(but: Container[int]) -> AxisMap:
+        return [None if axis in but else axis for axis in axes]
+
+    def closing_up(removed: Container[int]) -> AxisMap:
+        kept = [axis for axis in axes if axis not in removed]
+        return [kept.index(axis) if axis in kept else None for axis in axes]
+
+    match operator:
+        case LeakyReLU():
+            return [axes, *([1] if len(x) == 1 < rank else axes for x in shapes[1:])]
+        case Transpose():
+            return [[operator.order(shapes[0]).index(axis) for axis in axes]]
+        case ExpandDims():
+            return [[axis + (axis >= operator.axis % rank) for axis in axes]]
+        case Squeeze():
+            return [closing_up([axis % len(axes) for axis in operator.axis or ()])]
+        case _Reducing():
+            return [(staying if operator.keepdims else closing_up)(operator.axes(shapes[0]))]
+        case Softmax() | LogSoftmax() | BatchNorm() | LayerNorm():
+            return [staying([operator.axis % rank])]
+        case LRN():
+            return [staying([1])]
+        case Convolution() | Deconvolution() | InstanceNorm():
+            return [staying(axes[1:])]
+        case Pooling() | UpSampling():
+            return [staying(axes[2:])]
+        case FullyConnected():
+            return [staying(axes[1:] if operator.flatten else axes[-1:])]
+        case Dot():
+            return [staying(axes[-1:]), [None, *range(len(axes) - 1, rank)][: len(shapes[1])]]
+        case BatchDot():
+            return [staying(axes[-1:]), staying(axes[-2:-1])]
+        case Slice() | Assign():
+            return [staying(operator.selections(shapes[0])[0].partial)] * len(shapes)
+        case Concat():
+            return [staying([operator.dim % rank])] * len(shapes)
+        case Pad():
+            return [staying([n // 2 for n, width in enumerate(operator.pad_width) if width])]
+        case Tile():
+            return [staying([axis for axis, count in enumerate(operator.reps) if count > 1])]
+        case BroadcastAxis():
+            return [staying(operator.axis)]
+        case BroadcastLike():
+            return [staying(operator.lhs_axes or axes)]
+        case Take():
+            start, stop = operator.axis, operator.axis + len(shapes[1])
+            return [[*range(start), None, *range(stop, rank)], range(start, stop)]
+        case ROIAlign() | ROIPooling():
+            return [staying(axes), [0, None]]
+    is_elementwise = type(operator).infer_shapes is Operator.infer_shapes
+    if is_elementwise or isinstance(operator, _Pair | Dropout | Repeat | Where):
+        return [range(rank - len(shape), rank) for shape in shapes]
+    return []

@@ -1,0 +1,205 @@
+"""Keeps the samples of a batch apart when a file for one batch size is bound at another.
+
+A file for one sample says nothing of which axes stand for the batch. A softmax over a flattened
+batch, or a Reshape to (1, -1), is right for one sample and mixes several. So the samples are
+followed through the layers, and a layer that would mix them gets a check on its input's size.
+Layers before it stay free, for those who cut the network there.
+
+In a file for several samples, a layer that works across them is meant to. There the only fault is
+a Reshape that holds the old batch size in one axis while another grows.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+from backends.sizes import Shape
+from graphc._network.building import assemble_layer
+from graphc._network.layers import Entry, Layer, walk
+from graphc._operators.alignment import ROIAlign
+from graphc._operators.arrangement import Concat, Flatten, Reshape
+from graphc._operators.axes import ReshapeLike
+from graphc._operators.detection import ROIPooling
+from graphc._operators.slots import UNKNOWN, ShapeSlot
+from graphc.onnx._importer.axis_maps import AxisMap, axis_maps
+from graphc.onnx._importer.values import OpenSizeError, Tensor
+
+_OPEN_SIZE = 720_720  # stands in for one, and has many divisors since that may too
+
+
+class _Place(NamedTuple):
+    """In row-major order, a tensor holds a run of cells for each sample in turn, `rounds` times."""
+
+    axis: int  # the one that grows with the batch
+    rounds: int
+
+
+def size_check(entry: Entry, name: str, rank: int, axis: int, size: int) -> Entry:
+    """The same cells, through a layer that refuses any other size along the axis."""
+    codes = tuple(size if own == axis else 0 for own in range(rank))
+    return Entry(assemble_layer("Reshape", name, [entry], {"shape": codes}, {}), 0)
+
+
+def kept_apart(outputs: Sequence[Entry], inputs: Sequence[Tensor], batch: int) -> list[Entry]:
+    """With the checks for the inputs of this first size. Raises RuleError if one is open."""
+    trace = _Trace(outputs, inputs, batch)
+    changed: dict[Layer, Layer] = {}
+
+    def current(entry: Entry) -> Entry:
+        return Entry(changed.get(entry.layer, entry.layer), entry.number)
+
+    for layer in walk(outputs):
+        entries = [*map(current, layer.inputs)]
+        for position in trace.follow(layer):
+            source = layer.inputs[position].layer
+            shape, axis = trace.shapes[source], trace.places[source].axis
+            if not isinstance(size := shape[axis], int) or size == UNKNOWN:
+                raise OpenSizeError
+            name = f"{layer.name}/batch_size_fixed_at_import{f'_{position}' * bool(position)}"
+            entries[position] = size_check(entries[position], name, len(shape), axis, size)
+        if tuple(entries) != layer.inputs:
+            changed[layer] = replace(layer, inputs=tuple(entries))
+    return [*map(current, outputs)]
+
+
+def _cells(shape: Shape) -> int:
+    return prod(size if isinstance(size, int) and size else _OPEN_SIZE for size in shape)
+
+
+class _Trace:
+    """Shapes are those at the file's batch size. A tensor with no place does not grow."""
+
+    def __init__(self, outputs: Sequence[Entry], inputs: Sequence[Tensor], batch: int) -> None:
+        self.shapes: dict[Layer, Shape] = {}
+        self.places = {x.entry.layer: _Place(0, 1) for x in inputs if x.shape[:1] == (batch,)}
+        self._batch = batch
+        self._outputs = {entry.layer for entry in outputs}
+        self._live = {x.entry.layer for x in inputs}
+
+    def follow(self, layer: Layer) -> list[int]:
+        """Finds its place, and returns the positions of the inputs that must not grow."""
+        sources = [entry.layer for entry in layer.inputs]
+        shape = self.shapes[layer] = self._shape(layer, sources)
+        if self._live.intersection(sources):
+            self._live.add(layer)
+        growing = {n: self.places[x] for n, x in enumerate(sources) if x in self.places}
+        if growing.get(0) == _Place(0, 1) and self._picks_images(layer):
+            del growing[0]
+        if not growing:
+            return []
+        found = self._places_in(layer, [self.shapes[x] for x in sources], growing)
+        # Inputs whose places differ would meet each sample with every other.
+        if place := min(found.values(), default=None):
+            if layer in self._outputs and not self._suits_output(shape, place):
+                return list(growing)
+            self.places[layer] = place
+        return [
+            n
+            for n, own in growing.items()
+            if not (place and found.get(n) == place)
+            and (self._batch == 1 or self._holder(self.shapes[sources[n]], own) != own.axis)
+        ]
+
+    def _shape(self, layer: Layer, sources: Sequence[Layer]) -> Shape:
+        slot = ShapeSlot(layer.shape)
+        if layer.operator:
+            layer.operator.infer_shapes([ShapeSlot(self.shapes[x]) for x in sources], [slot])
+        return slot.value or self.shapes[sources[0]]  # `where` waits for sizes that are open
+
+    def _picks_images(self, layer: Layer) -> bool:
+        """Whether it pools boxes whose images the caller names."""
+        if not isinstance(layer.operator, ROIAlign | ROIPooling):
+            return False
+        boxes = layer.inputs[1].layer
+        first_column = boxes.inputs[0].layer if isinstance(boxes.operator, Concat) else boxes
+        return first_column in self._live
+
+    def _holder(self, shape: Shape, place: _Place) -> int | None:
+        """The axis whose position tells a cell's sample, if the samples lie along a single one."""
+        holders = [
+            axis
+            for axis in range(len(shape))
+            if place.rounds % _cells(shape[:axis]) == 0
+            and _cells(shape[: axis + 1]) % (place.rounds * self._batch) == 0
+        ]
+        return place.axis if place.axis in holders else min(holders, default=None)
+
+    def _suits_output(self, shape: Shape, place: _Place) -> bool:
+        """Whether the samples' results come one after another, or have an axis of their own."""
+        is_plain = self._batch > 1 or place == _Place(0, 1) or shape[place.axis] == 1
+        return is_plain and self._holder(shape, place) == place.axis
+
+    def _places_in(
+        self, layer: Layer, shapes: Sequence[Shape], growing: Mapping[int, _Place]
+    ) -> dict[int, _Place]:
+        """Where each input's samples come to lie in the output, if they stay apart."""
+        operator, output = layer.operator, self.shapes[layer]
+        assert operator
+        if isinstance(operator, Flatten | Reshape | ReshapeLike):
+            place = _reshaped(operator, growing)
+            if place is None or (self._batch > 1 and self._holder(output, place) is None):
+                return {}
+            return dict.fromkeys(growing, place)
+        if isinstance(operator, Concat) and (place := self._joined(operator.dim, shapes, growing)):
+            return dict.fromkeys(growing, place)
+        maps = axis_maps(operator, shapes, output)
+        found = {n: self._mapped(maps[n], shapes[n], own, output) for n, own in growing.items()}
+        return {
+            n: place
+            for n, (place, axes) in found.items()
+            if place
+            and all(
+                found.get(other) == found[n] or _is_shared(maps[other], shapes[other], axes)
+                for other in range(len(shapes))
+            )
+        }
+
+    def _mapped(
+        self, axis_map: AxisMap, shape: Shape, place: _Place, output: Shape
+    ) -> tuple[_Place | None, range]:
+        """With the axes of the output along which a cell's sample may change."""
+        if self._holder(shape, place) == place.axis:
+            if (axis := axis_map[place.axis]) is None:
+                return None, range(0)
+            rounds = place.rounds // _cells(shape[: place.axis]) * _cells(output[:axis])
+            return _Place(axis, rounds), range(axis, axis + 1)
+        # A later Reshape can still sort the samples out, if the axes that they spread over stay.
+        ends = range(place.axis + 1, len(shape))
+        turns = place.rounds * self._batch
+        end = next((end for end in ends if _cells(shape[:end]) % turns == 0), len(shape))
+        stays = list(axis_map[:end]) == list(range(end)) and shape[:end] == output[:end]
+        return place if stays else None, range(end)
+
+    def _joined(
+        self, axis: int, shapes: Sequence[Shape], growing: Mapping[int, _Place]
+    ) -> _Place | None:
+        """Tensors that are alike, one after another along the axis that holds their samples."""
+        places = [*growing.values()]
+        is_alike = len(places) == len(shapes) and len(set(places)) == len(set(shapes)) == 1
+        if is_alike and places[0].axis == self._holder(shapes[0], places[0]) == axis:
+            return _Place(axis, places[0].rounds * len(places))
+        return None
+
+
+def _reshaped(
+    operator: Flatten | Reshape | ReshapeLike, growing: Mapping[int, _Place]
+) -> _Place | None:
+    """The cells keep their order, but another axis may be the one to grow."""
+    if 0 not in growing:
+        return None
+    axis, rounds = growing[0]
+    if isinstance(operator, Flatten):
+        return _Place(min(axis, 1), rounds)
+    if isinstance(operator, ReshapeLike):
+        return _Place(growing[1].axis, rounds) if 1 in growing else None
+    if operator.shape[axis : axis + 1] == (0,):
+        return growing[0]
+    return _Place(operator.shape.index(-1), rounds) if -1 in operator.shape else None
+
+
+def _is_shared(axis_map: AxisMap, shape: Shape, axes: range) -> bool:
+    """Whether all samples meet the same cells of this input, or rows whose count is open."""
+    return all(
+        size in (1, UNKNOWN) for axis, size in zip(axis_map, shape, strict=True) if axis in axes
+    )
