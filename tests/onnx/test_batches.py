@@ -1,5 +1,6 @@
 """A file for one batch size, bound at another: each sample gets its own result, or an error."""
 
+import json
 import random
 
 import numpy as np
@@ -131,8 +132,28 @@ def test_samples_are_followed_through_open_sides(tmp_path):
 
     x = noise(3, 2, 4, 5)
     assert_same(run_graphc(network(1), {"x": x}), [np.concatenate(one_by_one(network(1), x))])
-    with pytest.raises(mx.MXNetError, match="x/size_0_fixed_at_import"):
+    check_import(network(0), {"x": x[:1]})
+    with pytest.raises(mx.MXNetError, match="y/batch_size_fixed_at_import"):
         run_graphc(network(0), {"x": x})
+
+
+@pytest.mark.parametrize("kind", ["float", "double"])
+def test_a_check_on_the_batch_leaves_the_sides_free(kind, tmp_path):
+    def network(side):
+        text = f"""({kind}[1, {side}, 6] x) => (float[] y) {{a = Cast<to=1>(x)
+            {ints("s", -1, 6)} b = Reshape(a, s) y = Softmax<axis=0>(b)}}"""
+        return write_text(tmp_path, text)
+
+    inputs = {"x": noise(1, 7, 6).astype(kind.replace("float", "float32"))}
+    expected = run_runtime(network(7), inputs)
+    assert_same(run_graphc(network(4), inputs), expected)
+
+
+def test_a_check_on_the_batch_adds_no_step(tmp_path):
+    symbol, _, _ = import_model(for_one_sample(tmp_path, "a = Relu(x) y = Softmax<axis=0>(a)"))
+    plain = mx.sym.softmax(mx.sym.relu(mx.sym.Variable("x", shape=(1, 4, 6))), axis=0)
+    own, other = (json.loads(network.plan().to_json())["steps"] for network in (symbol, plain))
+    assert len(own) == len(other)
 
 
 def test_a_file_for_several_samples_may_work_across_them(tmp_path):

@@ -2,7 +2,7 @@
 
 A file for one sample says nothing of which axes stand for the batch. A softmax over a flattened
 batch, or a Reshape to (1, -1), is right for one sample and mixes several. So the samples are
-followed through the layers, and a layer that would mix them gets a check on its input's size.
+followed through the layers, and a layer that would mix them gets a check on the batch size.
 Layers before it stay free, for those who cut the network there.
 
 In a file for several samples, a layer that works across them is meant to. There the only fault is
@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from backends.sizes import Shape
 from graphc._network.building import assemble_layer
+from graphc._network.inference import infer_dtypes
 from graphc._network.layers import Entry, Layer, walk
 from graphc._operators.alignment import ROIAlign
 from graphc._operators.arrangement import Concat, Flatten, Reshape
@@ -23,7 +24,8 @@ from graphc._operators.axes import ReshapeLike
 from graphc._operators.detection import ROIPooling
 from graphc._operators.slots import UNKNOWN, ShapeSlot
 from graphc.onnx._importer.axis_maps import AxisMap, axis_maps
-from graphc.onnx._importer.values import OpenSizeError, Tensor
+from graphc.onnx._importer.values import Tensor
+from graphc.onnx._naming import Names
 
 _OPEN_SIZE = 720_720  # stands in for one, and has many divisors since that may too
 
@@ -42,25 +44,41 @@ def size_check(entry: Entry, name: str, rank: int, axis: int, size: int) -> Entr
 
 
 def kept_apart(outputs: Sequence[Entry], inputs: Sequence[Tensor], batch: int) -> list[Entry]:
-    """With the checks for the inputs of this first size. Raises RuleError if one is open."""
-    trace = _Trace(outputs, inputs, batch)
+    """With the checks for the inputs of this first size. Raises RuleError if a shape is unclear."""
+    layers, trace = walk(outputs), _Trace(outputs, inputs, batch)
+    dtypes = infer_dtypes(layers, {})
     changed: dict[Layer, Layer] = {}
 
     def current(entry: Entry) -> Entry:
         return Entry(changed.get(entry.layer, entry.layer), entry.number)
 
-    for layer in walk(outputs):
-        entries = [*map(current, layer.inputs)]
+    for layer in layers:
+        entries, names = [*map(current, layer.inputs)], Names()
         for position in trace.follow(layer):
-            source = layer.inputs[position].layer
-            shape, axis = trace.shapes[source], trace.places[source].axis
-            if not isinstance(size := shape[axis], int) or size == UNKNOWN:
-                raise OpenSizeError
-            name = f"{layer.name}/batch_size_fixed_at_import{f'_{position}' * bool(position)}"
-            entries[position] = size_check(entries[position], name, len(shape), axis, size)
+            source = layer.inputs[position]
+            for x in (x for x in inputs if x.entry.layer in trace.origins[source.layer]):
+                name = names.claim(f"{layer.name}/batch_size_fixed_at_import")
+                entries[position] = _tied(entries[position], dtypes[source], x, name, batch)
         if tuple(entries) != layer.inputs:
             changed[layer] = replace(layer, inputs=tuple(entries))
     return [*map(current, outputs)]
+
+
+def _tied(entry: Entry, dtype: str | None, x: Tensor, name: str, batch: int) -> Entry:
+    """The same cells, through layers that compute nothing and depend on a check of the input `x`.
+
+    A check of the tensor itself would also fix the sides that were merged with the batch.
+    """
+
+    def apply(function: str, role: str, *entries: Entry, **attributes: object) -> Entry:
+        return Entry(assemble_layer(function, f"{name}/{role}", entries, attributes, {}), 0)
+
+    check = apply("expand_dims", "one", size_check(x.entry, name, len(x.shape), 0, batch), axis=0)
+    if (dtype or "float32") != x.dtype:
+        check = apply("Cast", "cast", check, dtype=dtype or "float32")
+    wrapped = apply("expand_dims", "wrapped", entry, axis=0)
+    tied = apply("broadcast_like", "tied", wrapped, check, lhs_axes=(0,), rhs_axes=(0,))
+    return apply("squeeze", "data", tied, axis=(0,))
 
 
 def _cells(shape: Shape) -> int:
@@ -73,6 +91,7 @@ class _Trace:
     def __init__(self, outputs: Sequence[Entry], inputs: Sequence[Tensor], batch: int) -> None:
         self.shapes: dict[Layer, Shape] = {}
         self.places = {x.entry.layer: _Place(0, 1) for x in inputs if x.shape[:1] == (batch,)}
+        self.origins = {layer: {layer} for layer in self.places}  # the inputs that each grows with
         self._batch = batch
         self._outputs = {entry.layer for entry in outputs}
         self._live = {x.entry.layer for x in inputs}
@@ -94,6 +113,8 @@ class _Trace:
             if layer in self._outputs and not self._suits_output(shape, place):
                 return list(growing)
             self.places[layer] = place
+            followed = (self.origins[sources[n]] for n in found if found[n] == place)
+            self.origins[layer] = set[Layer]().union(*followed)
         return [
             n
             for n, own in growing.items()
