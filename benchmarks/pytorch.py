@@ -62,6 +62,7 @@ def _mobilenet(layers: Layers, x: Traced) -> Traced:
 
 
 _TWINS: dict[str, Callable[[Layers, Traced], Traced]] = {
+    "densenet-bc-10": partial(_densenet, blocks=[1] * 3, imagenet=False),
     "densenet-bc-40": partial(_densenet, blocks=[6] * 3, imagenet=False),
     "densenet-bc-100": partial(_densenet, blocks=[16] * 3, imagenet=False),
     "densenet-bc-1000": partial(_densenet, blocks=[166] * 3, imagenet=False),

@@ -57,23 +57,22 @@ def graphc_step(executor: Executor, data: Any, labels: Any) -> Step:
 def torch_step(
     network: Network, data: Any, labels: Any, options: Sequence[str], *, is_train: bool
 ) -> Step:
-    """`options` are any of "nhwc", "checkpoint", "compile" and "cuda"."""
+    """`options` are any of "nhwc", "checkpoint" and "compile"."""
     torch, peer = importlib.import_module("torch"), importlib.import_module("benchmarks.pytorch")
     layout = torch.channels_last if "nhwc" in options else torch.contiguous_format
-    device = "cuda" if "cuda" in options else "cpu"
     module = peer.build_module(network, checkpoints="checkpoint" in options)
-    module = module.to(device, memory_format=layout).train(is_train)
+    module = module.to(memory_format=layout).train(is_train)
     run = torch.compile(module) if "compile" in options else module
     images = torch.from_numpy(data).contiguous(memory_format=layout)
     classes = torch.from_numpy(labels)
 
     def step() -> Any:
         with torch.set_grad_enabled(is_train):
-            output = run(images.to(device))
+            output = run(images)
             if is_train:
                 module.zero_grad()
-                torch.nn.functional.cross_entropy(output, classes.to(device)).backward()
-        return output.detach().cpu().numpy()
+                torch.nn.functional.cross_entropy(output, classes).backward()
+        return output.detach().numpy()
 
     return step
 

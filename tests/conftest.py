@@ -7,10 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import graphc as mx
-from backends.cpu.backend import CpuBackend
-from backends.cpu.target import host_target
 from graphc._devices import device_for
-from graphc._runtime import blueprint
+from graphc._runtime import blueprint, updates
 from tests.cuda import hardware
 from tests.cuda.emulator import Emulator
 
@@ -37,6 +35,11 @@ def pytest_addoption(parser):
         "--exhaustive",
         action="store_true",
         help="run the tests marked `exhaustive`, and emulate all cases of those marked `sampled`",
+    )
+    parser.addoption(
+        "--reference-for-cpu",
+        action="store_true",
+        help="put the reference back end behind mx.cpu(), to test a GPU where llvmlite is unusable",
     )
 
 
@@ -78,6 +81,18 @@ def kernel_cache(request):
     os.environ["GRAPHC_CACHE_DIR"] = str(lasting_folder(request, "kernels"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def reference_for_cpu(request):
+    usual = blueprint.backend_for
+
+    def choose(context, options):
+        is_cpu = getattr(context, "device_type", "").startswith("cpu")
+        return usual(mx.reference() if is_cpu else context, options)
+
+    if request.config.getoption("--reference-for-cpu"):
+        blueprint.backend_for = updates.backend_for = choose
+
+
 @pytest.fixture(autouse=True)
 def fresh_names():
     with mx.name.NameManager():
@@ -87,6 +102,10 @@ def fresh_names():
 @pytest.fixture
 def use_cpu(monkeypatch):
     """Gives mx.cpu() another vector width, thread count or cache for the rest of the test."""
+    # Imported late, so that a GPU can be tested where llvmlite is missing.
+    from backends.cpu.backend import CpuBackend  # noqa: PLC0415
+    from backends.cpu.target import host_target  # noqa: PLC0415
+
     usual = blueprint.backend_for
 
     def use(width="host", threads=2, cache_bytes=2**20):
@@ -135,9 +154,17 @@ def real_cupy():
 @pytest.fixture
 def real_gpu():
     try:
-        device_for(mx.gpu())
+        device = device_for(mx.gpu())
     except mx.MXNetError as error:
         pytest.skip(str(error))
+    yield
+    try:
+        device.synchronize()
+    except RuntimeError:
+        # After a CUDA fault, every later test would fail too. xdist replaces a worker that dies.
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)
+        raise
 
 
 def choose_context(request):

@@ -8,7 +8,7 @@ from backends.backend import Routine, Task
 from backends.cuda.boxes import lower_boxes
 from backends.cuda.driver import Gpu
 from backends.cuda.installation import dotted
-from backends.cuda.launches import Kernel, Launch, Workshop
+from backends.cuda.launches import Kernel, Launch, Tile, Workshop
 from backends.cuda.products import lower_convolution, lower_correlation
 from backends.cuda.routine import GraphRoutine
 from backends.cuda.sweeps import lower_map
@@ -27,6 +27,7 @@ from backends.splitting import sharing_scratch, split_by_weight
 @dataclass(frozen=True)
 class CudaBackend:
     uses_tensor_cores: bool = False
+    tile: Tile | None = None  # for tuning: 64 or 128 rows, by 16, 32 or 64 columns
     weight_block_bytes: int = 32 * 2**20  # how much of a weight is copied into scratch at a time
 
     def scratch_bytes(self, instruction: Instruction) -> int:
@@ -65,7 +66,11 @@ class CudaBackend:
     def _lower(self, task: Task, addresses: Mapping[str, int]) -> Workshop:
         instruction = task.instruction
         shop = Workshop(
-            instruction.dtype, self.uses_tensor_cores, task.scratch_offset_bytes, addresses
+            instruction.dtype,
+            self.uses_tensor_cores,
+            task.scratch_offset_bytes,
+            addresses,
+            self.tile,
         )
         pieces = [instruction]
         if isinstance(instruction, Convolve | Correlate) and _copies_weight(instruction):

@@ -26,6 +26,9 @@ _NARROW_LIMIT = 2**29
 _TYPES = {"float32": "float", "float64": "double"}
 
 
+Tile = tuple[int, int]  # the rows and columns of a matrix product that one block computes
+
+
 class Template(NamedTuple):
     """A C++ class over `Job` that runs a kernel, and the files of `kernels/` that it needs."""
 
@@ -45,6 +48,13 @@ class Launch:
     job: Record
     grid: tuple[int, int]
     threads: int
+
+    @property
+    def tile(self) -> Tile | None:
+        match self.job.members:
+            case {"rows": Constant(rows), "columns": Constant(columns)}:
+                return rows, columns
+        return None
 
     @property
     def kernel(self) -> Kernel:
@@ -80,6 +90,7 @@ class Workshop:
     scratch_offset_bytes: int = 0
     # Of the buffers. One that is left out is taken to be aligned.
     addresses: Mapping[str, int] = field(default_factory=dict)
+    tile: Tile | None = None  # for every product, in place of the one that its shapes suggest
     scratch_bytes: int = 0
     launches: list[Launch] = field(default_factory=list)
 

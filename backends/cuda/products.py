@@ -45,6 +45,7 @@ def _tiling(shop: Workshop, rows: int, columns: int, *, is_tall: bool) -> _Tilin
     is_single = shop.dtype == "float32"
     height = 128 if is_tall and is_single else 64
     width = 16 if columns <= 16 else 64 if columns > 32 and is_single else 32
+    height, width = shop.tile or (height, width)
     return _Tiling(height, width, ceiling_division(rows, height), ceiling_division(columns, width))
 
 

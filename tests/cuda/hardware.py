@@ -5,13 +5,14 @@ import sys
 import threading
 
 import numpy as np
+import pytest
 
 from backends.cuda import backend
 from backends.cuda.records import Address
 from backends.cuda.routine import GraphRoutine
 from backends.sizes import evaluate
 from graphc import _devices
-from tests.cuda.emulator import READABLE, WRITABLE, Access
+from tests.cuda.emulator import READABLE, WRITABLE, Access, Emulator
 
 _running = threading.local()
 
@@ -71,3 +72,9 @@ def install(monkeypatch, emulator):
     monkeypatch.setattr(_devices, "_gpus", {})
     monkeypatch.setattr(backend, "GraphRoutine", CheckedRoutine)
     return hardware
+
+
+def install_for_good(folder):
+    """For a process that runs no tests. The folder keeps the compiled kernels."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return install(pytest.MonkeyPatch(), Emulator(folder))

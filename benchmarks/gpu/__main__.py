@@ -1,0 +1,49 @@
+"""Checks graphc on the first GPU, beside PyTorch. It installs nothing and needs no network."""
+
+import argparse
+import signal
+import sys
+from pathlib import Path
+
+from benchmarks.gpu import correctness, kernels, speed
+from benchmarks.gpu.stage import Stage
+from benchmarks.gpu.workloads import FULL, TINY
+
+STAGES = {"check": correctness.run, "speed": speed.run, "kernels": kernels.run}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument(
+        "stage",
+        nargs="?",
+        choices=STAGES,
+        help="check: tests, whole networks and compute-sanitizer; speed: training steps; "
+        "kernels: each convolution. Without one, all three run.",
+    )
+    parser.add_argument("--output", type=Path, default=Path("build/gpu"), help="for the results")
+    parser.add_argument("--minutes", type=float, default=8, help="after which a stage stops")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="tiny sizes, on the emulator and the CPU"
+    )
+    arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that jobs are stopped too
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    workload = TINY if arguments.rehearse else FULL
+
+    stages = []
+    for name in [arguments.stage] if arguments.stage else STAGES:
+        stages.append(stage := Stage(name, arguments.output, 60 * arguments.minutes, workload))
+        try:
+            if stage.find_card():
+                STAGES[name](stage)
+        except KeyboardInterrupt:
+            stage.fail("interrupted")
+            break
+    for stage in stages:
+        stage.summarize()
+    return int(any(stage.failures for stage in stages))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,148 @@
+"""PyTorch's jobs: a training step, and cuDNN's convolutions. A rehearsal runs them on the CPU."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from benchmarks.gpu.convolutions import REPEATS, Case, Operands
+from benchmarks.gpu.jobs import Emit
+from benchmarks.gpu.own_steps import Cost
+from benchmarks.gpu.timing import time_calls
+from benchmarks.gpu.workloads import Workload
+from benchmarks.pytorch import build_module
+from benchmarks.steps import random_batch
+
+_WARM_UP_STEPS = 3
+
+
+class _Card:
+    name = "cuda"
+
+    def __init__(self) -> None:
+        # A graph cannot be captured on the default stream, nor be warmed up there.
+        torch.cuda.set_stream(torch.cuda.Stream())
+
+    def wait(self) -> None:
+        torch.cuda.synchronize()
+
+    def forget_peak(self) -> None:
+        torch.cuda.empty_cache()  # of the workspaces that the autotuner tried
+        torch.cuda.reset_peak_memory_stats()
+
+    def peak_bytes(self) -> int:
+        return int(torch.cuda.max_memory_reserved())
+
+    def record(self, work: Callable[[], Any]) -> Callable[[], Any]:
+        """A function that replays the work, and gives its result."""
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+            result = work()
+
+        def replay() -> Any:
+            graph.replay()
+            return result
+
+        return replay
+
+
+class _Host:
+    """It has no queue, no allocator to ask and no graphs."""
+
+    name = "cpu"
+
+    def wait(self) -> None:
+        pass
+
+    def forget_peak(self) -> None:
+        pass
+
+    def peak_bytes(self) -> int:
+        return 0
+
+    def record(self, work: Callable[[], Any]) -> Callable[[], Any]:
+        return work
+
+
+def _open(workload: Workload, precision: str) -> _Card | _Host:
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "float32"
+    return _Host() if workload.is_emulated else _Card()
+
+
+def time_step(emit: Emit, workload: Workload, name: str, precision: str, layout: str) -> None:
+    device, network = _open(workload, precision), workload.network(name, workload.timed_batch)
+    order = torch.channels_last if layout == "channels-last" else torch.contiguous_format
+    module = build_module(network, checkpoints=False).to(device.name, memory_format=order).train()
+    data, labels = (torch.from_numpy(x).to(device.name) for x in random_batch(network.data_shape()))
+    data = data.contiguous(memory_format=order)
+    is_mixed = precision == "bfloat16"
+
+    def step() -> Any:
+        module.zero_grad()
+        # A graph cannot use autocast's cache, which gains nothing where a weight is used once.
+        with torch.autocast(device.name, torch.bfloat16, enabled=is_mixed, cache_enabled=False):
+            loss = torch.nn.functional.cross_entropy(module(data), labels)
+        loss.backward()
+        return loss.detach()
+
+    for mode in "eager", "graph":
+        start = time.perf_counter()
+        if mode == "eager":
+            for _ in range(_WARM_UP_STEPS):
+                step()
+        module.zero_grad()
+        device.forget_peak()
+        run = step if mode == "eager" else device.record(step)
+        run()
+        device.wait()
+        first_s = time.perf_counter() - start
+        timing = time_calls(run, device.wait, workload.step_seconds)
+        cost = Cost(timing.seconds, device.peak_bytes(), timing.spread, first_s)
+        if not all(x.isfinite().all() for x in (run(), *(p.grad for p in module.parameters()))):
+            raise SystemExit("the loss or a gradient is not finite")
+        emit({"mode": mode, **cost._asdict()})
+
+
+def time_convolutions(
+    emit: Emit, workload: Workload, precision: str, cases: Sequence[Case]
+) -> None:
+    device, operands = _open(workload, precision), Operands(cases)
+    dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+    cells = {key: torch.from_numpy(x).to(device.name, dtype) for key, x in operands.cells.items()}
+    for number, case in enumerate(cases):
+        emit({"starting": number})
+        tensors = {
+            key: cells[key].as_strided(view.shape, view.strides)
+            for key, view in case.layer.views.items()
+        }
+        # A module's weight is in the same layout as its data, so no call has to repack it.
+        tensors["weight"] = tensors["weight"].clone(memory_format=torch.channels_last)
+        convolve = _convolution(case, **tensors)
+        convolve()  # the autotuner cannot run while a graph is captured
+        replay = device.record(_repeated(convolve))
+        result = replay()
+        timing = time_calls(replay, device.wait, workload.kernel_seconds)
+        error = operands.error(case, [float(result[cell]) for cell in case.sampled_cells])
+        emit({"case": number, "seconds": timing.seconds / REPEATS, "error": error})
+
+
+def _repeated(work: Callable[[], Any]) -> Callable[[], Any]:
+    def repeated() -> Any:
+        for _ in range(REPEATS - 1):
+            work()
+        return work()
+
+    return repeated
+
+
+def _convolution(case: Case, data: Any, weight: Any, output: Any) -> Callable[[], Any]:
+    """`output` stands for the output's gradient."""
+    window, aten = case.layer.window, torch.ops.aten
+    settings = window.stride, window.padding, window.dilation, False, (0, 0), case.layer.groups
+    if case.result == "output":
+        return lambda: aten.convolution(data, weight, None, *settings)
+    wanted = [case.result == "data", case.result == "weight", False]
+    place = wanted.index(True)
+    return lambda: aten.convolution_backward(output, data, weight, None, *settings, wanted)[place]
