@@ -159,6 +159,12 @@ inline void touch(void* place, uintptr_t bytes, bool is_write) {
   }
 }
 
+// g++ calls the hooks of a fixed size for types that are aligned to that size, or to 8 bytes.
+inline void touch_aligned(void* place, uintptr_t bytes, bool is_write) {
+  if (uintptr_t(place) % (bytes < 8 ? bytes : 8)) fail("a misaligned access");
+  touch(place, bytes, is_write);
+}
+
 }  // namespace
 
 extern "C" {
@@ -217,14 +223,14 @@ void multiply_fragments(float (&sums)[4], const float (&left)[4], const float (&
   }
 }
 
-#define HOOKS(bytes)                                                \
-  void __tsan_read##bytes(void* at) { touch(at, bytes, false); } \
-  void __tsan_write##bytes(void* at) { touch(at, bytes, true); }
+#define HOOKS(bytes)                                                     \
+  void __tsan_read##bytes(void* at) { touch_aligned(at, bytes, false); } \
+  void __tsan_write##bytes(void* at) { touch_aligned(at, bytes, true); }
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
 void __tsan_read_range(void* at, uintptr_t bytes) { touch(at, bytes, false); }
 void __tsan_write_range(void* at, uintptr_t bytes) { touch(at, bytes, true); }
 void __tsan_init() {}
 void __ubsan_handle_out_of_bounds(void*, void*) { fail("an index past the end of an array"); }
-void __ubsan_handle_type_mismatch_v1(void*, void*) { fail("a misaligned access"); }
+void report_misalignment() { fail("a misaligned access"); }
 void __ubsan_handle_divrem_overflow(void*, void*, void*) { fail("a division by zero"); }
 }

@@ -19,9 +19,24 @@ struct Pair {
 extern "C" {
 __attribute__((const)) Pair thread_index(), block_index(), grid_size();
 void wait_for_block(int line);
+[[noreturn]] void report_misalignment();
 float round_to_tf32(float value);
 void multiply_fragments(float (&sums)[4], const float (&left)[4], const float (&right)[2]);
 }
+
+// A vector is reached through a cast, and the hooks check single numbers. That compiles faster than
+// -fsanitize=alignment, which adds a check to every access.
+template <class Pointer>
+__forceinline__ Pointer checked_cast(auto* place) {
+  if ((unsigned long)place % __alignof__(*Pointer())) report_misalignment();
+  return reinterpret_cast<Pointer>(place);
+}
+template <class Reference>
+__forceinline__ Reference checked_cast(auto& object) requires(sizeof object > sizeof(void*)) {
+  if ((unsigned long)&object % alignof(Reference)) report_misalignment();
+  return reinterpret_cast<Reference>(object);
+}
+#define reinterpret_cast checked_cast
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 

@@ -18,7 +18,7 @@ READABLE, WRITABLE = 1, 2
 _COMMON = ("g++", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing", "-pipe")
 _CHECKED = (
     "-O1",
-    "-fsanitize=thread,bounds-strict,alignment,integer-divide-by-zero",
+    "-fsanitize=thread,bounds-strict,integer-divide-by-zero",
     "--param=tsan-instrument-func-entry-exit=0",
     "-nostdlib",  # so that the hooks come from the emulator
     "-Wno-unknown-pragmas",

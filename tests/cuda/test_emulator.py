@@ -64,6 +64,12 @@ FAULTS = {
         "past the end",
     ),
     "a pitch that breaks vectors": ("cores", "[Items + 8]", "[Items + 9]", "a misaligned access"),
+    "a number between two words": (
+        "basics",
+        "Index(*place)",
+        "Index(*(const long long*)((const int*)place + 1))",
+        "a misaligned access",
+    ),
 }
 
 
