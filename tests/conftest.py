@@ -2,6 +2,7 @@ import importlib
 import os
 import sys
 from dataclasses import replace
+from unittest.mock import MagicMock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -43,6 +44,21 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    if not config.getoption("--reference-for-cpu"):
+        return
+    usual = blueprint.backend_for
+
+    def choose(context, options):
+        is_cpu = getattr(context, "device_type", "").startswith("cpu")
+        return usual(mx.reference() if is_cpu else context, options)
+
+    blueprint.backend_for = updates.backend_for = choose
+    # Files that test a GPU also import the CPU's back end, for their other tests.
+    for name in "llvmlite", "llvmlite.binding", "llvmlite.ir":
+        sys.modules[name] = MagicMock(__version__="0")
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--exhaustive"):
         # Each kernel for the emulator costs a run of g++.
@@ -79,18 +95,6 @@ def lasting_folder(request, name):
 def kernel_cache(request):
     """Keeps the tests' kernels out of the user's cache."""
     os.environ["GRAPHC_CACHE_DIR"] = str(lasting_folder(request, "kernels"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def reference_for_cpu(request):
-    usual = blueprint.backend_for
-
-    def choose(context, options):
-        is_cpu = getattr(context, "device_type", "").startswith("cpu")
-        return usual(mx.reference() if is_cpu else context, options)
-
-    if request.config.getoption("--reference-for-cpu"):
-        blueprint.backend_for = updates.backend_for = choose
 
 
 @pytest.fixture(autouse=True)
