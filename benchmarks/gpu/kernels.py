@@ -22,7 +22,7 @@ _ROUNDS = (
 )
 # Far above rounding, and far below what a wrong or missing term gives.
 _MOST_ERROR = {"float32": 1e-4, "TF32": 5e-3}
-_MOST_SECONDS, _MOST_STARTS = 120, 3
+_MOST_STARTS = 3
 _COLUMNS = (
     *("card", "network", "data", "weight", "stride", "padding", "groups", "direction", "uses"),
     *("engine", "precision", "tile", "is_default", "launches", "microseconds", "tflops", "error"),
@@ -89,7 +89,7 @@ def _measure(stage: Stage, labels: Record, cases: Sequence[Case], table: _Table)
 
     for _ in range(_MOST_STARTS):
         job = _JOBS[labels["engine"]]
-        ending = stage.run(title, job, (precision, remaining), receive, _MOST_SECONDS)
+        ending = stage.run(title, job, (precision, remaining), receive, stage.workload.job_seconds)
         has_crashed = bool(ending.status and started)
         stage.note_ending(f"{title}, {remaining[started[-1]]}," if has_crashed else title, ending)
         del remaining[: len(started)], started[:]

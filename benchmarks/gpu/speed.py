@@ -10,8 +10,6 @@ from benchmarks.gpu.stage import Stage
 from benchmarks.gpu.workloads import Workload
 from benchmarks.tables import Row, mebibytes
 
-_MOST_SECONDS = 120  # for one contender, so that one that hangs leaves time for the others
-
 
 class _Contender(NamedTuple):
     engine: str
@@ -65,7 +63,7 @@ def _measure(stage: Stage, name: str, contender: _Contender, results: _Results) 
         job, arguments = f"{__name__}:time_step", [name, contender.precision]
     else:
         job, arguments = "benchmarks.gpu.peer:time_step", [name, *contender[1:]]
-    stage.note_ending(title, stage.run(title, job, arguments, receive, _MOST_SECONDS))
+    stage.note_ending(title, stage.run(title, job, arguments, receive, stage.workload.job_seconds))
 
 
 def time_step(emit: Emit, workload: Workload, name: str, precision: str) -> None:

@@ -13,6 +13,7 @@ class Workload:
     sanitized_network: str
     timed_batch: int
     checked_batch: int
+    job_seconds: float  # the most for one measurement, in case it hangs
     step_seconds: float  # how long to time one step for
     kernel_seconds: float
     tiles: tuple[tuple[int, int], ...]
@@ -40,6 +41,7 @@ FULL = Workload(
     sanitized_network="densenet-bc-40",
     timed_batch=64,
     checked_batch=16,
+    job_seconds=150,
     step_seconds=1.0,
     kernel_seconds=0.015,
     tiles=((128, 64), (128, 32), (64, 64), (64, 32)),
@@ -51,6 +53,7 @@ TINY = Workload(
     sanitized_network=_SMALLEST,
     timed_batch=2,
     checked_batch=2,
+    job_seconds=400,
     step_seconds=0,
     kernel_seconds=0,
     tiles=((128, 32),),
