@@ -1,20 +1,21 @@
 """On import, checks that `planner` and `backends` are graphc's own, and not a user's files."""
 
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from pathlib import Path
 
 
-def _check(package: str) -> None:
-    spec, own = find_spec(package), Path(__file__).parents[1] / package
+def _check(package: str, telltale: str) -> None:
+    """Looks for a module that only graphc's package has, and runs nothing that it finds."""
+    spec = find_spec(package)
     if spec is None:
         return  # importing it will say that it is missing
-    found = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or package))
-    if found.resolve() != own.resolve():
+    folders = list(spec.submodule_search_locations or ())
+    if not PathFinder.find_spec(telltale, folders):
         raise ImportError(
-            f"{found} is in the way of graphc's own package {package!r}, which is at {own}. "
-            "Rename it, or move it into a package of your own."
+            f"{folders[0] if folders else spec.origin} is in the way of graphc's own package "
+            f"{package!r}. Rename it, or move it into a package of your own."
         )
 
 
-_check("backends")
-_check("planner")
+_check("backends", telltale="control_groups")
+_check("planner", telltale="skyline")
