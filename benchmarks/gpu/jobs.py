@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -34,8 +35,9 @@ class Ending(NamedTuple):
     def problem(self) -> str | None:
         if self.status is None:
             return "ran out of time"
-        last_lines = self.output.strip().splitlines()[-1:]
-        return f"ended with status {self.status}: {''.join(last_lines)}" if self.status else None
+        # An exception's first line says more than its last.
+        lines = re.findall(r"(?m)^[\w.]*Error: .*", self.output) or self.output.strip().splitlines()
+        return f"ended with status {self.status}: {''.join(lines[-1:])}" if self.status else None
 
 
 def run_job(
