@@ -13,13 +13,22 @@ from tests.harness import (
     TOLERANCES,
     assert_same_results,
     bind,
+    check_step,
+    draw,
+    expected_step,
     fill_like_a_network,
     run_step,
 )
 from tests.test_packs import packed_bytes
 
 S, MIB = mx.sym, 2**20
-data = S.Variable("data")
+data, tied, other = map(S.Variable, ("data", "tied_weight", "other_weight"))
+
+
+def dense(x, weight, width):
+    return S.FullyConnected(x, weight, num_hidden=width, no_bias=True)
+
+
 # Each weight has at least 256 MiB.
 HUGE = {
     "dense": (S.FullyConnected(data, num_hidden=4096), (1, 25088)),
@@ -118,7 +127,7 @@ def test_a_shared_weight_is_packed_once():
     def unrolled(steps):
         x, weight = data, S.Variable("weight")
         for step in range(steps):
-            x = S.FullyConnected(x, weight, num_hidden=96, no_bias=True)
+            x = dense(x, weight, 96)
             x = S.tanh(x) + data if step % 2 else S.dot(x, weight)
         return x
 
@@ -130,3 +139,45 @@ def test_a_shared_weight_is_packed_once():
     for scale in 1, 0.5:
         actual, expected = (x.forward(weight=values["weight"] * scale)[0] for x in executors)
         np.testing.assert_allclose(actual.asnumpy(), expected.asnumpy(), atol=1e-4)
+
+
+TIED = {
+    "unrolled": lambda n: dense(S.tanh(dense(S.tanh(dense(data, tied, n)), tied, n)), tied, n),
+    "transposed": lambda n: dense(S.tanh(dense(data, tied, n)), S.transpose(tied), n),
+    "dot": lambda n: S.dot(S.tanh(dense(data, tied, n)), tied),
+    "penalised": lambda n: S.Group([dense(data, tied, n), S.sum(tied * tied)]),
+}
+
+
+@pytest.mark.parametrize("grad_req", ["write", "add"])
+@pytest.mark.parametrize("network", TIED.values(), ids=TIED)
+def test_the_parts_of_a_tied_gradient_meet_in_its_array(network, grad_req, use_cpu):
+    use_cpu(threads=2)
+    plan = network(2048).plan(grad_req=grad_req, data=(1, 2048))
+    assert plan.arena_bytes < 12 * MIB  # the weight has 16
+
+
+@pytest.mark.parametrize("grad_req", ["write", "add"])
+@pytest.mark.parametrize(
+    "options", [{}, {"memory_budget": "min"}, {"optimizations": PLAIN}], ids=str
+)
+def test_tied_gradients(grad_req, options):
+    def product(x, weight):
+        return x @ weight.T
+
+    def function(data, tied_weight, other_weight):
+        square = other_weight @ other_weight
+        x = np.tanh(product(np.tanh(product(data, square)), tied_weight))
+        twice = product(x, tied_weight) + product(x, square)
+        return [twice, product(np.tanh(x), tied_weight.T), (tied_weight**2).sum().reshape(1)]
+
+    square = S.dot(other, other)
+    x = S.tanh(dense(S.tanh(dense(data, square, 3)), tied, 3))
+    twice = dense(x, tied, 3) + dense(x, square, 3)  # both weights get the very same part
+    turned = dense(S.tanh(x), S.transpose(tied), 3)
+    values = draw({"data": (2, 3), "tied_weight": (3, 3), "other_weight": (3, 3)})
+    for count in 1, 3:
+        symbol = S.Group([twice, turned, S.sum(tied * tied)][:count])
+        executor = bind(symbol, values, mx.reference(), "float64", grad_req=grad_req, **options)
+        expected = expected_step(lambda n=count, **given: function(**given)[:n], values)
+        check_step(executor, values, expected, grad_req)

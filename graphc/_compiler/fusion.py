@@ -4,10 +4,12 @@ A node joins the group that makes one of its operands whenever all else that it 
 then. So statistics, activations and the additions of gradients happen as a convolution stores.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
+from backends.forking import cached_property
 from backends.sizes import Shape
 from graphc._compiler.graph import Node, Phase, Program, ancestors
 from graphc._compiler.inlining import choose_inlined
@@ -49,6 +51,12 @@ class Group:
 class FusedProgram:
     groups: tuple[Group, ...]
     inlined: frozenset[Node]
+
+    @cached_property
+    def use_counts(self) -> Counter[Node]:
+        """How often each node is an input, itself or through a view."""
+        grouped = (x for group in self.groups for x in (group.anchor, *group.members) if x)
+        return Counter(base_of(x) for node in {*grouped, *self.inlined} for x in node.inputs)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.groups))

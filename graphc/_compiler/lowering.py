@@ -64,7 +64,7 @@ def lower(
 ) -> LoweredProgram:
     """A group that was in an `earlier` program is spared asking for its scratch, which is slow."""
     packer = backend if keeps_packs and isinstance(backend, Packer) else None
-    lowering = _Lowering(program.inlined, backend, packer, earlier.kernels if earlier else {})
+    lowering = _Lowering(program, backend, packer, earlier.kernels if earlier else {})
     for group in program.groups:
         lowering.add_group(group)
     return LoweredProgram(
@@ -81,7 +81,7 @@ def lower(
 class _Lowering:
     def __init__(
         self,
-        inlined: frozenset[Node],
+        program: FusedProgram,
         backend: Backend,
         packer: Packer | None,
         earlier: Mapping[Group, Job],
@@ -92,7 +92,7 @@ class _Lowering:
         self.tensors: dict[Node, Tensor] = {}
         self.kernels: dict[Group, Job] = {}
         self.pack_bytes, self.packed = 0, set[Array]()
-        self._inlined, self._earlier = inlined, earlier
+        self._program, self._inlined, self._earlier = program, program.inlined, earlier
         self._backend, self._packer = backend, packer
         self._pack_offsets: dict[tuple[View, PackFormat], int] = {}
         self._views: dict[Node, View] = {}
@@ -112,7 +112,7 @@ class _Lowering:
             case Overlay() as primitive:
                 self._add_overlay(leader, primitive)
             case Deliver() as primitive:
-                self._add_delivery(leader, primitive)
+                self._add_delivery(leader, primitive, is_added_to=bool(group.stored))
             case _:
                 self._add_kernel(group)
 
@@ -188,12 +188,15 @@ class _Lowering:
             job = self._copy(node, view, place, order, "the slice has a step")
             self.jobs.append(replace(job, joins=part.layer))
 
-    def _add_delivery(self, node: Node, delivery: Deliver) -> None:
+    def _add_delivery(self, node: Node, delivery: Deliver, *, is_added_to: bool) -> None:
         (value,) = node.inputs
         source = self._locate(value)
-        array = self.storage.bound(delivery.array, node.shape, node.dtype)
+        array = self._views[node] = self.storage.bound(delivery.array, node.shape, node.dtype)
+        self.tensors[node] = self.storage.tensor(array)
         is_early = self._made_in.get(base_of(value), self._phase) is not self._phase
         forced = "it is made in an earlier phase" if is_early else None
+        if is_added_to and self._program.use_counts[base_of(value)] > 1:
+            forced = "another gradient needs it as it is"
         self.jobs.append(self._copy(node, source, array, row_major(len(node.shape)), forced))
 
     def _add_kernel(self, group: Group) -> None:

@@ -38,6 +38,8 @@ class Input(Primitive):
 
 @dataclass(frozen=True)
 class Deliver(Primitive):
+    """Writes a bound array. A node that reads this one reads that array."""
+
     array: Array
 
     def __str__(self) -> str:
