@@ -35,7 +35,7 @@ def uniform(
     out: NDArray | None = None,
 ) -> NDArray:
     """Draws from [low, high), into `out` or a new array."""
-    return _draw(_generator.uniform, (low, high), zeros(shape, ctx, dtype) if out is None else out)
+    return _draw(_generator.uniform, (low, high), _target(shape, dtype, ctx, out))
 
 
 def normal(
@@ -47,7 +47,7 @@ def normal(
     out: NDArray | None = None,
 ) -> NDArray:
     """Draws with mean `loc` and standard deviation `scale`, into `out` or a new array."""
-    return _draw(_generator.normal, (loc, scale), zeros(shape, ctx, dtype) if out is None else out)
+    return _draw(_generator.normal, (loc, scale), _target(shape, dtype, ctx, out))
 
 
 def randn(*shape: int, **options: Any) -> NDArray:
@@ -71,6 +71,12 @@ def randint(
 def shuffle(data: NDArray, out: NDArray | None = None) -> NDArray:
     """The rows of `data` in a random order."""
     return _deliver(_generator.permutation(data.asnumpy()), data.dtype, data.context, out)
+
+
+def _target(
+    shape: Any, dtype: DTypeLike | None, ctx: Context | None, out: NDArray | None
+) -> NDArray:
+    return zeros(1 if shape is None else shape, ctx, dtype) if out is None else out
 
 
 def _draw(distribution: Callable[..., Any], settings: tuple[Any, Any], out: NDArray) -> NDArray:

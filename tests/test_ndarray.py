@@ -113,3 +113,8 @@ def test_dlpack_shares_memory_on_the_host():
     assert (array.context, array.dtype, cells.tolist()) == (mx.cpu(), np.float64, [5, 6, 1])
     with pytest.raises(mx.MXNetError, match="contiguous"):
         mx.nd.from_dlpack(cells[::2])
+
+
+@pytest.mark.parametrize("draw", [mx.random.uniform, mx.random.normal])
+def test_a_draw_with_no_shape_is_one_number(draw):
+    assert draw(shape=None).shape == (1,)
