@@ -48,7 +48,10 @@ class _Pooled(EvalMetric, Generic[_Summary]):
         for label, prediction in host_pairs(labels, preds):
             batch += self._summarize(label, prediction)
         if self.average == "macro":
-            self._add_to_sums(*self._for_batch(self._score(batch)))
+            score = self._score(batch)
+            # Padding may leave too little to score, such as one example for a correlation.
+            if self._batch_weight == 1 or not math.isnan(score):
+                self._add_to_sums(*self._for_batch(score))
             return
         self.metrics += batch
         self._global_metrics += batch

@@ -170,3 +170,8 @@ def test_score_says_when_it_cannot_leave_the_padding_out():
     batches = NDArrayIter(STEPS, batch_size=4)
     with pytest.warns(UserWarning, match="counts the 2 examples that pad"):
         bound(DATA.transpose().reshape(16), batches).score(batches, "loss")
+
+
+def test_one_real_example_does_not_spoil_a_correlation():
+    batches = NDArrayIter(VALUES, 2 * VALUES, 3)
+    assert bound(regression(), batches).score(batches, "pearsonr")[0][1] == pytest.approx(1)
