@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from graphc.io import DataBatch, DataDesc
 from graphc.io._basics import padding_of
 from graphc.metric import EvalMetric
@@ -99,7 +101,13 @@ def batch_axes(batch: Any, part: str) -> list[int]:
 
 
 def _with_batch_axes(batch: Any, part: str) -> list[tuple[Any, int]]:
-    return list(zip(getattr(batch, part, None) or (), batch_axes(batch, part), strict=True))
+    arrays = map(_shaped, getattr(batch, part, None) or ())
+    return list(zip(arrays, batch_axes(batch, part), strict=True))
+
+
+def _shaped(array: Any) -> Any:
+    """A batch may hold plain lists of numbers."""
+    return array if hasattr(array, "shape") else np.asarray(array)
 
 
 def joined(parts: Sequence[NDArray], *, is_padded: bool) -> NDArray:
@@ -122,7 +130,9 @@ class _Unpadded:
         setattr(self._metric, name, value)
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
-        labels, outputs = ({name: self._real(x) for name, x in y.items()} for y in (label, pred))
+        labels, outputs = (
+            {name: self._real(_shaped(x)) for name, x in y.items()} for y in (label, pred)
+        )
         self._metric.update_dict(Labels.like(label, labels), outputs)
 
     def update(self, labels: Any, preds: Any) -> None:

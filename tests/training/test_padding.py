@@ -175,3 +175,10 @@ def test_score_says_when_it_cannot_leave_the_padding_out():
 def test_one_real_example_does_not_spoil_a_correlation():
     batches = NDArrayIter(VALUES, 2 * VALUES, 3)
     assert bound(regression(), batches).score(batches, "pearsonr")[0][1] == pytest.approx(1)
+
+
+def test_a_padded_batch_of_plain_lists():
+    module = bound(regression(), NDArrayIter(VALUES, VALUES, 3))
+    batches = [mx.io.DataBatch([[[1], [2], [9]]], [[[0], [0], [0]]], pad=1)]
+    assert module.predict(batches).asnumpy().tolist() == [[1], [2]]
+    assert module.score(batches, "mae") == [("mae", 1.5)]
