@@ -131,11 +131,19 @@ class EvalMetric:
     def _weighted(self, share: float, pooled: Sequence[NDArray]) -> Iterator[None]:
         """Within it, a batch holds only this share of the examples that the others do.
 
-        `pooled` are the outputs that hold one number for the whole batch.
+        `pooled` are the outputs that hold one number for the whole batch. An error takes back
+        what was counted within it, so that the batch can be counted in another way.
         """
+        earlier = {
+            name: x.copy() if isinstance(x, list | dict | np.ndarray) else x
+            for name, x in vars(self).items()
+        }
         self._batch_weight, self._pooled_outputs = share, pooled
         try:
             yield
+        except Exception:
+            vars(self).update(earlier)
+            raise
         finally:
             self._batch_weight, self._pooled_outputs = 1, ()
 

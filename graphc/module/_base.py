@@ -4,6 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count, islice
 from typing import Any, NamedTuple
@@ -155,9 +156,14 @@ class BaseModule:
     def _count(self, eval_metric: Any, batch: DataBatch, padding: Padding | None) -> bool:
         """Updates the metric, and says whether it could leave any padding out."""
         if padding:
-            return padding.update(eval_metric, self)
+            # A user's metric may spell out the batch size. Any other error comes again below.
+            with suppress(Exception):
+                if padding.update(eval_metric, self):
+                    return True
+            if padding.shorter:
+                self.forward(batch, is_train=False)
         self.update_metric(eval_metric, batch.label)
-        return True
+        return not padding
 
     def score(
         self,
@@ -179,8 +185,8 @@ class BaseModule:
             if not is_exact:
                 warnings.warn(
                     f"The score counts the {eval_batch.pad} examples that pad a batch, since the "
-                    "outputs do not keep the examples in order, and the batch cannot be cut "
-                    "short. Use a batch size that divides the number of examples.",
+                    "metric or the network cannot take a batch that is cut short. "
+                    "Use a batch size that divides the number of examples.",
                     stacklevel=2,
                 )
             notify(batch_end_callback, BatchEndParam(epoch, nbatch, eval_metric, locals()))

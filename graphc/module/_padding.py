@@ -68,10 +68,9 @@ class Padding:
         return real
 
     def update(self, metric: EvalMetric, module: Any) -> bool:
-        """Counts the module's last outputs, and says whether it could leave the padding out."""
+        """Counts the module's last outputs less the padding, or says that it cannot."""
         outputs = list(zip(module.get_outputs(), self.rows, strict=True))
         if not (self.shorter or self._is_separable(outputs)):
-            module.update_metric(metric, self.batch.label)
             return False
         if self.kept:
             constants = [x for x, kind in outputs if kind is Rows.CONSTANT]

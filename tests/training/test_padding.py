@@ -182,3 +182,22 @@ def test_a_padded_batch_of_plain_lists():
     batches = [mx.io.DataBatch([[[1], [2], [9]]], [[[0], [0], [0]]], pad=1)]
     assert module.predict(batches).asnumpy().tolist() == [[1], [2]]
     assert module.score(batches, "mae") == [("mae", 1.5)]
+
+
+class FourAtATime(mx.metric.EvalMetric):
+    def update(self, labels, preds):
+        for row in range(4):
+            self.sum_metric += preds[0].asnumpy()[row, 0]
+            self.num_inst += 1
+
+
+@pytest.mark.parametrize("others", [[], [S.MakeLoss(S.mean(DATA))]], ids=["rows", "pooled"])
+def test_a_metric_that_spells_out_the_batch_size_counts_whole_batches(source, others):
+    batches = source("arrays")
+    module = bound(S.Group([regression(), *others]), batches)
+    metric = mx.metric.create([mx.metric.MAE(output_names=["softmax_output"]), FourAtATime("own")])
+    with pytest.warns(UserWarning, match="counts the 2 examples that pad"):
+        scores = module.score(batches, metric)
+    assert [value for _, value in scores] == pytest.approx([58 / 12] * 2)
+    batches.reset()
+    module.fit(batches, eval_metric=metric, num_epoch=1)
