@@ -97,11 +97,17 @@ def padding_of(batch: Any) -> int:
 
 
 def described(batch: _Batch, source: object) -> _Batch:
-    """Gives a batch that lacks them the descriptions of its iterator, and so its arrays' names."""
+    """Gives a batch with none of its own the descriptions of its iterator, and so its names.
+
+    The outermost iterator counts, since a wrapper may reorder or replace a batch's arrays.
+    """
     for name in ("provide_data", "provide_label") if hasattr(batch, "__dict__") else ():
-        if getattr(batch, name, None) is None:
+        held = getattr(batch, name, None)
+        if held is None or held is getattr(batch, f"_inherited_{name}", None):
             with suppress(Exception):  # as from the provide_label of an iterator with no labels
-                setattr(batch, name, getattr(source, name))
+                if (given := getattr(source, name)) is not None:
+                    setattr(batch, name, given)
+                    setattr(batch, f"_inherited_{name}", given)
     return batch
 
 

@@ -90,3 +90,17 @@ def test_feed_forward():
     batches = NDArrayIter(EYE, LABELS, 2)
     model.fit(batches, batch_end_callback=lambda x: seen.append(x.eval_metric.get()[1]))
     assert [*seen, model.score(batches)] == [1, 1, 1]
+
+
+def test_a_wrapper_that_reorders_the_arrays_of_a_batch(difference):
+    inner = NDArrayIter({"item": 2 * ONES, "user": ONES}, batch_size=2)
+
+    class Reordered(mx.io.DataIter):
+        provide_data = inner.provide_data[::-1]
+
+        def next(self):
+            batch = inner.next()
+            batch.data = batch.data[::-1]
+            return batch
+
+    assert difference.predict(Reordered()).asnumpy().tolist() == [[-19]] * 3
