@@ -127,6 +127,27 @@ def test_a_folder_of_data_is_not_in_the_way(tmp_path):
     assert run_python("import graphc", tmp_path).returncode == 0
 
 
+@pytest.mark.parametrize(("file", "is_in_the_way"), [("mine.py", False), ("cpu.py", True)])
+def test_a_plain_folder_beside_an_editable_install(file, is_in_the_way, tmp_path):
+    program = """
+import os, sys
+from importlib.machinery import PathFinder
+
+class Editable:  # as setuptools installs it: asked last, and for modules one level down too
+    def find_spec(name, path=None, target=None):
+        return PathFinder.find_spec(name, [os.path.join(root, *name.split(".")[:-1])])
+
+root = os.path.dirname(PathFinder.find_spec("graphc").submodule_search_locations[0])
+sys.path = [x for x in sys.path if x != root]
+sys.meta_path.insert(sys.meta_path.index(PathFinder) + 1, Editable)
+import graphc
+"""
+    (tmp_path / "backends").mkdir()
+    (tmp_path / "backends" / file).touch()
+    done = run_python(program, tmp_path)
+    assert ("is in the way" in done.stderr) if is_in_the_way else done.returncode == 0, done.stderr
+
+
 def test_a_first_step_imports_only_while_forks_wait():
     """A child would wait for ever for a module that another thread was importing."""
     program = """
