@@ -29,11 +29,15 @@ def run(stage: Stage) -> None:
 
 def _run_tests(stage: Stage, seconds: float, *, has_llvm: bool) -> None:
     outcomes: dict[str, str] = {}
+    running: set[str] = set()
     selected = 0
 
     def receive(record: Record) -> None:
         nonlocal selected
         selected = record.get("selected", selected)
+        if "starting" in record:
+            running.add(record["starting"])
+        running.discard(record.get("test", ""))
         if "test" not in record or outcomes.get(record["test"]) == "failed":
             return
         outcomes[record["test"]] = record["outcome"]
@@ -50,6 +54,8 @@ def _run_tests(stage: Stage, seconds: float, *, has_llvm: bool) -> None:
     stage.conclude(f"Of {selected} tests, {listed}")
     if ending.problem and (ending.status != 1 or not counts["failed"]):
         stage.fail(f"pytest {ending.problem}")
+        for test in sorted(running):  # any of them may have hung
+            stage.fail(f"{test} had not finished")
     elif not counts["passed"]:
         stage.fail("no test passed")
 

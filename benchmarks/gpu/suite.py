@@ -28,6 +28,9 @@ class _Reporter:
         if report.failed:
             self._report(report)
 
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._emit({"starting": nodeid})
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when == "call" or not report.passed:
             self._report(report)

@@ -151,6 +151,18 @@ def test_red_tests_a_dead_worker_and_a_lost_card_are_all_reported(stage, tmp_pat
 
 
 @pytest.mark.exhaustive
+def test_a_test_that_hangs_is_named(stage, tmp_path):
+    (tmp_path / "test_trial.py").write_text(
+        "import time\ndef test_green(): pass\ndef test_stuck(): time.sleep(600)\n"
+    )
+    stage.workload = replace(TINY, test_selection=(str(tmp_path / "test_trial.py"),))
+    correctness._run_tests(stage, 20, has_llvm=True)
+    deadline, stuck = stage.failures
+    assert deadline == "pytest ran out of time"
+    assert stuck.endswith("test_stuck had not finished")
+
+
+@pytest.mark.exhaustive
 def test_the_sanitizers_verdicts(stage, tmp_path, monkeypatch):
     program = tmp_path / "compute-sanitizer"
     program.write_text(
