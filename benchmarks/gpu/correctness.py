@@ -14,6 +14,7 @@ from benchmarks.gpu.stage import Stage
 
 _SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 _UNSUPPORTED = re.compile("Device not supported|not supported on this (device|platform)")
+_FINDINGS = re.compile(r"[A-Z]+ SUMMARY: [1-9].*")  # it counts warnings too
 _REFERENCE_BATCH = 2  # that back end is too slow for more
 
 
@@ -99,6 +100,8 @@ def _sanitize(stage: Stage) -> None:
             stage.conclude(f"{title} does not support this machine, so it did not run")
         elif ending.problem:
             stage.fail(f"{title} {ending.problem}")
+        elif findings := _FINDINGS.search(ending.output):
+            stage.fail(f"{title} reports {findings[0]}")
         else:
             stage.conclude(f"{title} found nothing in {stage.workload.sanitized_network}")
 

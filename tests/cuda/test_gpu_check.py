@@ -184,6 +184,17 @@ def test_the_sanitizers_verdicts(stage, tmp_path, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize("count", [0, 2])
+def test_the_sanitizers_warnings_count_whatever_its_status(count, stage, tmp_path, monkeypatch):
+    summary = f"RACECHECK SUMMARY: {count} hazards displayed (0 errors, {count} warnings)"
+    program = tmp_path / "compute-sanitizer"
+    program.write_text(f"#!/bin/sh\necho '========= {summary}'\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    correctness._sanitize(stage)
+    assert [x.partition(" reports ")[2] for x in stage.failures] == [summary] * (3 if count else 0)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["check", "speed", "kernels"])
 def test_a_stage_passes_its_rehearsal(name, tmp_path, emulator):
