@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.gpu.jobs import Record
 from benchmarks.gpu.stage import Stage
@@ -80,8 +79,7 @@ def _compare_networks(stage: Stage, seconds: float, *, has_llvm: bool) -> None:
         if ending.problem:
             stage.fail(f"{name} {ending.problem}")
 
-    with ThreadPoolExecutor(len(names)) as pool:
-        list(pool.map(compare, names))
+    stage.side_by_side(compare, names)
 
 
 def _sanitize(stage: Stage) -> None:
@@ -105,5 +103,4 @@ def _sanitize(stage: Stage) -> None:
         else:
             stage.conclude(f"{title} found nothing in {stage.workload.sanitized_network}")
 
-    with ThreadPoolExecutor(len(_SANITIZER_TOOLS)) as pool:
-        list(pool.map(sanitize, _SANITIZER_TOOLS))
+    stage.side_by_side(sanitize, _SANITIZER_TOOLS)

@@ -13,7 +13,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -45,13 +44,12 @@ def run_job(
     workload: Workload,
     arguments: Sequence[Any],
     receive: Emit,
-    seconds: float,
+    has_time: Callable[[], bool],
     *,
     wrapper: Sequence[str] = (),
     variables: Mapping[str, str] | None = None,
 ) -> Ending:
     """`job` is "module:function", so that only its process has to import what it needs."""
-    deadline = time.monotonic() + seconds
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": paths, "PYTHONUNBUFFERED": "1", **(variables or {})}
     with tempfile.TemporaryDirectory() as name:
@@ -70,7 +68,7 @@ def run_job(
             )
             try:
                 status, pending = None, ""
-                while status is None and time.monotonic() < deadline:
+                while status is None and has_time():
                     with suppress(subprocess.TimeoutExpired):
                         status = process.wait(0.2)
                     *lines, pending = (pending + records.read()).split("\n")

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -63,13 +64,25 @@ class Stage:
         **options: Any,
     ) -> Ending:
         """Gives it these seconds, or what is left. Its output goes to the log."""
-        start, seconds = time.monotonic(), min(seconds, self.seconds_left)
-        if not seconds:
+        start = time.monotonic()
+
+        def has_time() -> bool:
+            return time.monotonic() < min(start + seconds, self._deadline)
+
+        if not has_time():
             return Ending(None, "")
-        ending = run_job(job, self.workload, arguments, receive, seconds, **options)
+        ending = run_job(job, self.workload, arguments, receive, has_time, **options)
         outcome = ending.problem or "finished"
         self.log(f"{title}, after {time.monotonic() - start:.0f} s, {outcome}", ending.output)
         return ending
+
+    def side_by_side(self, work: Callable[[str], None], names: Sequence[str]) -> None:
+        with ThreadPoolExecutor(len(names)) as pool:
+            try:
+                list(pool.map(work, names))
+            except KeyboardInterrupt:
+                self._deadline = time.monotonic()  # an interrupt reaches only the main thread
+                raise
 
     def note_ending(self, title: str, ending: Ending) -> None:
         """For a measurement. It is no failure that the stage had no time left for it."""

@@ -2,8 +2,10 @@
 
 import csv
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import replace
 from importlib.util import find_spec
@@ -80,6 +82,23 @@ def test_a_deadline_keeps_what_was_measured_and_starts_no_more(tmp_path):
             title, stage.run(title, f"{__name__}:hanging_job", (), records.append, 60)
         )
     assert (records, stage.omissions, stage.failures) == ([{"first": 1}], ["first", "second"], [])
+
+
+@pytest.mark.exhaustive
+def test_an_interrupt_stops_jobs_that_run_side_by_side(stage):
+    def interrupt(record):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+
+    def hang(title):
+        stage.run(title, f"{__name__}:hanging_job", (), interrupt, 120)
+
+    start, usual = time.monotonic(), signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            stage.side_by_side(hang, ["only"])
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert time.monotonic() - start < 100
 
 
 @pytest.mark.exhaustive
