@@ -41,8 +41,9 @@ def run(stage: Stage) -> None:
                     _measure(stage, name, contender, results)
     finally:
         stage.conclude(
-            f"Forward and backward at batch {stage.workload.timed_batch}. PyTorch is in its faster "
-            "layout. The ratio is its time over graphc's, in TF32 where it is in bfloat16."
+            f"Forward and backward at batch {stage.workload.timed_batch}. PyTorch is not "
+            "compiled, and is in the faster of the layouts that there was time for. The ratio is "
+            "its time over graphc's. Its bfloat16 is compared with graphc's TF32."
         )
         stage.tabulate(_summary(stage.workload, results))
 
