@@ -157,6 +157,19 @@ def test_the_tracing_exporters_scalars_and_equal_parameters(tmp_path):
     assert list(import_model(path)[1]) == ["first", "second", "scale"]
 
 
+@pytest.mark.parametrize(
+    ("name", "is_parameter"),
+    [
+        *((name, True) for name in ("_scale", "_orig_mod.head.scale", "0.scale")),
+        *((name, False) for name in ("7", "_v_7", "/head/Constant_output_0", "_Constant_output_0")),
+    ],
+)
+def test_a_traced_scalar_is_a_parameter_if_a_module_named_it(name, is_parameter, tmp_path):
+    text = f'(float[N, 2] x) => (float[] y) {{y = Mul(x, "{name}")}}'
+    path = as_from_pytorch(write_text(tmp_path, text, **{name: np.float32(2)}), "{}")
+    assert list(import_model(path)[1]) == [name] * is_parameter
+
+
 def test_the_newer_exporters_scalars_and_buffers(tmp_path):
     text = "(float[N, 2] x) => (float[] y) {a = Mul(x, scale) b = Mul(a, val_1) y = Add(b, grid)}"
     path = write_text(tmp_path, text, scale=np.float32(2), val_1=np.float32(3), grid=noise(2))

@@ -5,13 +5,15 @@ import re
 import onnx
 
 _KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
-_ATTRIBUTE_PATH = re.compile(r"[A-Za-z][\w.]*|\d+\.[\w.]+")
+_ATTRIBUTE_PATH = re.compile(r"[\w.]+")
+_GENERATED = re.compile(r"(_v_)?\d+|.*_output_\d+")  # by the exporter, or a tool that ran after it
 
 
 def parameter_names(model: onnx.ModelProto) -> set[str]:
     """Those known to be a module's own. The tracing exporter cannot tell buffers from them."""
     if _is_traced(model):
-        return {x.name for x in model.graph.initializer if _ATTRIBUTE_PATH.fullmatch(x.name)}
+        names = (x.name for x in model.graph.initializer)
+        return {x for x in names if _ATTRIBUTE_PATH.fullmatch(x) and not _GENERATED.fullmatch(x)}
     return _of_kind(model, "PARAMETER")
 
 
