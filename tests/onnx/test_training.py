@@ -179,6 +179,17 @@ def test_the_newer_exporters_scalars_and_buffers(tmp_path):
     assert multipliers(symbol, "lr_mult") == {"grid": 0}
 
 
+def test_the_statistics_of_a_frozen_norm_do_not_train(tmp_path):
+    text = """(float[N, 2] x) => (float[] y) {"bn.running_mean" = Identity("bn.bias")
+        a = Sqrt("bn.running_var") scale = Div("bn.weight", a) b = Sub(x, "bn.running_mean")
+        c = Mul(b, scale) y = Add(c, "bn.bias")}"""
+    stored = {f"bn.{name}": noise(2) + 2 for name in ("weight", "bias", "running_var")}
+    symbol, _, _ = import_model(as_from_pytorch(write_text(tmp_path, text, **stored), "{}"))
+    frozen = {"bn.running_mean": 0, "bn.running_var": 0}
+    assert multipliers(symbol, "lr_mult") == frozen
+    assert multipliers(symbol, "wd_mult") == {"bn.weight": 1, **frozen}
+
+
 def test_weights_and_gammas_decay_whatever_their_names_and_after_a_checkpoint(tmp_path):
     text = """(float[N, 2, 2] data) => (float[] y) {
         a = Conv(data, "onnx::Conv_1", "onnx::Conv_2") b = BatchNormalization(a, g1, b1, m, v)

@@ -18,7 +18,10 @@ def parameter_names(model: onnx.ModelProto) -> set[str]:
 
 
 def buffer_names(model: onnx.ModelProto) -> set[str]:
-    return _of_kind(model, "BUFFER", "CONSTANT_TENSOR")
+    """With the statistics of a norm that is written as arithmetic, which their names give away."""
+    names = merged_names(model).union(x.name for x in model.graph.initializer)
+    statistics = {x for x in names if x.endswith(("running_mean", "running_var"))}
+    return statistics | _of_kind(model, "BUFFER", "CONSTANT_TENSOR")
 
 
 def merged_names(model: onnx.ModelProto) -> set[str]:
