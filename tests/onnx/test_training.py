@@ -214,6 +214,14 @@ def test_weights_and_gammas_decay_whatever_their_names_and_after_a_checkpoint(tm
         assert_close(array, arrays[0][name].asnumpy() * (0.5 if name in decayed else 1), what=name)
 
 
+def test_the_bias_of_a_learnt_query_does_not_decay(tmp_path):
+    text = """(float[2, 2, 3] x) => (float[] y) {
+        query = Gemm(latent, "q.weight", "q.bias") y = MatMul(query, x)}"""
+    stored = {"latent": noise(1, 4), "q.weight": noise(4, 2), "q.bias": noise(2)}
+    symbol, _, _ = import_model(write_text(tmp_path, text, **stored))
+    assert multipliers(symbol, "wd_mult") == {"latent": 1, "q.weight": 1}
+
+
 @pytest.mark.parametrize(
     ("opset", "node"),
     [

@@ -14,7 +14,7 @@ from graphc.onnx._importer.builder import Variables
 from graphc.onnx._importer.values import Constant
 from graphc.onnx._problems import listed
 
-_DECAYED = ("weight", "gamma")  # as in MXNet, which spares biases
+_DECAYED, _SPARED = ("weight", "gamma"), ("bias", "beta")  # as in MXNet
 
 
 def annotate(outputs: Sequence[Entry], made: Variables, buffers: set[str]) -> None:
@@ -23,13 +23,13 @@ def annotate(outputs: Sequence[Entry], made: Variables, buffers: set[str]) -> No
     factors = _factors(layers, made)
     cut_off: dict[str, list[str]] = {}
     for layer in filter(made.constants.__contains__, variables(layers)[0]):
-        constant = made.constants[layer]
+        name, constant = layer.name, made.constants[layer]
         if reason := made.cut_off.get(constant.name):
-            cut_off.setdefault(reason, []).append(layer.name)
+            cut_off.setdefault(reason, []).append(name)
         is_learnt = constant.is_stored or (layer in taken and not _is_neutral(constant))
         if reason or constant.name in buffers or not is_learnt:
             layer.attributes.update({hidden("lr_mult"): "0", hidden("wd_mult"): "0"})
-        elif layer in factors or layer.name.endswith(_DECAYED):
+        elif name.endswith(_DECAYED) or (layer in factors and not name.endswith(_SPARED)):
             layer.attributes[hidden("wd_mult")] = "1"
     if cut_off:
         warnings.warn(
