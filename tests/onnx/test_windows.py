@@ -83,6 +83,17 @@ def test_deconvolution(tmp_path):
     check_nodes(tmp_path, nodes, (2, 2, 4, 5), w=noise(2, 2, 3, 3), b=noise(4))
 
 
+@pytest.mark.parametrize("opset", [10, 11, 22])
+@pytest.mark.parametrize("pads", AUTOMATIC[1:])
+def test_a_deconvolution_is_padded_outwards_only_by_an_output_shape(pads, opset, tmp_path):
+    text = f"""(float[1, 1, 3] x) => (float[] y, float[] z) {{
+        y = ConvTranspose<{pads}, strides=[2]>(x, w)
+        z = ConvTranspose<{pads}, strides=[2], output_shape=[6]>(x, w)}}"""
+    imported = import_model(write_text(tmp_path, text, opset, w=np.ones((1, 1, 1), "float32")))
+    outputs = bind_imported(imported, {"x": np.float32([[[1, 2, 3]]])}).forward()
+    assert [y.asnumpy().ravel().tolist() for y in outputs] == [[1, 0, 2, 0, 3], [1, 0, 2, 0, 3, 0]]
+
+
 ALIGNMENTS = [
     "half_pixel",
     "pytorch_half_pixel",
