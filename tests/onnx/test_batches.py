@@ -169,6 +169,17 @@ def test_a_reshape_cannot_hold_on_to_the_files_batch_size(tmp_path):
         run_graphc(path, {"x": noise(4, 4, 6)})
 
 
+@pytest.mark.parametrize("rows", [2, "N"])
+def test_a_split_of_the_batch_must_take_all_of_it(rows, tmp_path):
+    text = f"""(float[{rows}, 3] x) => (float[] y) {{a = Relu(x) both = Concat<axis=0>(x, a)
+        {ints("t", 2, 2)} left, right = Split(both, t) y = Sub(left, right)}}"""
+    check_import(path := write_text(tmp_path, text), {"x": noise(2, 3)})
+    symbol, _, _ = import_model(path)
+    assert symbol.get_internals()["both_output"].infer_shape(x=(4, 3))[1] == [(8, 3)]
+    with pytest.raises(mx.MXNetError, match=r"left/reshape.*cannot hold"):
+        symbol.infer_shape(x=(4, 3))
+
+
 def test_an_open_batch_is_joined_where_the_file_says_so(tmp_path):
     text = f"(float[N, 2] x) => (float[] y) {{{ints('t', 1, -1)} a = Reshape(x, t) y = Softmax(a)}}"
     path = write_text(tmp_path, text)

@@ -121,13 +121,24 @@ def _widths(size: int, width: int) -> list[int]:
     return [min(width, size - start) for start in range(0, size, width)]
 
 
+def _with_row_check(builder: Builder, x: Tensor, rows: int) -> Tensor:
+    """The same cells, through a layer that refuses any other first size when it is bound."""
+    sides = x.shape[1:]
+    codes = (rows, *[0] * len(sides))
+    checked = builder.apply("Reshape", replace(x, shape=(UNKNOWN, *sides)), shape=codes)
+    return replace(x, entry=checked.entry)
+
+
 @converter("Split", takes_integers=True)
 def _split(
     builder: Builder, x: Value, split: Integers | None = None, *, axis: int, num_outputs: int = 0
 ) -> list[Value]:
     axis = axis_of(axis, x.shape, "axis")
     if split is not None:
-        return _pieces(builder, x, axis, integers(split, "split"))
+        widths = integers(split, "split")
+        if axis == 0 and isinstance(x, Tensor):  # of a larger batch, slices would drop the rest
+            x = _with_row_check(builder, x, sum(widths))
+        return _pieces(builder, x, axis, widths)
     size = known(x.shape[axis])
     return _pieces(builder, x, axis, _widths(size, ceiling_division(size, builder.output_count)))
 
