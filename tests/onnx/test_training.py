@@ -214,6 +214,13 @@ def test_weights_and_gammas_decay_whatever_their_names_and_after_a_checkpoint(tm
         assert_close(array, arrays[0][name].asnumpy() * (0.5 if name in decayed else 1), what=name)
 
 
+@pytest.mark.parametrize("rows", [1, 2, "N"])
+def test_a_matrix_that_is_spread_over_the_batch_decays(rows, tmp_path):
+    text = f"(float[{rows}, 2, 3] x) => (float[] y) {{a = Add(x, token) y = MatMul(mixer, a)}}"
+    symbol, _, _ = import_model(write_text(tmp_path, text, mixer=noise(4, 2), token=noise(3)))
+    assert multipliers(symbol, "wd_mult") == {"mixer": 1}
+
+
 def test_the_bias_of_a_learnt_query_does_not_decay(tmp_path):
     text = """(float[2, 2, 3] x) => (float[] y) {
         query = Gemm(latent, "q.weight", "q.bias") y = MatMul(query, x)}"""

@@ -48,7 +48,9 @@ def _factors(layers: Sequence[Layer], made: Variables) -> set[Layer]:
     live = {layer for x in made.inputs for layer in walk([x.entry])}
     operands = []
     for layer in layers:
-        if any(entry.layer in live for entry in layer.inputs):
+        # A weight that is spread over an open batch reads only the shape of the data.
+        sources = layer.inputs[:1] if _is(layer, "broadcast_like") else layer.inputs
+        if any(entry.layer in live for entry in sources):
             live.add(layer)
             operands += [entry for entry in _factors_of(layer) if entry.layer not in live]
     return set(walk(operands))
