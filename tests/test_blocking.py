@@ -1,6 +1,7 @@
 """How windowed instructions are cut up, on machines of other sizes."""
 
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -41,6 +42,17 @@ def test_tiles_follow_the_cache(block):
         return block(resources, work(16, 56, 256, 128, 1)).tile.pixels
 
     assert pixels(2**18) < pixels(2**21)
+
+
+@pytest.mark.parametrize("features", ["+avx2,+fma", SERVER.features])
+@pytest.mark.parametrize("cache_bytes", [2**19, 2**20])
+def test_the_sink_has_no_say_in_how_sums_are_rounded(features, cache_bytes):
+    target = replace(SERVER, features=features, cache_bytes=cache_bytes)
+    resources = Resources(target, 2, "float32", True)
+    for images, side, channels in product((1, 8), (7, 14, 28), (128, 256)):
+        plain = work(images, side, channels, channels, 3)
+        ways = (block_sweep(resources, replace(plain, tensors=(1, n))) for n in range(5))
+        assert len({(way.side, way.strip_vectors) for way in ways}) == 1
 
 
 @pytest.mark.parametrize("name", ["densenet-121", "resnet-50", "mobilenet"])

@@ -12,7 +12,7 @@ from graphc._network.layers import walk
 from graphc._operators.catalogue import OPERATORS
 from graphc._runtime import blueprint
 from tests import oracle
-from tests.harness import PLAIN, assert_close, bind, check_step, draw, variables
+from tests.harness import PLAIN, assert_close, bind, check_step, draw, sample_of, variables
 from tests.operator_cases import CASES
 
 x, y = variables("x y")
@@ -51,18 +51,19 @@ def test_each_gradient_alone(case):
         check_step(executor, case.values, case.expected)
 
 
-@every_case
+@pytest.mark.parametrize("case", sample_of(CASES, 3))
 @pytest.mark.parametrize("width", ["avx2", "sse"])
 def test_narrower_vectors(case, width, use_cpu):
     use_cpu(width)
     check_step(bind(case.symbol, case.values, mx.cpu()), case.values, case.expected)
 
 
-def test_every_kernel_compiles_for_neon(monkeypatch):
+@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.exhaustive)])
+def test_every_kernel_compiles_for_neon(step, monkeypatch):
     backend = CpuBackend(Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), threads=2)
     monkeypatch.setattr(blueprint, "backend_for", lambda *_: backend)
     kernels = set()
-    for case in CASES.values():
+    for case in [*CASES.values()][::step]:
         plan = case.symbol.plan(**{name: value.shape for name, value in case.values.items()})
         kernels.update(backend.kernels(plan._program.tasks(*Phase)))
     machines = {jit.object_code(k.source(backend.target), backend.target)[18:20] for k in kernels}

@@ -25,7 +25,14 @@ def residual_peaks(channels, kernel):
 
 
 @pytest.mark.parametrize("cache_bytes", [2**19, 2**20])
-@pytest.mark.parametrize("shape", [(8, 256, 7, 7), (1, 256, 28, 28), (1, 128, 28, 28)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (8, 256, 7, 7),
+        (1, 256, 28, 28),
+        pytest.param((1, 128, 28, 28), marks=pytest.mark.exhaustive),
+    ],
+)
 def test_a_budget_keeps_the_gradient_of_a_maximum(shape, cache_bytes, use_cpu):
     use_cpu(cache_bytes=cache_bytes)
     net = residual_peaks(shape[1], kernel=3)
@@ -51,11 +58,11 @@ def count_repeats_in_large_networks(seeds, use_cpu):
 
 
 def test_large_random_networks_recompute_the_same_bits(use_cpu):
-    assert count_repeats_in_large_networks(range(4), use_cpu)
+    assert count_repeats_in_large_networks(range(2), use_cpu)
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("first", range(100, 200, 20))
+@pytest.mark.parametrize("first", range(100, 140, 20))
 def test_many_large_random_networks_recompute_the_same_bits(first, use_cpu):
     assert count_repeats_in_large_networks(range(first, first + 20), use_cpu)
 

@@ -54,6 +54,12 @@ def spills(kernels, architecture, nvrtc):
         return [found for found in pool.map(measure, kernels) if found[1]]
 
 
+def test_no_kernel_of_densenet_121_spills_on_tensor_cores(real_cupy):
+    kernels = kernels_of([plan_of("densenet-121")], tf32=True)
+    assert spills(kernels, "sm_90", real_cupy.cuda.nvrtc) == []
+
+
+@pytest.mark.exhaustive
 def test_no_kernel_of_the_benchmark_networks_spills(real_cupy):
     kernels = {}
     for name in NETWORKS:

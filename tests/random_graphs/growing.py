@@ -12,12 +12,13 @@ class Scale(NamedTuple):
     most_channels: int
     sides: tuple[int, int]  # the least and the most, like `layers`
     layers: tuple[int, int]
+    residual_blocks: int  # how many times as likely as most other layers
 
 
 # Its channels lie around the lane counts of every vector width.
-SMALL = Scale((1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 33), 100, (1, 11), (1, 12))
+SMALL = Scale((1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 33), 100, (1, 11), (1, 12), 1)
 # Here Winograd's method pays, and the sums of a convolution are too long for one pass.
-LARGE = Scale((48, 64, 96, 128, 200, 256), 600, (7, 28), (8, 14))
+LARGE = Scale((96, 128, 200, 256), 400, (7, 28), (6, 10), 25)
 
 
 class Image(NamedTuple):
@@ -36,19 +37,20 @@ class Grower:
             name: (random.choice(scale.channels), *sides)
             for name in ["x", "y"][: random.randint(1, 2)]
         }
+        self.summaries = []  # further outputs
         self.images = [Image(S.var(name), shape[0], sides) for name, shape in self.inputs.items()]
 
     def network(self):
         """The outputs, which are plain or losses, and the shapes of its inputs less the batch."""
         layers = (self.convolution, self.concat, self.dense_layer) * 2 + (self.norm, self.pool)
         layers += self.activation, self.slice, self.assign, self.residual, self.dropout, self.gate
-        layers += (self.multiply_add,)
+        layers += (self.multiply_add, *[self.residual_block] * self.scale.residual_blocks)
         for _ in range(self.random.randint(*self.scale.layers)):
             image = self.random.choice(layers)(self.pick())
             if image.channels <= self.scale.most_channels:
                 self.images.append(image)
         ends = [self.images[-1], *(self.pick() for _ in range(self.random.randint(0, 2)))]
-        symbol = S.Group([self.head(image) for image in ends])
+        symbol = S.Group([*map(self.head, ends), *self.summaries])
         return symbol, {k: x for k, x in self.inputs.items() if k in symbol.list_arguments()}
 
     def flip(self, chance=0.5):
@@ -167,6 +169,13 @@ class Grower:
             other = other._replace(symbol=symbol)
         combine = self.random.choice((S.elemwise_add, S.elemwise_add, S.elemwise_mul))
         return image._replace(symbol=combine(image.symbol, other.symbol))
+
+    def residual_block(self, image):
+        """Its convolution stores its own result and a sum, where a recomputation stores one."""
+        source = self.activation(image).symbol
+        own = S.Convolution(source, kernel=(3, 3), pad=(1, 1), num_filter=image.channels)
+        self.summaries.append(S.sum(S.square(own), axis=(2, 3)))
+        return image._replace(symbol=image.symbol + own)
 
     def multiply_add(self, image):
         """Later layers may read the product too, so it is in some kernels of the sum only."""
