@@ -96,19 +96,38 @@ def padding_of(batch: Any) -> int:
     return int(getattr(batch, "pad", None) or 0) if padding is None else padding
 
 
+class _Inherited(NamedTuple):
+    """Descriptions that a batch got from its iterator, and the arrays that it had then."""
+
+    descriptions: Any
+    arrays: tuple[Any, ...]
+
+
 def described(batch: _Batch, source: object) -> _Batch:
     """Gives a batch with none of its own the descriptions of its iterator, and so its names.
 
     The outermost iterator counts, since a wrapper may reorder or replace a batch's arrays.
     """
-    for name in ("provide_data", "provide_label") if hasattr(batch, "__dict__") else ():
-        held = getattr(batch, name, None)
-        if held is None or held is getattr(batch, f"_inherited_{name}", None):
+    for part in ("data", "label") if hasattr(batch, "__dict__") else ():
+        held = getattr(batch, f"provide_{part}", None)
+        earlier = getattr(batch, f"_inherited_{part}", None)
+        if held is None or (earlier and held is earlier.descriptions):
             with suppress(Exception):  # as from the provide_label of an iterator with no labels
-                if (given := getattr(source, name)) is not None:
-                    setattr(batch, name, given)
-                    setattr(batch, f"_inherited_{name}", given)
+                if (given := getattr(source, f"provide_{part}")) not in (None, held):
+                    inherited = _Inherited(given, tuple(getattr(batch, part)))
+                    vars(batch).update({f"provide_{part}": given, f"_inherited_{part}": inherited})
     return batch
+
+
+def descriptions_of(batch: Any, part: str) -> Any:
+    """Of the "data" or the "label". Inherited ones lapse once the user has reordered the arrays."""
+    held = getattr(batch, f"provide_{part}", None)
+    earlier = getattr(batch, f"_inherited_{part}", None)
+    if earlier and held is earlier.descriptions:
+        for array, original in zip(getattr(batch, part) or (), earlier.arrays, strict=False):
+            if array is not original and any(array is other for other in earlier.arrays):
+                return None
+    return held
 
 
 class DataIter:

@@ -19,6 +19,7 @@ from graphc.base import MXNetError
 from graphc.context import Context
 from graphc.executor import Executor
 from graphc.io import DataDesc
+from graphc.io._basics import descriptions_of
 from graphc.metric._basics import Labels
 from graphc.module._padding import batch_axes
 from graphc.module._pairing import by_own_names, label_of_each_output
@@ -105,9 +106,9 @@ class Binding:
             raise MXNetError(f"A batch has {len(batch.data)} data arrays for the inputs {names}.")
         labels = getattr(batch, "label", None) or ()
         return (
-            by_own_names(batch.data, getattr(batch, "provide_data", None), names)
+            by_own_names(batch.data, descriptions_of(batch, "data"), names)
             or dict(zip(names, batch.data, strict=True)),
-            by_own_names(labels, getattr(batch, "provide_label", None), self._known_labels)
+            by_own_names(labels, descriptions_of(batch, "label"), self._known_labels)
             or dict(zip(self.label_names, labels, strict=False)),
         )
 

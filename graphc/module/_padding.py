@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.io import DataBatch, DataDesc
-from graphc.io._basics import padding_of
+from graphc.io._basics import descriptions_of, padding_of
 from graphc.metric import EvalMetric
 from graphc.metric._basics import Labels
 from graphc.module._rows import Rows
@@ -63,7 +63,7 @@ class Padding:
         real = copy.copy(self.batch) if isinstance(self.batch, DataBatch) else DataBatch([])
         for part in "data", "label":
             setattr(real, part, [self.dropped_from(*x) for x in _with_batch_axes(self.batch, part)])
-            setattr(real, f"provide_{part}", getattr(self.batch, f"provide_{part}", None))
+            setattr(real, f"provide_{part}", descriptions_of(self.batch, part))
         real.pad = 0
         return real
 
@@ -93,7 +93,7 @@ class Padding:
 def batch_axes(batch: Any, part: str) -> list[int]:
     """For each array of the "data" or of the "label", with -1 if it has none."""
     arrays = getattr(batch, part, None) or ()
-    described = getattr(batch, f"provide_{part}", None) or ()
+    described = descriptions_of(batch, part) or ()
     if len(described) != len(arrays):
         return [0] * len(arrays)
     return [DataDesc.get_batch_axis(getattr(x, "layout", None)) for x in described]

@@ -104,3 +104,17 @@ def test_a_wrapper_that_reorders_the_arrays_of_a_batch(difference):
             return batch
 
     assert difference.predict(Reordered()).asnumpy().tolist() == [[-19]] * 3
+
+
+@pytest.mark.parametrize("rows", [2, 3], ids=["whole", "padded"])
+def test_arrays_that_the_user_has_put_in_order_go_by_position(rows):
+    user, item = map(mx.sym.Variable, ("user", "item"))
+    net = mx.sym.transpose(user - 10 * item)  # which is computed again without the padding
+    module = mx.mod.Module(net, data_names=["user", "item"], label_names=None)
+    module.bind([("user", (rows, 1)), ("item", (rows, 1))], for_training=False)
+    module.init_params()
+    columns = {"user": np.array([[1.0], [2]]), "item": np.array([[3.0], [4]])}
+    batch = next(mx.io.NDArrayIter(columns, batch_size=rows))
+    assert [x.name for x in batch.provide_data] == ["item", "user"]
+    batch.data.reverse()
+    assert module.predict([batch]).asnumpy().tolist() == [[-29, -38]]
