@@ -1,6 +1,7 @@
 import importlib
 import os
 import sys
+import zlib
 from dataclasses import replace
 from unittest.mock import MagicMock
 
@@ -21,7 +22,8 @@ NARROWER = {
 
 
 _PATIENT = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
-settings.register_profile("short", max_examples=50, derandomize=True, database=None, **_PATIENT)
+settings.register_profile("short", max_examples=20, derandomize=True, database=None, **_PATIENT)
+settings.register_profile("exhaustive", settings.get_profile("short"), max_examples=100)
 settings.register_profile("long", max_examples=2000, derandomize=False, **_PATIENT)
 settings.load_profile("short")
 
@@ -35,7 +37,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--exhaustive",
         action="store_true",
-        help="run the tests marked `exhaustive`, and emulate all cases of those marked `sampled`",
+        help="run the tests marked `exhaustive`, and all cases of those marked `sampled`",
     )
     parser.addoption(
         "--reference-for-cpu",
@@ -45,8 +47,13 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if not config.getoption("--reference-for-cpu"):
-        return
+    if config.getoption("--exhaustive") and not config.getoption("--hypothesis-profile"):
+        settings.load_profile("exhaustive")
+    if config.getoption("--reference-for-cpu"):
+        use_reference_for_cpu()
+
+
+def use_reference_for_cpu():
     usual = blueprint.backend_for
 
     def choose(context, options):
@@ -61,12 +68,23 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--exhaustive"):
-        # Each kernel for the emulator costs a run of g++.
-        costly = [x for x in items if all(map(x.get_closest_marker, ("sampled", "cuda")))]
-        left_out = set(costly) - set(costly[::4])
-        left_out |= {item for item in items if item.get_closest_marker("exhaustive")}
-        config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
+        config.hook.pytest_deselected(items=[item for item in items if not runs_by_default(item)])
+        items[:] = filter(runs_by_default, items)
+
+
+def runs_by_default(item):
+    """A sample is drawn by name, so it is the same on every run. Compiling is what takes time."""
+    if item.get_closest_marker("exhaustive"):
+        return False
+    sampled = item.get_closest_marker("sampled")
+    if not sampled or item.callspec.params.get("context") == "reference":
+        return True
+    if item.get_closest_marker("gpu"):
+        return True
+    (one_in,) = sampled.args
+    if item.get_closest_marker("cuda"):
+        one_in *= 3  # each kernel for the emulator costs a run of g++
+    return zlib.crc32(item.name.encode()) % one_in == 0
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Holds executors against NumPy functions, or against each other."""
 
 import numpy as np
-import pytest
 
 import graphc as mx
 
@@ -11,14 +10,6 @@ PLAIN = mx.Optimizations.none()
 
 def variables(names):
     return [mx.sym.Variable(name) for name in names.split()]
-
-
-def sample_of(cases, step):
-    """Named parameters, of which all but one in every `step` run only with --exhaustive."""
-    return [
-        pytest.param(case, id=name, marks=[pytest.mark.exhaustive] * bool(number % step))
-        for number, (name, case) in enumerate(cases.items())
-    ]
 
 
 def draw(shapes, seed=0):

@@ -12,7 +12,7 @@ from graphc._network.layers import walk
 from graphc._operators.catalogue import OPERATORS
 from graphc._runtime import blueprint
 from tests import oracle
-from tests.harness import PLAIN, assert_close, bind, check_step, draw, sample_of, variables
+from tests.harness import PLAIN, assert_close, bind, check_step, draw, variables
 from tests.operator_cases import CASES
 
 x, y = variables("x y")
@@ -25,20 +25,26 @@ def test_every_operator_has_a_case():
 
 
 @every_case
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.sampled)])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param("float32", marks=pytest.mark.sampled(1)),
+        pytest.param("float64", marks=pytest.mark.sampled(4)),
+    ],
+)
 def test_values_and_gradients(case, context, dtype):
     check_step(bind(case.symbol, case.values, context, dtype), case.values, case.expected)
 
 
 @every_case
-@pytest.mark.sampled
+@pytest.mark.sampled(4)
 def test_gradients_accumulate(case, context):
     executor = bind(case.symbol, case.values, context, grad_req="add")
     check_step(executor, case.values, case.expected, "add")
 
 
 @every_case
-@pytest.mark.sampled
+@pytest.mark.sampled(4)
 def test_without_optimizations(case, context):
     executor = bind(case.symbol, case.values, context, optimizations=PLAIN)
     check_step(executor, case.values, case.expected)
@@ -51,7 +57,8 @@ def test_each_gradient_alone(case):
         check_step(executor, case.values, case.expected)
 
 
-@pytest.mark.parametrize("case", sample_of(CASES, 3))
+@every_case
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("width", ["avx2", "sse"])
 def test_narrower_vectors(case, width, use_cpu):
     use_cpu(width)

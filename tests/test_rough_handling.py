@@ -286,6 +286,7 @@ def test_a_maximum_of_more_cells_than_float32_can_number_has_no_gradient():
         net.plan(x=shape)
 
 
+@pytest.mark.exhaustive
 def test_a_chain_of_fifty_thousand_operators_binds():
     chain = S.var("x")
     for _ in range(50_000):

@@ -188,6 +188,10 @@ class Grower:
         return image._replace(symbol=S.Dropout(image.symbol, p=0.3, axes=axes))
 
     def gate(self, image):
-        statistic = S.mean if self.is_smooth else self.random.choice((S.mean, S.max))
-        summary = statistic(image.symbol, self.random.choice(((2, 3), 1, 0)), keepdims=True)
+        if self.is_smooth or self.flip():
+            summary = S.mean(image.symbol, self.random.choice(((2, 3), 1, 0)), keepdims=True)
+        else:
+            # Offsets part equal channels. Each of a tie would get the whole gradient, as in MXNet.
+            offsets = S.var(f"offsets{len(self.images)}", shape=(1, image.channels, 1, 1))
+            summary = S.max(S.broadcast_add(image.symbol, offsets), 1, keepdims=True)
         return image._replace(symbol=S.broadcast_mul(image.symbol, S.sigmoid(summary)))
