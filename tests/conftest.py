@@ -76,14 +76,13 @@ def runs_by_default(item):
     """A sample is drawn by name, so it is the same on every run. Compiling is what takes time."""
     if item.get_closest_marker("exhaustive"):
         return False
-    sampled = item.get_closest_marker("sampled")
-    if not sampled or item.callspec.params.get("context") == "reference":
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    context = parameters.get("context", parameters.get("gpu"))
+    if context in ("reference", "real_gpu"):
         return True
-    if item.get_closest_marker("gpu"):
-        return True
-    (one_in,) = sampled.args
-    if item.get_closest_marker("cuda"):
-        one_in *= 3  # each kernel for the emulator costs a run of g++
+    (one_in,) = item.get_closest_marker("sampled", pytest.mark.sampled(1)).args
+    if context == "emulated_gpu":
+        one_in *= 4  # each of its kernels costs a run of g++
     return zlib.crc32(item.name.encode()) % one_in == 0
 
 

@@ -73,7 +73,6 @@ def test_every_style_copies_nothing_and_grows_linearly(style):
 
 
 @pytest.mark.parametrize("switch", SWITCHES)
-@pytest.mark.sampled(1)
 def test_each_optimization_can_be_off_alone(switch, context):
     matches_the_plain_program(dense_network(3), context, mx.Optimizations(**{switch: False}))
 

@@ -91,7 +91,7 @@ SMALL = {
     "context",
     [
         "cpu",
-        pytest.param("emulated_gpu", marks=[pytest.mark.cuda, pytest.mark.sampled(1)]),
+        pytest.param("emulated_gpu", marks=pytest.mark.cuda),
         pytest.param("real_gpu", marks=pytest.mark.gpu),
     ],
     indirect=True,

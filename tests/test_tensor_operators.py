@@ -44,7 +44,6 @@ BY_ROW = {
 
 
 @pytest.mark.parametrize(("symbol", "keeps_plan"), BY_ROW.values(), ids=BY_ROW)
-@pytest.mark.sampled(1)
 def test_fewer_rows_give_what_a_bind_of_that_size_does(symbol, keeps_plan, context, monkeypatch):
     values = fill_like_a_network(symbol, x=(5, 3, 4))
     fewer = values["x"][:2]

@@ -34,7 +34,6 @@ def large(name):
 
 
 @pytest.mark.parametrize("name", LARGE)
-@pytest.mark.sampled(1)
 def test_matches_the_reference(name, gpu):
     check_against_reference(*large(name), gpu)
 

@@ -11,6 +11,7 @@ import graphc as mx
 from backends import reference
 from planner import planning, regions
 from planner.verify import UnsoundPlanError
+from tests.random_graphs import trial as trials
 from tests.random_graphs.checking import checking
 from tests.random_graphs.trial import Trial
 
@@ -86,6 +87,7 @@ def test_the_verifier_and_the_trials_each_catch_a_planted_fault(plant, monkeypat
     with pytest.raises(UnsoundPlanError):
         check_some()
     monkeypatch.setattr(planning, "verify", lambda *_: None)
+    monkeypatch.setattr(trials, "compare_repeats", lambda _: None)  # so that results must show it
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         check_some()
 

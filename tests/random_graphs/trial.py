@@ -65,7 +65,7 @@ class Trial:
         watching = checking() if self.is_watched and context.device_type != "gpu" else nullcontext()
         with mock.patch.object(blueprint, "backend_for", backend_for), watching:
             results = list(self._run(context))
-        for values, actual in results:
+        for _, values, actual in results:
             reference = self._reference(values, "float64")
             expected = self._step(reference, {})
             try:
@@ -75,6 +75,8 @@ class Trial:
                     raise
                 self._check_cancellation(values, actual, expected)
         self._check_differences(reference, values)
+        if self.tightness and set(self.requests.values()) != {"null"}:
+            compare_repeats(results[-1][0])
 
     def _reference(self, values, dtype):
         options = {"grad_req": self.requests, "optimizations": PLAIN}
@@ -88,7 +90,7 @@ class Trial:
             assert_close(actual[name], exact, TOLERANCES["float32"] + 10 * lost, name)
 
     def _run(self, context):
-        """For each batch, the values that it starts from and its results."""
+        """For each batch, the executor, the values that it starts from and its results."""
         options = {
             "grad_req": self.requests,
             "optimizations": mx.Optimizations(
@@ -101,10 +103,8 @@ class Trial:
         for number, rows in enumerate(self.batches):
             inputs = draw(self.shapes(rows), self.seed + number)
             states = {name: x.asnumpy() for name, x in executor.aux_dict.items()}
-            yield values | inputs | states, self._step(executor, inputs)
+            yield executor, values | inputs | states, self._step(executor, inputs)
             assert not isinstance(budget, int) or executor.memory_plan.total_bytes <= budget
-        if budget and set(self.requests.values()) != {"null"}:
-            compare_repeats(executor)
 
     def _budget(self, context, options):
         """One that every batch can meet."""
