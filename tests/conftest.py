@@ -78,7 +78,7 @@ def runs_by_default(item):
         return False
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     context = parameters.get("context", parameters.get("gpu"))
-    if context in ("reference", "real_gpu"):
+    if context in ("reference", "real_gpu") or parameters.keys() == {"gpu"}:
         return True
     (one_in,) = item.get_closest_marker("sampled", pytest.mark.sampled(1)).args
     if context == "emulated_gpu":

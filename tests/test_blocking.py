@@ -56,6 +56,7 @@ def test_the_sink_has_no_say_in_how_sums_are_rounded(features, cache_bytes):
 
 
 @pytest.mark.parametrize("name", ["densenet-121", "resnet-50", "mobilenet"])
+@pytest.mark.sampled(2)
 def test_a_thread_adds_at_most_twice_its_cache_to_a_plan(name, monkeypatch):
     def total_bytes(threads):
         monkeypatch.setattr(blueprint, "backend_for", lambda *_: CpuBackend(SERVER, threads))

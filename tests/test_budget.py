@@ -121,6 +121,7 @@ def test_smaller_batches_and_repeated_backward_passes(build):
 
 
 @every_family
+@pytest.mark.sampled(2)
 def test_every_budget_is_met_down_to_the_smallest_and_none_below(build):
     symbol = build()
     most, least = total(symbol, None), total(symbol, "min")
@@ -153,6 +154,7 @@ def test_recomputation_can_be_off():
     assert total(symbol, "min", optimizations=options) == total(symbol, None)
 
 
+@pytest.mark.exhaustive
 def test_a_long_chain_needs_a_few_of_its_tensors():
     plan = chain(300, width=64).plan(memory_budget="min", data=(2048, 64))
     assert plan.arena_bytes <= 12 * 2048 * 64 * 4
@@ -330,6 +332,7 @@ class TestGrowth:
 class TestMaxBatch:
     @every_family
     @pytest.mark.parametrize("recompute", [True, False])
+    @pytest.mark.sampled(3)
     def test_it_fits_and_the_next_does_not(self, build, recompute):
         symbol, options = build(), mx.Optimizations(recompute=recompute)
         batch = symbol.max_batch("8MiB", optimizations=options, data=(None, *SHAPE[1:]))

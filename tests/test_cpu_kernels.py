@@ -105,6 +105,7 @@ def test_layers_of_other_sizes_share_kernels():
 @pytest.mark.parametrize("name", TARGETS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("outlet", [None, Outlet(RECTIFIED_SUM, (4, 0))], ids=["tile", "outlet"])
+@pytest.mark.sampled(3)
 def test_products_keep_their_totals_in_registers(name, dtype, outlet):
     target = TARGETS[name]
     for vectors in range(1, 1 + widest_strip(target, Combination.PRODUCT)):

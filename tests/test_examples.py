@@ -61,6 +61,7 @@ def test_fashion_mnist_names_a_truncated_file(idx_folder):
     assert run("fashion_mnist.py", idx_folder).stderr.startswith(f"Cannot read {path}")
 
 
+@pytest.mark.exhaustive
 def test_fast_rcnn_classifies_and_tightens_boxes():
     done = run("fast_rcnn.py")
     assert accuracy(done) >= 97

@@ -49,6 +49,7 @@ HUGE = {
 @pytest.mark.parametrize("context", [mx.cpu(), mx.gpu()], ids=str)
 @pytest.mark.parametrize("grad_req", ["null", "write", "add"])
 @pytest.mark.parametrize(("symbol", "shape"), HUGE.values(), ids=HUGE)
+@pytest.mark.sampled(2)
 def test_the_arena_holds_only_a_block_of_the_weight(symbol, shape, grad_req, context, use_cpu):
     use_cpu(threads=2)
     plan = symbol.plan(context, grad_req, memory_budget="min", data=shape)

@@ -58,14 +58,14 @@ def test_each_gradient_alone(case):
 
 
 @every_case
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("width", ["avx2", "sse"])
 def test_narrower_vectors(case, width, use_cpu):
     use_cpu(width)
     check_step(bind(case.symbol, case.values, mx.cpu()), case.values, case.expected)
 
 
-@pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("step", [10, pytest.param(1, marks=pytest.mark.exhaustive)])
 def test_every_kernel_compiles_for_neon(step, monkeypatch):
     backend = CpuBackend(Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), threads=2)
     monkeypatch.setattr(blueprint, "backend_for", lambda *_: backend)

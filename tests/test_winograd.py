@@ -60,7 +60,7 @@ def forced_side(request, monkeypatch):
     [("host", 1, "float32"), ("host", 5, "float64"), ("avx2", 2, "float32")],
 )
 @pytest.mark.parametrize(("symbol", "shape"), CASES.values(), ids=CASES)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_matches_the_reference(symbol, shape, width, threads, dtype, forced_side, use_cpu):
     use_cpu(width, threads)
     assert f"side={forced_side}" in symbol.plan(data=shape).stage("kernels")

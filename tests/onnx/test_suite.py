@@ -95,6 +95,7 @@ def test_every_case_passes_or_is_refused(golden):
 
 
 @pytest.mark.parametrize("file", LIGHT_MODELS, ids=lambda file: file.stem)
+@pytest.mark.sampled(3)
 def test_light_models(file, tmp_path):
     """Their scores are all equal and up to 1e19, so one rounding decides a softmax of them."""
     model = onnx.load(file)
