@@ -9,7 +9,7 @@ import numpy as np
 assert mx.__file__.startswith(sys.prefix), mx.__file__
 assert metadata.metadata("graphc")["License-Expression"] == "Apache-2.0"
 assert "LICENSE" in {file.name for file in metadata.files("graphc")}
-for name in "py.typed", "_signatures.pyi":
+for name in "py.typed", "symbol/_signatures.pyi":
     assert resources.files(mx).joinpath(name).is_file(), name
 
 points = np.eye(4)

@@ -2,29 +2,44 @@
 
 from math import prod
 
-from backends.instructions import Convolve, Correlate, HostCall, Instruction, Map, Pool, Unpool
+from backends.instructions import (
+    Convolve,
+    Gather,
+    HostCall,
+    Instruction,
+    Map,
+    MatMul,
+    Pool,
+    PoolGradient,
+    ScatterAdd,
+    WeightGradient,
+)
 from backends.sizes import Shape, Sizes, evaluate
 
 
 def flop_count(instruction: Instruction, sizes: Sizes) -> int:
     """A product counts its multiplications and additions, as is usual, and not its formulas."""
 
-    def cells(shape: Shape) -> int:
+    def elements(shape: Shape) -> int:
         return prod(evaluate(size, sizes) for size in shape)
 
     match instruction:
-        case Map(sink=sink):
-            statistics = sum(output.statistic is not None for output in sink.outputs)
-            return cells(sink.shape) * (len(sink.formula.steps) + statistics)
-        case Convolve(source=source, sink=sink, weight=weight):
-            filtered = source if instruction.transposed else sink
-            return 2 * cells(filtered.shape) * cells(weight.shape[1:])
-        case Correlate(gradient=gradient, sink=sink):
-            return 2 * cells(gradient.shape) * cells(sink.shape[1:])
-        case Pool(sink=sink, window=window):
-            return cells(sink.shape) * prod(window.kernel)
-        case Unpool(source=source, window=window):
-            return cells(source.shape) * prod(window.kernel)
-        case HostCall():
+        case Map(epilogue=epilogue):
+            reductions = sum(output.reduction is not None for output in epilogue.outputs)
+            return elements(epilogue.shape) * (len(epilogue.formula.steps) + reductions)
+        case Convolve(data=data, epilogue=epilogue, weight=weight):
+            filtered = data if instruction.transposed else epilogue
+            return 2 * elements(filtered.shape) * elements(weight.shape[1:])
+        case WeightGradient(gradient=gradient, epilogue=epilogue):
+            return 2 * elements(gradient.shape) * elements(epilogue.shape[1:])
+        case Pool(epilogue=epilogue, window=window):
+            return elements(epilogue.shape) * prod(window.kernel)
+        case PoolGradient(data=data, window=window):
+            return elements(data.shape) * prod(window.kernel)
+        case MatMul(left=left, epilogue=epilogue):
+            return 2 * elements(epilogue.shape) * elements(left.shape[-1:])
+        case ScatterAdd(updates=updates):
+            return elements(updates.shape)
+        case Gather() | HostCall():
             return 0
-    return cells(instruction.pooled.shape)  # at least: the boxes are known only at run time
+    return elements(instruction.pooled.shape)  # at least: the bins are known only at run time

@@ -9,7 +9,6 @@ from backends.instructions import Instruction
 from backends.sizes import Sizes
 
 ARENA, PACKS = "arena", "packs"
-DTYPES = ("float32", "float64")
 
 
 @dataclass(frozen=True)
@@ -36,12 +35,24 @@ class Routine(Protocol):
         """Runs the tasks in order, or on a GPU queues them. `seed` has 64 bits."""
 
 
+class Code(Protocol):
+    """The kernels of some tasks and their arguments, with relocations in place of addresses.
+
+    It is immutable, so threads and executors share it. It is hashed by identity.
+    """
+
+    def link(self, buffers: Mapping[str, Memory], device: Device) -> Routine:
+        """Fills in the addresses, which is cheap. `device` holds the buffers."""
+
+
 class Backend(Protocol):
+    """A hashable value. Equal ones give the same plans and the same code."""
+
     def scratch_bytes(self, instruction: Instruction) -> int:
         """Depends on shapes alone, so it can be asked before the tensors have their places."""
 
-    def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory], device: Device) -> Routine:
-        """`device` holds the buffers."""
+    def assemble(self, tasks: Sequence[Task]) -> Code:
+        """No task is a HostCall."""
 
     def listing(self, tasks: Sequence[Task]) -> str:
         """The source of the kernels that these tasks need."""
@@ -49,9 +60,9 @@ class Backend(Protocol):
 
 @runtime_checkable
 class Packer(Protocol):
-    """A back end that is faster if it may keep steady weights in the PACKS buffer."""
+    """A back end that is faster if it may keep constant weights in the PACKS buffer."""
 
     def pack_format(self, instruction: Instruction) -> PackFormat: ...
 
-    def load_packing(self, tasks: Sequence[Task], buffers: Mapping[str, Memory]) -> Routine:
-        """It has to run before these tasks, and after each change to their steady weights."""
+    def assemble_packing(self, tasks: Sequence[Task]) -> Code:
+        """It has to run before these tasks, and after each change to their constant weights."""

@@ -15,7 +15,7 @@ from backends.cuda.selection import selected
 ALIGNMENT_BYTES = 64
 
 # An array of NumPy's or of CuPy's, which has the same methods and takes NumPy's functions.
-Cells = NDArray[Any]
+DeviceArray = NDArray[Any]
 Memory = NDArray[np.uint8]
 
 
@@ -30,16 +30,18 @@ class Device(Protocol):
     def release_unused(self) -> None:
         """Gives back memory that was freed but is being kept for reuse."""
 
-    def take(self, cells: Cells) -> Cells:
+    def take(self, elements: DeviceArray) -> DeviceArray:
         """The same values on this device: the array itself if it is here already."""
 
-    def copy(self, source: Cells, destination: Cells) -> None:
+    def copy(self, source: DeviceArray, destination: DeviceArray) -> None:
         """From anywhere to this device, between arrays of one shape that may overlap."""
 
-    def assign(self, destination: Cells, key: tuple[Any, ...], value: Cells) -> None:
+    def assign(self, destination: DeviceArray, key: tuple[Any, ...], value: DeviceArray) -> None:
         """`destination[key] = value`, as in NumPy. The value may be anywhere, and may overlap."""
 
-    def compute(self, function: np.ufunc, left: Any, right: Any, out: Cells | None = None) -> Cells:
+    def compute(
+        self, function: np.ufunc, left: Any, right: Any, out: DeviceArray | None = None
+    ) -> DeviceArray:
         """As in NumPy, on numbers and this device's arrays. `out` may be of any type."""
 
     def selected(self) -> AbstractContextManager[object]:
@@ -65,24 +67,26 @@ class Host:
     def release_unused(self) -> None:
         pass
 
-    def take(self, cells: Cells) -> Cells:
-        foreign: Any = cells
+    def take(self, elements: DeviceArray) -> DeviceArray:
+        foreign: Any = elements
         if isinstance(foreign, np.ndarray):
-            return cells
+            return elements
         with selected(sys.modules["cupy"], foreign.device.id):
             return np.asarray(foreign.get())
 
-    def copy(self, source: Cells, destination: Cells) -> None:
+    def copy(self, source: DeviceArray, destination: DeviceArray) -> None:
         destination[...] = self.take(source)
 
-    def assign(self, destination: Cells, key: tuple[Any, ...], value: Cells) -> None:
+    def assign(self, destination: DeviceArray, key: tuple[Any, ...], value: DeviceArray) -> None:
         value = self.take(value)
         if not value.ndim:
             value = value.astype(destination.dtype)  # else NumPy refuses one that is out of range
         destination[key] = value.copy() if overlaps(value, [destination]) else value
 
-    def compute(self, function: np.ufunc, left: Any, right: Any, out: Cells | None = None) -> Cells:
-        result: Cells = function(left, right, out=out, casting="unsafe")
+    def compute(
+        self, function: np.ufunc, left: Any, right: Any, out: DeviceArray | None = None
+    ) -> DeviceArray:
+        result: DeviceArray = function(left, right, out=out, casting="unsafe")
         return result
 
     def selected(self) -> AbstractContextManager[object]:
@@ -95,30 +99,36 @@ class Host:
 HOST = Host()
 
 
-def address_of(cells: Any) -> int:
+def address_of(elements: Any) -> int:
     """CUDA gives the host and all its GPUs one range of addresses."""
-    return int(cells.ctypes.data if isinstance(cells, np.ndarray) else cells.data.ptr)
+    return int(elements.ctypes.data if isinstance(elements, np.ndarray) else elements.data.ptr)
 
 
-def _span(cells: Cells) -> range:
-    reaches = [(size - 1) * stride for size, stride in zip(cells.shape, cells.strides, strict=True)]
-    start = address_of(cells) + sum(reach for reach in reaches if reach < 0)
-    return range(start, start + sum(map(abs, reaches)) + cells.dtype.itemsize if cells.size else 0)
+def _span(elements: DeviceArray) -> range:
+    reaches = [
+        (size - 1) * stride for size, stride in zip(elements.shape, elements.strides, strict=True)
+    ]
+    start = address_of(elements) + sum(reach for reach in reaches if reach < 0)
+    return range(
+        start, start + sum(map(abs, reaches)) + elements.dtype.itemsize if elements.size else 0
+    )
 
 
-def overlaps(cells: Cells, others: Iterable[Cells]) -> bool:
+def overlaps(elements: DeviceArray, others: Iterable[DeviceArray]) -> bool:
     """Whether the array may share memory with one of the others.
 
     CuPy's own test takes two imports of one tensor for separate memory.
     """
-    own = _span(cells)
+    own = _span(elements)
     return any(max(own.start, x.start) < min(own.stop, x.stop) for x in map(_span, others))
 
 
-def is_same_view(first: Cells, second: Cells) -> bool:
+def is_same_view(first: DeviceArray, second: DeviceArray) -> bool:
     return len({(address_of(x), x.shape, x.strides, x.dtype) for x in (first, second)}) == 1
 
 
-def is_shareable(cells: Cells) -> bool:
+def is_shareable(elements: DeviceArray) -> bool:
     """Whether kernels, which take an address and a shape but no strides, can use it in place."""
-    return cells.flags.carray if isinstance(cells, np.ndarray) else cells.flags.c_contiguous
+    return (
+        elements.flags.carray if isinstance(elements, np.ndarray) else elements.flags.c_contiguous
+    )

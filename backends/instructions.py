@@ -1,26 +1,32 @@
 """The instruction set.
 
-An instruction reads through `Source`s and writes through a `Sink`, and both carry a formula, so
-elementwise work rides along with whatever touches the data anyway. Images have the axes
-(batch, channel, row, column), whatever their strides.
+An instruction loads its inputs through `Prologue`s and stores its result through an `Epilogue`.
+Both carry a formula, so elementwise work is fused into a kernel that touches the data anyway.
+Images have the axes (batch, channel, row, column), whatever their strides.
 
-A sink may store over one of its own operands if the two views are identical. No other written
-cell overlaps anything that the instruction reads.
+An instruction computes in its `dtype`. A view in a prologue or an epilogue may have another type,
+and is converted as `backends.dtypes` defines. Other views have the instruction's type, unless its
+description says otherwise.
 
-The bits of an instruction's own result do not depend on its sink, or on any view's strides. A
-recomputed value has another sink than the first had, and gradients compare the two for equality.
+An epilogue may store over one of its own operands if both have the same bytes for each element. No
+other written element overlaps anything that the instruction reads.
+
+The bits of an instruction's own result do not depend on its epilogue, or on any view's strides. A
+recomputed value has another epilogue than the first had, and gradients compare the two.
 """
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, TypeVar, cast
 
 from backends.formula import IDENTITY, Formula
 from backends.sizes import Shape, Size, resized
-from backends.views import View
+from backends.views import View, picked
 
-PER_CHANNEL = (0, 2, 3)  # the axes of an image that a statistic of each channel reduces
+PER_CHANNEL = (0, 2, 3)  # the axes of an image that a reduction for each channel runs over
 CHANNELS_LAST = (0, 2, 3, 1)  # an order of its axes in memory, from outermost to innermost
 
 
@@ -30,45 +36,56 @@ class Scalar:
 
 
 @dataclass(frozen=True)
-class Position:
-    """Each cell's coordinates, weighted by `strides` and added to `offset`."""
+class Iota:
+    """Each element's coordinates, weighted by `strides` and added to `offset`."""
 
     strides: tuple[int, ...]
     offset: int = 0
 
 
 @dataclass(frozen=True)
-class Noise:
-    """Uniform numbers in [0, 1), from the run's seed, `stream` and a cell's position."""
+class Random:
+    """Uniform numbers in [0, 1), from the run's seed, `stream` and an index like an Iota's."""
 
     stream: int
     strides: tuple[int, ...]
     offset: int = 0
 
 
-Operand = View | Scalar | Position | Noise
+Operand = View | Scalar | Iota | Random
 
 
 def _slice(operand: Operand, axis: int, start: int, length: int) -> Operand:
-    if isinstance(operand, Position | Noise):
+    if isinstance(operand, Iota | Random):
         return replace(operand, offset=operand.offset + start * operand.strides[axis])
     return operand.slice(axis, start, length) if isinstance(operand, View) else operand
 
 
+def _with_axes(operand: Operand, axes: Sequence[int | None]) -> Operand:
+    if isinstance(operand, Iota | Random):
+        return replace(operand, strides=picked(operand.strides, axes, 0))
+    return operand.with_axes(*axes) if isinstance(operand, View) else operand
+
+
 @dataclass(frozen=True)
-class Source:
-    """A tensor that is computed as it is loaded. Padding applies after the formula."""
+class Prologue:
+    """An input that is computed as it is loaded. Padding applies after the formula."""
 
     shape: Shape
     operands: tuple[Operand, ...]
     formula: Formula
 
-    def slice(self, axis: int, start: int, length: int) -> "Source":
+    def slice(self, axis: int, start: int, length: int) -> Prologue:
         operands = tuple(_slice(operand, axis, start, length) for operand in self.operands)
-        return Source(resized(self.shape, axis, length), operands, self.formula)
+        return Prologue(resized(self.shape, axis, length), operands, self.formula)
+
+    def with_axes(self, *axes: int | None) -> Prologue:
+        """As for a view."""
+        operands = tuple(_with_axes(operand, axes) for operand in self.operands)
+        return Prologue(picked(self.shape, axes, 1), operands, self.formula)
 
 
-class Statistic(Enum):
+class Reduction(Enum):
     SUM = "sum"
     MAXIMUM = "maximum"
     MEAN = "mean"
@@ -77,18 +94,21 @@ class Statistic(Enum):
 
 @dataclass(frozen=True)
 class Output:
-    """Where one result of a formula goes: every cell, or with `statistic` their reduction."""
+    """Where one result of a formula goes: every element, or else their `reduction`.
+
+    The view of a reduction has the instruction's type.
+    """
 
     view: View
-    statistic: Statistic | None = None
+    reduction: Reduction | None = None
 
 
 @dataclass(frozen=True)
-class Sink:
-    """What is done for each cell of `shape`.
+class Epilogue:
+    """What is done for each element of `shape`.
 
     The formula's inputs are the instruction's own result, if it has one, and then the operands.
-    Statistics reduce `reduced_axes` in an order that is the same on every run. Only a Map may
+    Reductions run over `reduced_axes`, in an order that is the same on every run. Only a Map may
     reduce other axes than PER_CHANNEL.
     """
 
@@ -99,23 +119,23 @@ class Sink:
     reduced_axes: tuple[int, ...] = ()
 
     @staticmethod
-    def copying(source: View, destination: View) -> "Sink":
-        return Sink(source.shape, (source,), IDENTITY, (Output(destination),))
+    def copying(source: View, destination: View) -> Epilogue:
+        return Epilogue(source.shape, (source,), IDENTITY, (Output(destination),))
 
     @staticmethod
-    def storing(destination: View) -> "Sink":
+    def storing(destination: View) -> Epilogue:
         """Stores an instruction's own result as it is."""
-        return Sink(destination.shape, (), IDENTITY, (Output(destination),))
+        return Epilogue(destination.shape, (), IDENTITY, (Output(destination),))
 
     @property
     def only_stores(self) -> bool:
-        return self == Sink.storing(self.outputs[0].view)
+        return self == Epilogue.storing(self.outputs[0].view)
 
-    def reading(self, result: View) -> "Sink":
+    def reading(self, result: View) -> Epilogue:
         """For a Map that does the same to a result that is in memory."""
         return replace(self, operands=(result, *self.operands))
 
-    def slice(self, axis: int, start: int, length: int) -> "Sink":
+    def slice(self, axis: int, start: int, length: int) -> Epilogue:
         assert axis not in self.reduced_axes
         return replace(
             self,
@@ -124,9 +144,19 @@ class Sink:
             outputs=tuple(replace(x, view=x.view.slice(axis, start, length)) for x in self.outputs),
         )
 
+    def with_axes(self, *axes: int | None) -> Epilogue:
+        """As for a view. New axes are not reduced."""
+        return Epilogue(
+            picked(self.shape, axes, 1),
+            tuple(_with_axes(operand, axes) for operand in self.operands),
+            self.formula,
+            tuple(replace(x, view=x.view.with_axes(*axes)) for x in self.outputs),
+            tuple(new for new, old in enumerate(axes) if old in self.reduced_axes),
+        )
+
     @property
     def kept_shape(self) -> Shape:
-        """That of its statistics."""
+        """The shape of its reductions' results."""
         return tuple(
             1 if axis in self.reduced_axes else size for axis, size in enumerate(self.shape)
         )
@@ -142,12 +172,19 @@ class Window:
     dilation: tuple[int, ...] = (1, 1)
 
 
+POINTWISE = Window(kernel=(1, 1), stride=(1, 1), padding=(0, 0))
+
+
 @dataclass(frozen=True)
 class Map:
-    """A sink on its own: elementwise work, copies and reductions."""
+    """An epilogue on its own: elementwise work, copies, conversions and reductions.
+
+    To copy or convert integers exactly it may have the type int64. Then it has only views as
+    operands, no step but COPY, and no reduction.
+    """
 
     dtype: str
-    sink: Sink
+    epilogue: Epilogue
 
 
 @dataclass(frozen=True)
@@ -155,72 +192,86 @@ class Convolve:
     """A convolution or, if `transposed`, its gradient with respect to the data.
 
     Either way `weight` has the convolution's axes: (filters, channels per group, rows, columns).
-    If it is steady, it is a bound array that seldom changes, and a back end may keep it packed.
+    A constant weight is a bound array that seldom changes, so a back end may keep it packed.
     """
 
     dtype: str
-    source: Source
+    data: Prologue
     weight: View
     window: Window
     groups: int
     transposed: bool
-    sink: Sink
-    weight_is_steady: bool = False
+    epilogue: Epilogue
+    weight_is_constant: bool = False
 
 
 @dataclass(frozen=True)
-class Correlate:
-    """A convolution's gradient with respect to its weight. Its sink takes no statistics."""
+class WeightGradient:
+    """A convolution's gradient with respect to its weight. Its epilogue has no reduction."""
 
     dtype: str
-    data: Source
-    gradient: Source
+    data: Prologue
+    gradient: Prologue
     window: Window
     groups: int
-    sink: Sink
+    epilogue: Epilogue
 
     @property
     def destination(self) -> View:
-        """For kernels that can only store. `backends.splitting` gives them no other sink."""
-        assert self.sink.only_stores
-        return self.sink.outputs[0].view
+        """For kernels that can only store. `backends.splitting` gives them no other epilogue."""
+        assert self.epilogue.only_stores
+        return self.epilogue.outputs[0].view
+
+
+@dataclass(frozen=True)
+class MatMul:
+    """(*batch, M, K) times (*batch, K, N), with one or more batch axes and any strides.
+
+    Only the first batch axis may be symbolic. The epilogue has no reduction.
+    """
+
+    dtype: str
+    left: Prologue
+    right: Prologue
+    epilogue: Epilogue
 
 
 class Pooling(Enum):
     SUM = "sum"
     MAXIMUM = "maximum"  # padding counts as minus infinity
-    CHOICE = "choice"  # the row-major number of the first tap that holds the maximum
+    ARGMAX = "argmax"  # the row-major number of the first tap that holds the maximum
 
 
 @dataclass(frozen=True)
 class Pool:
     dtype: str
-    source: Source
+    data: Prologue
     window: Window
     pooling: Pooling
-    sink: Sink
+    epilogue: Epilogue
 
 
 @dataclass(frozen=True)
-class Unpool:
-    """Adds each source cell to all the cells of its window, or only to the tap in `choice`."""
+class PoolGradient:
+    """Adds each element of `data` to every tap of its window, or only to the tap in `argmax`."""
 
     dtype: str
-    source: Source
-    choice: Source | None
+    data: Prologue
+    argmax: Prologue | None
     window: Window
-    sink: Sink
+    epilogue: Epilogue
 
 
 @dataclass(frozen=True)
-class PoolBoxes:
-    """Writes to `pooled` the maximum of each bin of each box, as (box, channel, row, column).
+class RoiPool:
+    """Writes to `pooled` the maximum of each bin of each region of interest.
 
-    The five `bounds` have that shape too, and do not differ by channel. They are a bin's image,
-    top, bottom, left and right, rounded down, with the far edges left out. They may hold anything:
-    edges are clipped to the image, and a bin with no cell, no image or a NaN gives 0.
+    `pooled` is (region, channel, row, column). The five `bounds` have that shape too, and do not
+    differ by channel. They are a bin's image, top, bottom, left and right, rounded down, with the
+    far edges left out. They may hold anything: edges are clipped to the image, and a bin with no
+    element, no image or a NaN gives 0.
 
-    With a `gradient`, that is written instead: zeros, plus each cell of `pooled` at the first
+    With a `gradient`, that is written instead: zeros, plus each element of `pooled` at the first
     maximum of its bin.
     """
 
@@ -231,9 +282,47 @@ class PoolBoxes:
     gradient: View | None = None
 
 
+class IndexMode(Enum):
+    """What becomes of an index outside [0, rows)."""
+
+    CLIP = "clip"  # it moves to the nearer end
+    WRAP = "wrap"  # it is taken modulo the rows, as in Python
+    SKIP = "skip"  # a gather gives zeros for it, and a scatter ignores it
+
+
+@dataclass(frozen=True)
+class Gather:
+    """result[b, i, :] = table[b, indices[b, i], :].
+
+    `indices` has any integer type, and is read as int64. Its stride along b may be 0. The batch
+    may be symbolic, and so may the count of indices if the batch is 1.
+    """
+
+    dtype: str
+    table: View
+    indices: View
+    mode: IndexMode
+    result: View
+
+
+@dataclass(frozen=True)
+class ScatterAdd:
+    """Zeroes `result`, and then does result[b, indices[b, i], :] += updates[b, i, :].
+
+    Each sum takes its terms in the order of i, in the instruction's type, so it has the same bits
+    on every run and on every back end. `indices` is as for Gather.
+    """
+
+    dtype: str
+    updates: View
+    indices: View
+    mode: IndexMode
+    result: View
+
+
 @dataclass(frozen=True)
 class HostCall:
-    """Gives NumPy arrays of the operands to a function, and stores what it returns.
+    """Gives NumPy arrays of the operands, of any types, to a function, and stores what it returns.
 
     It may also write to the last `updated_count` operands. No back end makes a kernel of it:
     `backends.host` runs it between their routines.
@@ -241,13 +330,23 @@ class HostCall:
 
     dtype: str
     function: Callable[..., Any]
-    operand_dtype: str
     operands: tuple[View, ...]
     result: View
     updated_count: int = 0
 
 
-Instruction = Map | Convolve | Correlate | Pool | Unpool | PoolBoxes | HostCall
+Instruction = (
+    Map
+    | Convolve
+    | WeightGradient
+    | MatMul
+    | Pool
+    | PoolGradient
+    | RoiPool
+    | Gather
+    | ScatterAdd
+    | HostCall
+)
 
 T = TypeVar("T")
 
@@ -259,6 +358,9 @@ def relocate(item: T, move: Callable[[View], View]) -> T:
         moved = move(item)
     elif isinstance(item, tuple):
         moved = tuple(relocate(member, move) for member in item)
-    elif isinstance(item, Instruction | Source | Sink | Output):
+    elif isinstance(item, _HOLDS_VIEWS):
         moved = type(item)(**{name: relocate(field, move) for name, field in vars(item).items()})
     return cast("T", moved)
+
+
+_HOLDS_VIEWS = Instruction | Prologue | Epilogue | Output

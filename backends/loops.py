@@ -1,9 +1,9 @@
-"""The loops that visit the cells of a Map: their order, and which of them can be one."""
+"""The loops that visit the elements of a Map: their order, and which of them can be one."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from backends.instructions import Operand, Scalar, Sink
+from backends.instructions import Epilogue, Operand, Scalar
 from backends.sizes import Shape, Size
 from backends.views import View
 
@@ -25,15 +25,15 @@ def strides_of(operand: Operand, rank: int) -> Strides:
     return (0,) * rank if isinstance(operand, Scalar) else operand.strides
 
 
-def memory_order(sink: Sink) -> list[int]:
+def memory_order(epilogue: Epilogue) -> list[int]:
     """Follows the view that spans the most axes, and among equals the first to be written."""
-    rank = len(sink.shape)
-    views = [output.view for output in sink.outputs if output.statistic is None]
-    views += [operand for operand in sink.operands if isinstance(operand, View)]
+    rank = len(epilogue.shape)
+    views = [output.view for output in epilogue.outputs if output.reduction is None]
+    views += [operand for operand in epilogue.operands if isinstance(operand, View)]
     leader = max(
         (view.broadcast(view.shape).strides for view in views),
         key=lambda strides: sum(map(bool, strides)),
-        default=strides_of(sink.operands[0], rank),
+        default=strides_of(epilogue.operands[0], rank),
     )
     return [0, *sorted(range(1, rank), key=lambda axis: -abs(leader[axis]) or -float("inf"))]
 

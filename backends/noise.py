@@ -1,4 +1,4 @@
-"""Counter-based random numbers: a cell's value depends only on the seed, the stream and its index.
+"""Counter-based random numbers: an element's value depends only on the seed, the stream and its index.
 
 So a mask can be drawn again instead of stored, and every back end draws the same one.
 """

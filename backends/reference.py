@@ -12,28 +12,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backends import noise
-from backends.backend import Routine, Task
+from backends.backend import Code, Routine, Task
 from backends.devices import Device, Memory
+from backends.dtypes import convert
 from backends.formula import Formula, Function
 from backends.instructions import (
     Convolve,
-    Correlate,
+    Epilogue,
+    Gather,
+    IndexMode,
     Instruction,
+    Iota,
     Map,
-    Noise,
+    MatMul,
     Operand,
     Pool,
-    PoolBoxes,
+    PoolGradient,
     Pooling,
-    Position,
+    Prologue,
+    Random,
+    Reduction,
+    RoiPool,
     Scalar,
-    Sink,
-    Source,
-    Statistic,
-    Unpool,
+    ScatterAdd,
+    WeightGradient,
     Window,
 )
-from backends.sizes import Shape, Sizes, Varying, evaluate
+from backends.sizes import Shape, Sizes, SymbolicSize, evaluate
 from backends.views import View
 
 Array = NDArray[Any]
@@ -64,30 +69,39 @@ _FUNCTIONS: dict[Function, Callable[..., Array]] = {
     Function.SELECT: np.where,
 }
 
-_STATISTICS: dict[Statistic, Callable[..., Array]] = {
-    Statistic.SUM: np.sum,
-    Statistic.MAXIMUM: np.max,
-    Statistic.MEAN: np.mean,
-    Statistic.VARIANCE: np.var,
+_REDUCTIONS: dict[Reduction, Callable[..., Array]] = {
+    Reduction.SUM: np.sum,
+    Reduction.MAXIMUM: np.max,
+    Reduction.MEAN: np.mean,
+    Reduction.VARIANCE: np.var,
 }
 
 
 _POOLINGS: dict[Pooling, Callable[..., Array]] = {
     Pooling.SUM: np.sum,
     Pooling.MAXIMUM: np.max,
-    Pooling.CHOICE: np.argmax,
+    Pooling.ARGMAX: np.argmax,
 }
 
 
+@dataclass(frozen=True)
 class ReferenceBackend:
     def scratch_bytes(self, instruction: Instruction) -> int:
         return 0
 
-    def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory], device: Device) -> Routine:
-        return _Routine([task.instruction for task in tasks], dict(buffers))
+    def assemble(self, tasks: Sequence[Task]) -> Code:
+        return _Code([task.instruction for task in tasks])
 
     def listing(self, tasks: Sequence[Task]) -> str:
         return "The reference back end interprets instructions and generates no kernels."
+
+
+@dataclass(frozen=True)
+class _Code:
+    instructions: Sequence[Instruction]
+
+    def link(self, buffers: Mapping[str, Memory], device: Device) -> Routine:
+        return _Routine(self.instructions, dict(buffers))
 
 
 @dataclass(frozen=True)
@@ -110,27 +124,44 @@ class _Interpreter:
 
     def execute(self, instruction: Instruction) -> None:
         match instruction:
-            case Map(sink=sink):
-                self.store(sink)
-            case Convolve(source=source, weight=weight, window=window, groups=groups, sink=sink):
+            case Map(epilogue=epilogue):
+                self.store(epilogue)
+            case Convolve(
+                data=data, weight=weight, window=window, groups=groups, epilogue=epilogue
+            ):
                 convolve = _convolve_transposed if instruction.transposed else _convolve
-                shape = self.shape(sink.shape)
-                result = convolve(self.load(source), self.array(weight), window, groups, shape)
-                self.store(sink, result)
-            case Correlate(data=data, gradient=gradient, window=window, groups=groups, sink=sink):
+                shape = self.shape(epilogue.shape)
+                result = convolve(self.load(data), self.array(weight), window, groups, shape)
+                self.store(epilogue, result)
+            case WeightGradient(
+                data=data, gradient=gradient, window=window, groups=groups, epilogue=epilogue
+            ):
                 images = self.load(data), self.load(gradient)
-                self.store(sink, _correlate(*images, window, groups, self.shape(sink.shape)))
-            case Pool(source=source, window=window, pooling=pooling, sink=sink):
-                self.store(sink, _pool(self.load(source), window, pooling, self.shape(sink.shape)))
-            case Unpool(source=source, choice=choice, window=window, sink=sink):
-                chosen = None if choice is None else self.load(choice)
-                self.store(sink, _unpool(self.load(source), chosen, window, self.shape(sink.shape)))
-            case PoolBoxes(images=images, bounds=bounds, pooled=pooled, gradient=gradient):
+                self.store(
+                    epilogue, _weight_gradient(*images, window, groups, self.shape(epilogue.shape))
+                )
+            case MatMul(left=left, right=right, epilogue=epilogue):
+                self.store(epilogue, self.load(left) @ self.load(right))
+            case Gather(table=table, indices=indices, mode=mode, result=result):
+                _gather(self.array(table), self.array(indices), mode, self.array(result))
+            case ScatterAdd(updates=updates, indices=indices, mode=mode, result=result):
+                _scatter_add(self.array(updates), self.array(indices), mode, self.array(result))
+            case Pool(data=data, window=window, pooling=pooling, epilogue=epilogue):
+                self.store(
+                    epilogue, _pool(self.load(data), window, pooling, self.shape(epilogue.shape))
+                )
+            case PoolGradient(data=data, argmax=argmax, window=window, epilogue=epilogue):
+                chosen = None if argmax is None else self.load(argmax)
+                self.store(
+                    epilogue,
+                    _pool_gradient(self.load(data), chosen, window, self.shape(epilogue.shape)),
+                )
+            case RoiPool(images=images, bounds=bounds, pooled=pooled, gradient=gradient):
                 bins = _bins(self.array(images).shape, [self.array(view) for view in bounds])
                 if gradient is None:
-                    _pool_boxes(self.array(images), bins, self.array(pooled))
+                    _roi_pool(self.array(images), bins, self.array(pooled))
                 else:
-                    _unpool_boxes(
+                    _roi_pool_gradient(
                         self.array(images), bins, self.array(pooled), self.array(gradient)
                     )
 
@@ -138,31 +169,30 @@ class _Interpreter:
         return tuple(evaluate(size, self.sizes) for size in shape)
 
     def array(self, view: View) -> Array:
-        item_bytes = np.dtype(self.dtype).itemsize
         return np.ndarray(
             self.shape(view.shape),
-            self.dtype,
+            view.dtype,
             self.buffers[view.buffer],
-            evaluate(view.offset, self.sizes) * item_bytes,
-            [stride * item_bytes for stride in view.strides],
+            evaluate(view.offset, self.sizes) * view.item_bytes,
+            [stride * view.item_bytes for stride in view.strides],
         )
 
     def operand(self, operand: Operand, shape: Shape) -> Array:
         match operand:
             case View():
-                return self.array(operand)
+                return convert(self.array(operand), self.dtype)
             case Scalar(value):
-                number = evaluate(value, self.sizes) if isinstance(value, Varying) else value
+                number = evaluate(value, self.sizes) if isinstance(value, SymbolicSize) else value
                 return np.array(number, self.dtype)
-            case Position():
+            case Iota():
                 return self.positions(operand, shape).astype(self.dtype)
-            case Noise(stream):
+            case Random(stream):
                 index: Any = self.positions(operand, shape).astype(np.uint32)
                 keys = np.array([[stream], [self.seed % 2**32], [self.seed >> 32]], np.uint32)
                 bits = noise.random_bits(index, *keys)
                 return np.asarray(bits / 2**noise.BITS, self.dtype)
 
-    def positions(self, operand: Position | Noise, shape: Shape) -> Array:
+    def positions(self, operand: Iota | Random, shape: Shape) -> Array:
         pairs = zip(np.indices(self.shape(shape), sparse=True), operand.strides, strict=True)
         return np.asarray(sum((axis * step for axis, step in pairs), operand.offset))
 
@@ -173,36 +203,39 @@ class _Interpreter:
         # A result may be an operand itself, which an earlier store would overwrite.
         return [np.broadcast_to(result, self.shape(shape)).copy() for result in results]
 
-    def load(self, source: Source) -> Array:
-        inputs = [self.operand(operand, source.shape) for operand in source.operands]
-        return self.compute(source.formula, inputs, source.shape)[0]
+    def load(self, data: Prologue) -> Array:
+        inputs = [self.operand(operand, data.shape) for operand in data.operands]
+        return self.compute(data.formula, inputs, data.shape)[0]
 
-    def store(self, sink: Sink, *own_result: Array) -> None:
-        inputs = [*own_result, *(self.operand(operand, sink.shape) for operand in sink.operands)]
-        results = self.compute(sink.formula, inputs, sink.shape)
-        for output, result in zip(sink.outputs, results, strict=True):
-            if output.statistic is None:
-                self.array(output.view)[...] = result
+    def store(self, epilogue: Epilogue, *own_result: Array) -> None:
+        inputs = [
+            *own_result,
+            *(self.operand(operand, epilogue.shape) for operand in epilogue.operands),
+        ]
+        results = self.compute(epilogue.formula, inputs, epilogue.shape)
+        for output, result in zip(epilogue.outputs, results, strict=True):
+            if output.reduction is None:
+                self.array(output.view)[...] = convert(result, output.view.dtype)
             else:
-                self.array(output.view)[...] = _STATISTICS[output.statistic](
-                    result.astype(np.float64), axis=sink.reduced_axes, keepdims=True
+                self.array(output.view)[...] = _REDUCTIONS[output.reduction](
+                    result.astype(np.float64), axis=epilogue.reduced_axes, keepdims=True
                 )
 
 
 class _Padded:
-    """An image with room for every tap of `positions` windows."""
+    """An image with space for every tap of `positions` windows."""
 
     def __init__(self, image: Array, window: Window, positions: Sequence[int], fill: float = 0):
         self.window, self.positions = window, positions
         top, left = window.padding
         height, width = image.shape[2:]
-        last_rows, last_columns = self._cells([size - 1 for size in window.kernel])
+        last_rows, last_columns = self._elements([size - 1 for size in window.kernel])
         extent = max(top + height, last_rows.stop), max(left + width, last_columns.stop)
-        self.cells = np.full((*image.shape[:2], *extent), fill, image.dtype)
-        self.image = self.cells[:, :, top : top + height, left : left + width]
+        self.elements = np.full((*image.shape[:2], *extent), fill, image.dtype)
+        self.image = self.elements[:, :, top : top + height, left : left + width]
         self.image[...] = image
 
-    def _cells(self, tap: Sequence[int]) -> list[slice]:
+    def _elements(self, tap: Sequence[int]) -> list[slice]:
         axes = zip(tap, self.window.dilation, self.window.stride, self.positions, strict=True)
         return [
             slice(index * dilation, index * dilation + (count - 1) * stride + 1, stride)
@@ -210,9 +243,9 @@ class _Padded:
         ]
 
     def taps(self) -> Iterator[tuple[tuple[int, ...], Array]]:
-        """Each tap in row-major order, with a writable view of the cells that it touches."""
+        """Each tap in row-major order, with a writable view of the elements that it touches."""
         for tap in np.ndindex(*self.window.kernel):
-            yield tap, self.cells[:, :, *self._cells(tap)]
+            yield tap, self.elements[:, :, *self._elements(tap)]
 
 
 def _by_group(image: Array, groups: int) -> Array:
@@ -229,8 +262,8 @@ def _convolve(
     image: Array, weight: Array, window: Window, groups: int, shape: Sequence[int]
 ) -> Array:
     result = np.zeros(shape, image.dtype)
-    for tap, cells in _Padded(image, window, shape[2:]).taps():
-        result += (_tap_matrices(weight, tap, groups) @ _by_group(cells, groups)).reshape(shape)
+    for tap, elements in _Padded(image, window, shape[2:]).taps():
+        result += (_tap_matrices(weight, tap, groups) @ _by_group(elements, groups)).reshape(shape)
     return result
 
 
@@ -238,58 +271,83 @@ def _convolve_transposed(
     image: Array, weight: Array, window: Window, groups: int, shape: Sequence[int]
 ) -> Array:
     result = _Padded(np.zeros(shape, image.dtype), window, image.shape[2:])
-    for tap, cells in result.taps():
+    for tap, elements in result.taps():
         spread = _tap_matrices(weight, tap, groups).mT @ _by_group(image, groups)
-        cells[...] += spread.reshape(cells.shape)
+        elements[...] += spread.reshape(elements.shape)
     return result.image
 
 
-def _correlate(
+def _weight_gradient(
     data: Array, gradient: Array, window: Window, groups: int, shape: Sequence[int]
 ) -> Array:
     result = np.empty(shape, data.dtype)
-    for tap, cells in _Padded(data, window, gradient.shape[2:]).taps():
-        per_image = _by_group(gradient, groups) @ _by_group(cells, groups).mT
+    for tap, elements in _Padded(data, window, gradient.shape[2:]).taps():
+        per_image = _by_group(gradient, groups) @ _by_group(elements, groups).mT
         result[:, :, tap[0], tap[1]] = per_image.sum(axis=0).reshape(shape[:2])
     return result
 
 
 def _pool(image: Array, window: Window, pooling: Pooling, shape: Sequence[int]) -> Array:
     fill = 0 if pooling is Pooling.SUM else -np.inf
-    taps = np.stack([cells for _, cells in _Padded(image, window, shape[2:], fill).taps()])
+    taps = np.stack([elements for _, elements in _Padded(image, window, shape[2:], fill).taps()])
     return np.asarray(_POOLINGS[pooling](taps, axis=0), image.dtype)
 
 
-def _unpool(image: Array, choice: Array | None, window: Window, shape: Sequence[int]) -> Array:
+def _pool_gradient(
+    image: Array, argmax: Array | None, window: Window, shape: Sequence[int]
+) -> Array:
     result = _Padded(np.zeros(shape, image.dtype), window, image.shape[2:])
-    for number, (_, cells) in enumerate(result.taps()):
-        cells[...] += image if choice is None else np.where(choice == number, image, 0)
+    for number, (_, elements) in enumerate(result.taps()):
+        elements[...] += image if argmax is None else np.where(argmax == number, image, 0)
     return result.image
+
+
+def _rows(indices: Array, count: int, mode: IndexMode) -> tuple[Any, Any]:
+    """The (batch, position) of each index that is not skipped, and the (batch, row) it names."""
+    rows = indices.astype(np.int64)
+    if mode is not IndexMode.SKIP:
+        rows = rows.clip(0, count - 1) if mode is IndexMode.CLIP else rows % count
+    places = np.nonzero((rows >= 0) & (rows < count))
+    return places, (places[0], rows[places])
+
+
+def _gather(table: Array, indices: Array, mode: IndexMode, result: Array) -> None:
+    places, rows = _rows(indices, table.shape[1], mode)
+    result[...] = 0
+    result[places] = table[rows]
+
+
+def _scatter_add(updates: Array, indices: Array, mode: IndexMode, result: Array) -> None:
+    places, rows = _rows(indices, result.shape[1], mode)
+    result[...] = 0
+    np.add.at(result, rows, updates[places])
 
 
 _Bins = Iterator[tuple[Any, Any]]
 
 
 def _bins(shape: Sequence[int], bounds: Sequence[Array]) -> _Bins:
-    """For each bin that has cells, its index in the pooled tensor and theirs in the images."""
+    """For each bin that has elements, its index in the pooled tensor and theirs in the images."""
     count, _, height, width = shape
-    for box, row, column in np.ndindex(bounds[0][:, 0].shape):
-        image, *edges = (bound[box, 0, row, column] for bound in bounds)
+    for region, row, column in np.ndindex(bounds[0][:, 0].shape):
+        image, *edges = (bound[region, 0, row, column] for bound in bounds)
         if 0 <= image < count and not np.isnan(edges).any():
             top, bottom, left, right = np.clip(edges, 0, [height, height, width, width]).astype(int)
             if top < bottom and left < right:
-                yield np.s_[box, :, row, column], np.s_[int(image), :, top:bottom, left:right]
+                yield np.s_[region, :, row, column], np.s_[int(image), :, top:bottom, left:right]
 
 
-def _pool_boxes(images: Array, bins: _Bins, pooled: Array) -> None:
+def _roi_pool(images: Array, bins: _Bins, pooled: Array) -> None:
     pooled[...] = 0
-    for place, cells in bins:
-        pooled[place] = images[cells].max(axis=(1, 2))
+    for place, elements in bins:
+        pooled[place] = images[elements].max(axis=(1, 2))
 
 
-def _unpool_boxes(images: Array, bins: _Bins, pooled: Array, gradient: Array) -> None:
+def _roi_pool_gradient(images: Array, bins: _Bins, pooled: Array, gradient: Array) -> None:
     gradient[...] = 0
-    for place, cells in bins:
-        channels, *sides = images[cells].shape
-        rows, columns = np.unravel_index(images[cells].reshape(channels, -1).argmax(axis=1), sides)
-        gradient[cells][np.arange(channels), rows, columns] += pooled[place]
+    for place, elements in bins:
+        channels, *sides = images[elements].shape
+        rows, columns = np.unravel_index(
+            images[elements].reshape(channels, -1).argmax(axis=1), sides
+        )
+        gradient[elements][np.arange(channels), rows, columns] += pooled[place]

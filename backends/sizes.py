@@ -14,7 +14,7 @@ from backends.forking import cached_property
 
 
 @dataclass(frozen=True, order=True)
-class Leading:
+class SizeVariable:
     """The leading size of one input, which never exceeds `capacity`."""
 
     name: str
@@ -22,15 +22,15 @@ class Leading:
 
 
 @dataclass(frozen=True)
-class Varying:
+class SymbolicSize:
     """A linear expression of leading sizes. One with no terms is a plain int instead."""
 
     constant: Fraction
-    terms: tuple[tuple[Leading, Fraction], ...]
+    terms: tuple[tuple[SizeVariable, Fraction], ...]
 
     @staticmethod
-    def of(leading: Leading) -> Varying:
-        return Varying(Fraction(0), ((leading, Fraction(1)),))
+    def of(leading: SizeVariable) -> SymbolicSize:
+        return SymbolicSize(Fraction(0), ((leading, Fraction(1)),))
 
     @cached_property
     def capacity(self) -> int:
@@ -79,15 +79,15 @@ class Varying:
         return "+".join(parts + [str(self.constant)] * bool(self.constant))
 
 
-Size = int | Varying
+Size = int | SymbolicSize
 Shape = tuple[Size, ...]
-Sizes = Mapping[Leading, int]
+Sizes = Mapping[SizeVariable, int]
 
 
 def linear(parts: Iterable[tuple[Size, Fraction]]) -> Size:
     """The sum of each size times its factor."""
     constant = Fraction(0)
-    factors: dict[Leading, Fraction] = {}
+    factors: dict[SizeVariable, Fraction] = {}
     for size, scale in parts:
         if isinstance(size, int):
             constant += size * scale
@@ -96,7 +96,7 @@ def linear(parts: Iterable[tuple[Size, Fraction]]) -> Size:
         for leading, factor in size.terms:
             factors[leading] = factors.get(leading, 0) + factor * scale
     terms = tuple(sorted((leading, factor) for leading, factor in factors.items() if factor))
-    return Varying(constant, terms) if terms else int(constant)
+    return SymbolicSize(constant, terms) if terms else int(constant)
 
 
 def capacity(size: Size) -> int:

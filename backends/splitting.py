@@ -13,7 +13,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from backends.formula import Formula, Function
-from backends.instructions import CHANNELS_LAST, Convolve, Correlate, Instruction, Map, Output, Sink
+from backends.instructions import (
+    CHANNELS_LAST,
+    Convolve,
+    Epilogue,
+    Instruction,
+    Map,
+    Output,
+    WeightGradient,
+)
 from backends.sizes import Shape, capacities, ceiling_division, round_up
 from backends.views import View
 
@@ -41,7 +49,7 @@ class _Block(NamedTuple):
 
 
 def split_by_weight(
-    instruction: Convolve | Correlate, most_bytes: int, reserve: Reserve
+    instruction: Convolve | WeightGradient, most_bytes: int, reserve: Reserve
 ) -> list[Instruction]:
     """Instructions that do the same in turn, each with about `most_bytes` of the weight."""
     if isinstance(instruction, Convolve):
@@ -62,9 +70,9 @@ def sharing_scratch(shop: Allocator, pieces: Sequence[Instruction]) -> Iterator[
 def _split_convolution(
     instruction: Convolve, most_bytes: int, reserve: Reserve
 ) -> Iterator[Instruction]:
-    """Where a sum is split too, its parts meet in scratch, and then a Map runs the sink."""
-    source, sink, groups = instruction.source, instruction.sink, instruction.groups
-    images, channels, *sides = sink.shape
+    """Where a sum is split too, its parts meet in scratch, and then a Map runs the epilogue."""
+    source, epilogue, groups = instruction.data, instruction.epilogue, instruction.groups
+    images, channels, *sides = epilogue.shape
     columns, terms = (size // groups for size in capacities((channels, source.shape[1])))
     most = _most_elements(instruction.weight.shape, instruction.dtype, most_bytes)
     pixels = prod(capacities((images, *sides)))
@@ -82,32 +90,32 @@ def _split_convolution(
         filters, inner = (read, block.columns) if instruction.transposed else (written, block.terms)
         piece = replace(
             instruction,
-            source=source.slice(1, *read),
+            data=source.slice(1, *read),
             weight=instruction.weight.slice(0, *filters).slice(1, inner.start, len(inner)),
             groups=len(block.groups),
-            sink=sink.slice(1, *written),
+            epilogue=epilogue.slice(1, *written),
         )
         if sums is None:
             yield piece
             continue
         total = sums.slice(1, 0, len(block.columns))
-        adding = Sink(total.shape, (total,), _SUM, (Output(total),))
-        yield replace(piece, sink=adding if block.terms.start else Sink.storing(total))
+        adding = Epilogue(total.shape, (total,), _SUM, (Output(total),))
+        yield replace(piece, epilogue=adding if block.terms.start else Epilogue.storing(total))
         if block.terms.stop == terms:
-            yield Map(instruction.dtype, piece.sink.reading(total))
+            yield Map(instruction.dtype, piece.epilogue.reading(total))
 
 
 def _split_correlation(
-    instruction: Correlate, most_bytes: int, reserve: Reserve
+    instruction: WeightGradient, most_bytes: int, reserve: Reserve
 ) -> Iterator[Instruction]:
-    """Each Correlate that it gives only stores. A Map runs any other sink, block by block."""
-    sink, groups = instruction.sink, instruction.groups
-    filters, terms, *kernel = capacities(sink.shape)
+    """Each WeightGradient that it gives only stores. A Map runs any other epilogue, block by block."""
+    epilogue, groups = instruction.epilogue, instruction.groups
+    filters, terms, *kernel = capacities(epilogue.shape)
     columns = filters // groups
-    most = _most_elements(sink.shape, instruction.dtype, most_bytes)
+    most = _most_elements(epilogue.shape, instruction.dtype, most_bytes)
     blocks = _blocks(groups, columns, terms, kernel, most, may_split_terms=True)
     products = None
-    if not sink.only_stores:
+    if not epilogue.only_stores:
         first = blocks[0]
         shape = len(first.groups) * len(first.columns), len(first.terms), *kernel
         products = reserve(shape, range(len(shape)))
@@ -118,14 +126,14 @@ def _split_correlation(
             data=instruction.data.slice(1, *_channels(block.groups, block.terms, terms)),
             gradient=instruction.gradient.slice(1, *written),
             groups=len(block.groups),
-            sink=sink.slice(0, *written).slice(1, block.terms.start, len(block.terms)),
+            epilogue=epilogue.slice(0, *written).slice(1, block.terms.start, len(block.terms)),
         )
         if products is None:
             yield piece
             continue
-        own = products.slice(0, 0, piece.sink.shape[0]).slice(1, 0, len(block.terms))
-        yield replace(piece, sink=Sink.storing(own))
-        yield Map(instruction.dtype, piece.sink.reading(own))
+        own = products.slice(0, 0, piece.epilogue.shape[0]).slice(1, 0, len(block.terms))
+        yield replace(piece, epilogue=Epilogue.storing(own))
+        yield Map(instruction.dtype, piece.epilogue.reading(own))
 
 
 def _most_elements(weight: Shape, dtype: str, most_bytes: int) -> int:

@@ -4,42 +4,53 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
 
 from backends.sizes import Shape, Size, capacities, capacity, resized
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class View:
-    """Cells of a buffer. The offset and strides count elements, and a stride of 0 repeats a cell.
+    """Elements of a buffer. The offset and strides count elements, and a stride of 0 repeats one.
 
-    Only the first axis may vary, and it is outermost in memory, so strides are constants.
+    Only the first axis may be symbolic, and it is outermost in memory, so strides are constants.
     """
 
     buffer: str
     offset: Size
     shape: Shape
     strides: tuple[int, ...]
+    dtype: str
+
+    @property
+    def item_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize
 
     def slice(self, axis: int, start: Size, length: Size, step: int = 1) -> View:
         shape = resized(self.shape, axis, length)
         strides = (*self.strides[:axis], self.strides[axis] * step, *self.strides[axis + 1 :])
-        return View(self.buffer, self.offset + start * self.strides[axis], shape, strides)
+        return View(
+            self.buffer, self.offset + start * self.strides[axis], shape, strides, self.dtype
+        )
 
     def broadcast(self, shape: Shape) -> View:
         strides = tuple(
             0 if size == 1 else stride
             for size, stride in zip(self.shape, self.strides, strict=True)
         )
-        return View(self.buffer, self.offset, shape, strides)
+        return View(self.buffer, self.offset, shape, strides, self.dtype)
 
     def with_axes(self, *axes: int | None) -> View:
         """These axes in this order, with a new one for each None. One left out has size 1."""
-        shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
-        strides = tuple(0 if axis is None else self.strides[axis] for axis in axes)
-        return View(self.buffer, self.offset, shape, strides)
+        shape, strides = picked(self.shape, axes, 1), picked(self.strides, axes, 0)
+        return View(self.buffer, self.offset, shape, strides, self.dtype)
 
     def runs(self, order: Iterable[int]) -> list[tuple[int, int]]:
-        """The (length, stride) of the fewest loops that visit the cells in this axis order."""
+        """The (length, stride) of the fewest loops that visit the elements in this axis order."""
         runs: list[tuple[int, int]] = []
         for axis in order:
             length, stride = capacity(self.shape[axis]), self.strides[axis]
@@ -54,7 +65,7 @@ class View:
         return [stride for _, stride in self.runs(order)] in ([], [1])
 
     def reshape(self, shape: Shape) -> View | None:
-        """The same cells in row-major order under a new shape, if strides can express that."""
+        """The same elements in row-major order under a new shape, if strides can express that."""
         runs = self.runs(range(len(self.shape)))
         strides = []
         length, stride = 1, 1
@@ -65,13 +76,17 @@ class View:
                 return None
             strides.append(stride)
             length, stride = length // size, stride * size
-        return View(self.buffer, self.offset, shape, tuple(reversed(strides)))
+        return View(self.buffer, self.offset, shape, tuple(reversed(strides)), self.dtype)
 
     def __str__(self) -> str:
         axes = ", ".join(
             f"{size}:{stride}" for size, stride in zip(self.shape, self.strides, strict=True)
         )
-        return f"{self.buffer}+{self.offset}[{axes}]"
+        return f"{self.buffer}+{self.offset}[{axes}]" + f" {self.dtype}" * (self.dtype != "float32")
+
+
+def picked(by_axis: Sequence[T], axes: Iterable[int | None], filler: T) -> tuple[T, ...]:
+    return tuple(filler if axis is None else by_axis[axis] for axis in axes)
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:

@@ -2,8 +2,10 @@
 
 import sys as _sys
 
+from graphc._support import shadowing as _shadowing  # noqa: F401 - it checks what the rest import
+
+# isort: split
 from graphc import (
-    _shadowing,  # noqa: F401 - first, since the others import what it checks
     attribute,
     base,
     callback,
@@ -32,7 +34,7 @@ from graphc import (
 from graphc._compiler.options import Optimizations
 from graphc._reports.plan import MemoryPlan
 from graphc._runtime.profiling import Profile
-from graphc._scope import refuse_out_of_scope as _refuse_out_of_scope
+from graphc._support.out_of_scope import refuse_out_of_scope as _refuse_out_of_scope
 from graphc.attribute import AttrScope
 from graphc.base import MemoryBudgetError, MXNetError
 from graphc.context import Context, cpu, cpu_pinned, current_context, gpu, reference

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextvars import ContextVar
 
-from graphc._network.annotations import as_annotations
+from graphc._frontend.network.annotations import as_annotations
 
 __all__ = ["AttrScope"]
 

@@ -1,5 +1,5 @@
 """Exists so that importing it explains why it is missing."""
 
-from graphc._scope import explanation
+from graphc._support.out_of_scope import explanation
 
 raise ImportError(explanation("autograd"))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphc._names import printable_lines as _printable_lines
+from graphc._support.text import printable_lines as _printable_lines
 
 __all__ = ["MXNetError", "MemoryBudgetError", "NotImplementedForSymbol", "mx_real_t"]
 

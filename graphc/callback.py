@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from graphc._checkpoints import save_checkpoint
 from graphc._files.access import FileName
 from graphc.metric import EvalMetric
+from graphc.module._checkpoints import save_checkpoint
 from graphc.ndarray import NDArray
 from graphc.symbol import Symbol
 

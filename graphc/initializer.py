@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 
 from graphc import random
 from graphc._files.access import FileName
-from graphc._names import printable
-from graphc._recipes import build
-from graphc._registry import Registry
+from graphc._support.registry import Registry
+from graphc._support.specs import build
+from graphc._support.text import printable
 from graphc.ndarray import NDArray, load
 
 __all__ = [

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from graphc import metric
-from graphc._array import NDArray
-from graphc._checkpoints import Params, load_checkpoint, load_params, save_checkpoint
+from graphc._compiler.budget import GivenBudget
 from graphc._files.access import FileName
-from graphc._network.typed import predictor_names
-from graphc._runtime.budget import GivenBudget
+from graphc._frontend.array import NDArray
+from graphc._frontend.network.typed import predictor_names
 from graphc.context import Context, cpu
 from graphc.io import NDArrayIter, ResizeIter
 from graphc.module import Module
 from graphc.module._base import USUAL_INITIALIZER, BatchEndParam, Callbacks, notify
+from graphc.module._checkpoints import Params, load_checkpoint, load_params, save_checkpoint
 from graphc.module._module import single_context
 from graphc.module._padding import Padding, joined
 from graphc.symbol import Symbol

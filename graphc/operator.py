@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from graphc._array import NDArray
-from graphc._operators.custom import DESCRIPTIONS
+from graphc._frontend.array import NDArray
+from graphc._frontend.operators.custom import DESCRIPTIONS
 from graphc.context import Context
 
 __all__ = ["CustomOp", "CustomOpProp", "register"]

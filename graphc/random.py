@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from backends.forking import at_fork
-from graphc._array import NDArray, array, zeros
+from graphc._frontend.array import NDArray, array, zeros
+from graphc._support.concurrency import at_fork
 from graphc.context import Context
 
 __all__ = ["normal", "randint", "randn", "seed", "shuffle", "uniform"]
 
-_PIECE_CELLS = 2**17
+_PIECE_ELEMENTS = 2**17
 
 _generator = np.random.default_rng()
 # A long draw holds this lock, and every forward pass of a forked child would wait for it.
@@ -84,8 +84,8 @@ def _draw(distribution: Callable[..., Any], settings: tuple[Any, Any], out: NDAr
     if not isinstance(out, NDArray) or any(map(np.ndim, settings)):
         out[:] = distribution(*settings, out.shape)
         return out
-    for start in range(0, out.size, _PIECE_CELLS):
-        piece = out._view(out._cells.reshape(-1)[start : start + _PIECE_CELLS])
+    for start in range(0, out.size, _PIECE_ELEMENTS):
+        piece = out._view(out._data.reshape(-1)[start : start + _PIECE_ELEMENTS])
         piece[:] = distribution(*settings, piece.size)
     return out
 

@@ -7,7 +7,6 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from backends.devices import Cells
 from graphc._files import images, records
 from graphc._files.access import FileName, blaming, blaming_file, expect, reading
 from graphc._files.records import IRHeader
@@ -210,7 +209,7 @@ def pack_img(
     return pack(header, encoded)
 
 
-def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Cells]:
+def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, np.ndarray]:
     """The header and the pixels: BGR if `iscolor` is 1, grey if it is 0, and as stored if -1."""
     header, encoded = unpack(s)
     with blaming("unpack the record"):
@@ -219,6 +218,6 @@ def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Cells]:
     return header, pixels[..., 0] if pixels.shape[2] == 1 else pixels
 
 
-def _swap_red_and_blue(pixels: Cells) -> Cells:
+def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
     channels = pixels.shape[2]
     return pixels.take([2, 1, 0, 3][:channels] if channels > 1 else [0], axis=2)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from planner.layout import Layout, Region
+from planner.assignment import BufferAssignment, Region
 from planner.packing import Block, height, live_sizes, pack, stack
 from planner.regions import choose_sharing
 from planner.schedule import Schedule, Tensor
@@ -16,7 +16,7 @@ def plan_memory(
     elide_copies: bool = True,
     overwrite: bool = True,
     reuse: bool = True,
-) -> Layout:
+) -> BufferAssignment:
     sharing = choose_sharing(schedule, elide_copies=elide_copies, overwrite=overwrite)
     uses = _uses(schedule)
     homes = {tensor: sharing.home(tensor) for tensor in uses}
@@ -36,7 +36,7 @@ def plan_memory(
     offsets = pack(blocks) if reuse else stack(blocks)
 
     live_bytes = live_sizes(blocks)
-    layout = Layout(
+    assignment = BufferAssignment(
         homes=homes,
         regions={
             owner: Region(offset, block.size, block.start, block.end, tuple(members[owner]))
@@ -47,8 +47,8 @@ def plan_memory(
         lower_bound_bytes=max(live_bytes),
         peak_step=live_bytes.index(max(live_bytes)),
     )
-    verify(schedule, layout)
-    return layout
+    verify(schedule, assignment)
+    return assignment
 
 
 def _uses(schedule: Schedule) -> dict[Tensor, list[int]]:

@@ -35,7 +35,7 @@ class Part:
 class Compute:
     """A step that must run.
 
-    It visits its streamed reads and writes together, cell by cell, reading before it writes. So
+    It visits its streamed reads and writes together, element by element, reading before it writes. So
     a streamed write may take the very bytes of a streamed read.
     """
 

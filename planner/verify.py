@@ -1,4 +1,4 @@
-"""Checks that a layout lets every read see the value that the schedule means.
+"""Checks that a assignment lets every read see the value that the schedule means.
 
 It trusts none of the planner's lifetimes or reasons. It takes only addresses from the layout,
 and works out from reads and writes what has to survive, and for how long.
@@ -8,8 +8,8 @@ from bisect import bisect
 from collections import defaultdict
 from itertools import combinations
 
+from planner.assignment import BufferAssignment
 from planner.footprint import Footprint
-from planner.layout import Layout
 from planner.schedule import Compute, Copy, Part, Schedule, Step, Tensor
 
 
@@ -17,14 +17,14 @@ class UnsoundPlanError(AssertionError):
     """A fault of the planner, never of the user."""
 
 
-def verify(schedule: Schedule, layout: Layout) -> None:
-    _check_bounds(schedule, layout)
-    _check_regions_apart(schedule, layout)
-    _check_values_survive(schedule, layout)
+def verify(schedule: Schedule, assignment: BufferAssignment) -> None:
+    _check_bounds(schedule, assignment)
+    _check_regions_apart(schedule, assignment)
+    _check_values_survive(schedule, assignment)
 
 
-def _check_bounds(schedule: Schedule, layout: Layout) -> None:
-    for tensor, home in layout.homes.items():
+def _check_bounds(schedule: Schedule, assignment: BufferAssignment) -> None:
+    for tensor, home in assignment.homes.items():
         owner, footprint = home.tensor, home.footprint
         if footprint.size_bytes != tensor.size_bytes:
             raise UnsoundPlanError(f"the home of {tensor.name} has the wrong size")
@@ -34,21 +34,23 @@ def _check_bounds(schedule: Schedule, layout: Layout) -> None:
             raise UnsoundPlanError(f"{tensor.name} is external but was moved")
         if footprint.rows > 1 and tensor in schedule.contiguous:
             raise UnsoundPlanError(f"{tensor.name} must be contiguous but has gaps")
-    for owner, region in layout.regions.items():
-        if not 0 <= region.offset_bytes <= layout.arena_bytes - owner.size_bytes:
+    for owner, region in assignment.regions.items():
+        if not 0 <= region.offset_bytes <= assignment.arena_bytes - owner.size_bytes:
             raise UnsoundPlanError(f"{owner.name} reaches outside the arena")
 
 
-def _check_regions_apart(schedule: Schedule, layout: Layout) -> None:
+def _check_regions_apart(schedule: Schedule, assignment: BufferAssignment) -> None:
     """From the first touch of a region to the last, no other region shares a byte with it."""
     touched = [
-        dict.fromkeys(layout.homes[part.tensor].tensor for part in step.all_reads + step.all_writes)
+        dict.fromkeys(
+            assignment.homes[part.tensor].tensor for part in step.all_reads + step.all_writes
+        )
         for step in schedule.steps
     ]
     last_touch = {owner: index for index, owners in enumerate(touched) for owner in owners}
 
     def bottom(owner: Tensor) -> int:
-        return layout.regions[owner].offset_bytes
+        return assignment.regions[owner].offset_bytes
 
     in_use: list[Tensor] = []  # by offset
     for index, owners in enumerate(touched):
@@ -68,7 +70,7 @@ def _check_regions_apart(schedule: Schedule, layout: Layout) -> None:
                 del in_use[bisect(in_use, bottom(owner), key=bottom) - 1]
 
 
-def _check_values_survive(schedule: Schedule, layout: Layout) -> None:
+def _check_values_survive(schedule: Schedule, assignment: BufferAssignment) -> None:
     """Within a region, no write lands on bytes of another tensor that are yet to be read."""
     end = len(schedule.steps)
     last_reads: dict[Tensor, dict[Part, int]] = defaultdict(dict)
@@ -83,36 +85,41 @@ def _check_values_survive(schedule: Schedule, layout: Layout) -> None:
         if tensor not in defined:
             defined.add(tensor)
             reads = {tensor.whole: end} if tensor.external else last_reads[tensor]
-            needed[layout.homes[tensor].tensor] += [
-                (part, _bytes(layout, part), last_read) for part, last_read in reads.items()
+            needed[assignment.homes[tensor].tensor] += [
+                (part, _bytes(assignment, part), last_read) for part, last_read in reads.items()
             ]
 
     copied_into = {step.destination.tensor for step in schedule.steps if isinstance(step, Copy)}
-    for tensor in layout.homes:
+    for tensor in assignment.homes:
         if tensor.external and tensor not in copied_into:
             define(tensor)
     for index, step in enumerate(schedule.steps):
         for part in step.all_reads:
             if part.tensor not in defined:
                 raise UnsoundPlanError(f"{step.label} reads {part.tensor.name} before it is made")
-        if isinstance(step, Copy) and step not in layout.kept_copies:
-            if not _coincide(layout, step.source, step.destination):
+        if isinstance(step, Copy) and step not in assignment.kept_copies:
+            if not _coincide(assignment, step.source, step.destination):
                 raise UnsoundPlanError(f"{step.label} is skipped, but its source is elsewhere")
         else:
-            _check_writes(step, index, layout, needed)
+            _check_writes(step, index, assignment, needed)
         for part in step.all_writes:
             define(part.tensor)
 
 
 def _check_writes(
-    step: Step, index: int, layout: Layout, needed: dict[Tensor, list[tuple[Part, Footprint, int]]]
+    step: Step,
+    index: int,
+    assignment: BufferAssignment,
+    needed: dict[Tensor, list[tuple[Part, Footprint, int]]],
 ) -> None:
     for first, second in combinations(step.all_writes, 2):
-        same_region = layout.homes[first.tensor].tensor is layout.homes[second.tensor].tensor
-        if same_region and _bytes(layout, first).overlaps(_bytes(layout, second)):
+        same_region = (
+            assignment.homes[first.tensor].tensor is assignment.homes[second.tensor].tensor
+        )
+        if same_region and _bytes(assignment, first).overlaps(_bytes(assignment, second)):
             raise UnsoundPlanError(f"{step.label} writes two tensors to the same bytes")
     for written in step.all_writes:
-        owner, target = layout.homes[written.tensor].tensor, _bytes(layout, written)
+        owner, target = assignment.homes[written.tensor].tensor, _bytes(assignment, written)
         needed[owner] = [entry for entry in needed[owner] if entry[2] >= index]
         for part, footprint, last_read in needed[owner]:
             if part.tensor is written.tensor or not footprint.overlaps(target):
@@ -122,7 +129,7 @@ def _check_writes(
                 and isinstance(step, Compute)
                 and written in step.streamed_writes
                 and part not in step.reads
-                and _coincide(layout, part, written)
+                and _coincide(assignment, part, written)
             )
             if not streams_over:
                 raise UnsoundPlanError(
@@ -131,12 +138,12 @@ def _check_writes(
                 )
 
 
-def _bytes(layout: Layout, part: Part) -> Footprint:
-    return layout.homes[part.tensor].footprint.cover(part.footprint)
+def _bytes(assignment: BufferAssignment, part: Part) -> Footprint:
+    return assignment.homes[part.tensor].footprint.cover(part.footprint)
 
 
-def _coincide(layout: Layout, first: Part, second: Part) -> bool:
-    one, other = layout.homes[first.tensor], layout.homes[second.tensor]
+def _coincide(assignment: BufferAssignment, first: Part, second: Part) -> bool:
+    one, other = assignment.homes[first.tensor], assignment.homes[second.tensor]
     footprint = one.footprint.select(first.footprint)
     return (
         one.tensor is other.tensor

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import graphc as mx
-from graphc._devices import device_for
-from graphc._runtime import blueprint, updates
-from tests.cuda import hardware
-from tests.cuda.emulator import Emulator
+from graphc._runtime import targets
+from graphc._runtime.devices import device_for
+from tests.backends.cuda import hardware
+from tests.backends.cuda.emulator import Emulator
 
 # What each narrower x86 width needs of the host, and what its kernels may use.
 NARROWER = {
@@ -32,7 +32,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--update-golden",
         action="store_true",
-        help="rewrite tests/golden, the signatures for editors, and the lists in the docs",
+        help="rewrite tests/compiler/golden, the signatures for editors, and the lists in the docs",
     )
     parser.addoption(
         "--exhaustive",
@@ -54,13 +54,13 @@ def pytest_configure(config):
 
 
 def use_reference_for_cpu():
-    usual = blueprint.backend_for
+    usual = targets.backend_for
 
     def choose(context, options):
         is_cpu = getattr(context, "device_type", "").startswith("cpu")
         return usual(mx.reference() if is_cpu else context, options)
 
-    blueprint.backend_for = updates.backend_for = choose
+    targets.backend_for = choose
     # Files that test a GPU also import the CPU's back end, for their other tests.
     for name in "llvmlite", "llvmlite.binding", "llvmlite.ir":
         sys.modules[name] = MagicMock(__version__="0")
@@ -127,7 +127,7 @@ def use_cpu(monkeypatch):
     from backends.cpu.backend import CpuBackend  # noqa: PLC0415
     from backends.cpu.target import host_target  # noqa: PLC0415
 
-    usual = blueprint.backend_for
+    usual = targets.backend_for
 
     def use(width="host", threads=2, cache_bytes=2**20):
         target = replace(host_target(), cache_bytes=cache_bytes)
@@ -143,7 +143,7 @@ def use_cpu(monkeypatch):
             return replace(backend, target=target, threads=threads) if is_cpu else backend
 
         monkeypatch.setattr(
-            blueprint,
+            targets,
             "backend_for",
             choose,
         )

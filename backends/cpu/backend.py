@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from backends.backend import ARENA, PACKS, PackFormat, Routine, Task
+from backends.backend import ARENA, PACKS, Code, PackFormat, Routine, Task
 from backends.cpu.boxes import lower_boxes
 from backends.cpu.builder import Kernel
 from backends.cpu.maps import lower_map
 from backends.cpu.records import (
-    LEAST_CELLS_OF_A_THREAD,
+    MIN_ELEMENTS_PER_THREAD,
     PACK,
     SCRATCH,
     Address,
@@ -22,7 +22,16 @@ from backends.cpu.target import Target, host_target, host_threads
 from backends.cpu.windowed.correlation import lower_correlation
 from backends.cpu.windowed.sweeps import lower_sweeps
 from backends.devices import Device, Memory
-from backends.instructions import Convolve, Correlate, HostCall, Instruction, Map, PoolBoxes
+from backends.instructions import (
+    Convolve,
+    HostCall,
+    Instruction,
+    Map,
+    Pool,
+    PoolGradient,
+    RoiPool,
+    WeightGradient,
+)
 from backends.splitting import sharing_scratch, split_by_weight
 
 
@@ -31,23 +40,23 @@ class CpuBackend:
     target: Target = field(default_factory=host_target)
     threads: int = field(default_factory=host_threads)
     uses_winograd: bool = True
-    least_cells_of_a_thread: int = LEAST_CELLS_OF_A_THREAD
+    min_elements_per_thread: int = MIN_ELEMENTS_PER_THREAD
     weight_block_bytes: int = 4 * 2**20  # how much of a weight is packed into scratch at a time
 
     def scratch_bytes(self, instruction: Instruction) -> int:
-        if isinstance(instruction, Map) and not instruction.sink.reduced_axes:
+        if isinstance(instruction, Map) and not instruction.epilogue.reduced_axes:
             return 0
         return self._lower(instruction)[1].scratch_bytes
 
-    def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory], device: Device) -> Routine:
-        return NativeRoutine(self._stages(tasks), buffers, self.target)
+    def assemble(self, tasks: Sequence[Task]) -> Code:
+        return _Code(self, tasks, packing=False)
 
     def pack_format(self, instruction: Instruction) -> PackFormat:
         shop = self._lower(instruction)[1]
         return PackFormat(shop.pack_bytes, tuple(shop.pack_orders))
 
-    def load_packing(self, tasks: Sequence[Task], buffers: Mapping[str, Memory]) -> Routine:
-        return NativeRoutine(self._stages(tasks, packing=True), buffers, self.target)
+    def assemble_packing(self, tasks: Sequence[Task]) -> Code:
+        return _Code(self, tasks, packing=True)
 
     def listing(self, tasks: Sequence[Task]) -> str:
         return "\n".join(f"; {each}\n{each.source(self.target)}" for each in self.kernels(tasks))
@@ -81,7 +90,7 @@ class CpuBackend:
                 yield stage, bases
 
     def _lower(self, instruction: Instruction) -> tuple[list[Stage], Workshop]:
-        settings = self.uses_winograd, self.least_cells_of_a_thread
+        settings = self.uses_winograd, self.min_elements_per_thread
         shop = Workshop(Resources(self.target, self.threads, instruction.dtype, *settings))
         pieces = sharing_scratch(shop, self._split(instruction, shop))
         return [stage for piece in pieces for stage in _lower_piece(shop, piece)], shop
@@ -89,23 +98,35 @@ class CpuBackend:
     def _split(self, instruction: Instruction, shop: Workshop) -> list[Instruction]:
         # Each block ends in a barrier, so many threads get larger ones.
         most_bytes = max(self.weight_block_bytes, self.threads * self.weight_block_bytes // 8)
-        if isinstance(instruction, Convolve | Correlate) and not _keeps_pack(instruction):
+        if isinstance(instruction, Convolve | WeightGradient) and not _keeps_pack(instruction):
             return split_by_weight(instruction, most_bytes, shop.reserve_view)
         return [instruction]
 
 
+@dataclass(frozen=True, eq=False)
+class _Code:
+    backend: CpuBackend
+    tasks: Sequence[Task]
+    packing: bool
+
+    def link(self, buffers: Mapping[str, Memory], device: Device) -> Routine:
+        stages = self.backend._stages(self.tasks, packing=self.packing)
+        return NativeRoutine(stages, buffers, self.backend.target)
+
+
 def _keeps_pack(instruction: Instruction) -> bool:
-    return isinstance(instruction, Convolve) and instruction.weight_is_steady
+    return isinstance(instruction, Convolve) and instruction.weight_is_constant
 
 
 def _lower_piece(shop: Workshop, instruction: Instruction) -> list[Stage]:
     match instruction:
         case Map():
-            return lower_map(shop, instruction.sink)
-        case Correlate():
+            return lower_map(shop, instruction.epilogue)
+        case WeightGradient():
             return lower_correlation(shop, instruction)
-        case PoolBoxes():
+        case RoiPool():
             return lower_boxes(shop, instruction)
         case HostCall():
             return []
+    assert isinstance(instruction, Convolve | Pool | PoolGradient)
     return lower_sweeps(shop, instruction)

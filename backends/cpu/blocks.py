@@ -1,7 +1,7 @@
 """The kernel that evaluates a formula over a box of cells.
 
 It is the only kernel that depends on a formula. A Map is little more than one call of it, and a
-convolution calls it to fill a tile from a source and to empty a tile into a sink.
+convolution calls it to fill a tile from a source and to empty a tile into an epilogue.
 
 The last axis goes across vector lanes. The one before it, the rows, is taken a few at a time, so
 that what is the same for each row stays in registers while memory is still read almost in order.
@@ -23,7 +23,7 @@ from backends.cpu.tallies import Fields, Tally
 from backends.cpu.target import CACHE_LINE_BYTES
 from backends.cpu.values import DOUBLE, INT32, Value, lane_numbers
 from backends.formula import Formula
-from backends.instructions import Noise, Operand, Position, Scalar
+from backends.instructions import Iota, Operand, Random, Scalar
 from backends.views import View
 
 F = TypeVar("F")
@@ -77,9 +77,9 @@ def operand_port(operand: Operand, strides: tuple[int, ...], dtype: str) -> Port
         case Scalar(value):
             kind = Kind.NUMBER if isinstance(value, float) else Kind.COUNT
             return Port(Access(kind, varies_by_row=False), (value, 0, 0), strides)
-        case Position(offset=offset):
+        case Iota(offset=offset):
             return Port(Access(Kind.POSITION), (0, 0, offset), strides)
-        case Noise(stream, offset=offset):
+        case Random(stream, offset=offset):
             return Port(Access(Kind.NOISE), (stream, Seed.FIELD, offset), strides)
 
 

@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from backends.cpu.builder import Builder, Kernel, share
 from backends.cpu.records import Address, Field, Launch, Stage, Workshop
 from backends.cpu.values import WORD, Pointer, Value, lane_numbers
-from backends.instructions import PoolBoxes
+from backends.instructions import RoiPool
 from backends.sizes import capacities
 
 F = TypeVar("F")
@@ -40,7 +40,7 @@ class _Pooling(NamedTuple, Generic[F]):
     bin_columns: F
 
 
-def lower_boxes(shop: Workshop, instruction: PoolBoxes) -> list[Stage]:
+def lower_boxes(shop: Workshop, instruction: RoiPool) -> list[Stage]:
     images, pooled, gradient = instruction.images, instruction.pooled, instruction.gradient
     views = [images, pooled, *instruction.bounds, gradient or images]
     tensors = [_Tensor[Field](Address.of(view, shop.dtype), *view.strides) for view in views]

@@ -7,10 +7,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.blocks import Span, call_block
 from backends.cpu.builder import Builder, Kernel, share
+from backends.cpu.epilogues import LoweredEpilogue
 from backends.cpu.records import Field, Launch, Stage, Workshop
-from backends.cpu.sinks import LoweredSink
 from backends.cpu.values import Value
-from backends.instructions import Sink
+from backends.instructions import Epilogue
 from backends.loops import PADDING, Loop, Strides, memory_order, merged_loops
 from backends.sizes import capacities, capacity
 
@@ -20,21 +20,21 @@ _LEAST_RANK = 4  # so that most Maps, and convolutions, can share block kernels
 _MOST_CELLS_TO_TALLY_APART = 4096
 
 
-def lower_map(shop: Workshop, sink: Sink) -> list[Stage]:
-    threads = shop.threads_for(prod(capacities(sink.shape)))
-    kept = prod(capacities(sink.kept_shape))
+def lower_map(shop: Workshop, epilogue: Epilogue) -> list[Stage]:
+    threads = shop.threads_for(prod(capacities(epilogue.shape)))
+    kept = prod(capacities(epilogue.kept_shape))
     # Many results are shared out among the threads. A few are tallied by each and then merged.
     tally_apart = kept <= _MOST_CELLS_TO_TALLY_APART
-    order = memory_order(sink)
-    lowered = LoweredSink(shop, sink, order, copies=threads if tally_apart else 1)
-    loops = _loops(sink, order, lowered.all_strides)
+    order = memory_order(epilogue)
+    lowered = LoweredEpilogue(shop, epilogue, order, copies=threads if tally_apart else 1)
+    loops = _loops(epilogue, order, lowered.all_strides)
 
     def along_loops(strides: Strides) -> Strides:
         return tuple(loop.stride(strides) for loop in loops)
 
     def parallelism(number: int) -> int:
         extent, axis = loops[number]
-        if axis in sink.reduced_axes and not tally_apart:
+        if axis in epilogue.reduced_axes and not tally_apart:
             return 0
         return min(capacity(extent) // _grain(shop, number, loops), 8 * threads)
 
@@ -50,10 +50,10 @@ def lower_map(shop: Workshop, sink: Sink) -> list[Stage]:
     return [lowered.prepare, [launch], *finish_statistics(shop, lowered)]
 
 
-def finish_statistics(shop: Workshop, lowered: LoweredSink) -> list[Stage]:
+def finish_statistics(shop: Workshop, lowered: LoweredEpilogue) -> list[Stage]:
     stages = [lowered.finish]
     for dense, destination in lowered.to_scatter:
-        stages += lower_map(shop, Sink.copying(dense, destination))
+        stages += lower_map(shop, Epilogue.copying(dense, destination))
     return stages
 
 
@@ -61,11 +61,11 @@ def _grain(shop: Workshop, number: int, loops: Sequence[Loop]) -> int:
     return shop.lanes if number == len(loops) - 1 else 1
 
 
-def _loops(sink: Sink, order: Sequence[int], all_strides: Sequence[Strides]) -> list[Loop]:
-    *outer_loops, lanes = merged_loops(sink.shape, order, all_strides)
-    if sink.reduced_axes:
+def _loops(epilogue: Epilogue, order: Sequence[int], all_strides: Sequence[Strides]) -> list[Loop]:
+    *outer_loops, lanes = merged_loops(epilogue.shape, order, all_strides)
+    if epilogue.reduced_axes:
         # A tally stays in registers along the rows, so those must be reduced.
-        reduced = [loop for loop in outer_loops if loop.axis in sink.reduced_axes]
+        reduced = [loop for loop in outer_loops if loop.axis in epilogue.reduced_axes]
         outer_loops = [loop for loop in outer_loops if loop not in reduced[-1:]]
         outer_loops += reduced[-1:] or [PADDING]
     return [*[PADDING] * (_LEAST_RANK - 1 - len(outer_loops)), *outer_loops, lanes]

@@ -22,12 +22,12 @@ from backends.cpu.jit import address_of
 from backends.cpu.target import Target
 from backends.devices import ALIGNMENT_BYTES, Memory
 from backends.forking import cached_property
-from backends.sizes import Shape, Size, Sizes, Varying, capacities, evaluate, round_up
+from backends.sizes import Shape, Size, Sizes, SymbolicSize, capacities, evaluate, round_up
 from backends.views import View, dense_strides
 
 # These stand for the scratch of the task at hand, and for its part of the packs.
 SCRATCH, PACK = "scratch", "pack"
-LEAST_CELLS_OF_A_THREAD = 8192
+MIN_ELEMENTS_PER_THREAD = 8192
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Resources:
     threads: int
     dtype: str
     uses_winograd: bool
-    least_cells_of_a_thread: int = LEAST_CELLS_OF_A_THREAD
+    min_elements_per_thread: int = MIN_ELEMENTS_PER_THREAD
 
     @cached_property
     def lanes(self) -> int:
@@ -91,7 +91,7 @@ class Resources:
 
     def threads_for(self, cells: int) -> int:
         """How many threads are worth a barrier, for work like that of copying so many cells."""
-        return max(1, min(self.threads, cells // self.least_cells_of_a_thread))
+        return max(1, min(self.threads, cells // self.min_elements_per_thread))
 
 
 class Workshop:
@@ -112,7 +112,9 @@ class Workshop:
 
     def reserve_view(self, shape: Shape, order: Sequence[int]) -> View:
         offset_bytes = self.reserve(prod(capacities(shape)) * self.item_bytes).offset_bytes
-        return View(SCRATCH, offset_bytes // self.item_bytes, shape, dense_strides(shape, order))
+        return View(
+            SCRATCH, offset_bytes // self.item_bytes, shape, dense_strides(shape, order), self.dtype
+        )
 
     def keep(self, size_bytes: int, order: Hashable) -> Address:
         """For a packed weight. `order` is all that says where each of its elements goes."""
@@ -130,7 +132,7 @@ class Image:
         self._addresses = {name: memory.ctypes.data for name, memory in buffers.items()}
         self._pending: list[int] = []
         self._relative: list[int] = []  # words that hold an offset into the image itself
-        self._varying: dict[Varying, list[int]] = defaultdict(list)
+        self._varying: dict[SymbolicSize, list[int]] = defaultdict(list)
         self._seeds: list[int] = []
         self._tables: dict[bytes, NDArray[np.uint8]] = {}
         self._sizes: Sizes | None = None
@@ -149,7 +151,7 @@ class Image:
                 return field
             case float():
                 return int(struct.unpack("q", struct.pack("d", field))[0])
-            case Varying():
+            case SymbolicSize():
                 self._varying[field].append(index)
                 return 0
             case Seed():

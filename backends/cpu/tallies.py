@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 
 from backends.cpu.builder import Builder
 from backends.cpu.values import DOUBLE, Pointer, Value
-from backends.instructions import Statistic
+from backends.instructions import Reduction
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Tally(ABC):
 
     @staticmethod
     @abstractmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Statistic) -> Value: ...
+    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Reduction) -> Value: ...
 
 
 class Sum(Tally):
@@ -89,7 +89,7 @@ class Sum(Tally):
         self.fields.add(0, self.total.value)
 
     @staticmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Statistic) -> Value:
+    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Reduction) -> Value:
         total = code.variable(code.vector(0).to(DOUBLE))
 
         def include(fields: Fields) -> None:
@@ -109,7 +109,7 @@ class Maximum(Tally):
         self.fields.raise_to(0, self.total.value)
 
     @staticmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Statistic) -> Value:
+    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Reduction) -> Value:
         highest = code.variable(code.vector(-math.inf).to(DOUBLE))
 
         def include(fields: Fields) -> None:
@@ -172,7 +172,7 @@ class Moments(Tally):
         return _Sample(*map(fields.read, range(Moments.field_count)))
 
     @staticmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Statistic) -> Value:
+    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Reduction) -> Value:
         count, mean, scatter = (code.variable(code.vector(0).to(DOUBLE)) for _ in _Sample._fields)
 
         def include(fields: Fields) -> None:
@@ -180,12 +180,12 @@ class Moments(Tally):
             count.value, mean.value, scatter.value = earlier.joined(Moments._read(fields))
 
         for_each_copy(include)
-        return mean.value if statistic is Statistic.MEAN else scatter.value.maximum(0) / count.value
+        return mean.value if statistic is Reduction.MEAN else scatter.value.maximum(0) / count.value
 
 
-TALLIES: dict[Statistic, type[Tally]] = {
-    Statistic.SUM: Sum,
-    Statistic.MAXIMUM: Maximum,
-    Statistic.MEAN: Moments,
-    Statistic.VARIANCE: Moments,
+TALLIES: dict[Reduction, type[Tally]] = {
+    Reduction.SUM: Sum,
+    Reduction.MAXIMUM: Maximum,
+    Reduction.MEAN: Moments,
+    Reduction.VARIANCE: Moments,
 }

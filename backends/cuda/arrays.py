@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from backends.devices import HOST, Cells, is_same_view, overlaps
+from backends.devices import HOST, DeviceArray, is_same_view, overlaps
 
 
-def upload(cupy: Any, cells: Cells) -> Cells:
+def upload(cupy: Any, cells: DeviceArray) -> DeviceArray:
     """CuPy would fill an array of no axes, and it fills with +0 when it is given -0."""
-    own: Cells = cupy.asarray(cells.reshape(cells.shape or 1))
+    own: DeviceArray = cupy.asarray(cells.reshape(cells.shape or 1))
     return own.reshape(cells.shape)
 
 
-def convertible(cells: Cells, dtype: np.dtype[Any]) -> Cells:
+def convertible(cells: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
     """A GPU turns a negative float into an unsigned 0, where NumPy wraps it as it would an int."""
     return cells.astype(np.int64) if _saturates(cells.dtype, dtype) else cells
 
@@ -25,7 +25,7 @@ def _saturates(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
     return source.kind == "f" and target.name in ("uint8", "uint16", "uint32")
 
 
-def assign(cupy: Any, destination: Cells, key: tuple[Any, ...], value: Cells) -> None:
+def assign(cupy: Any, destination: DeviceArray, key: tuple[Any, ...], value: DeviceArray) -> None:
     """`destination[key] = value`. The key is on the host, and so is a value of no axes."""
     if isinstance(value, np.ndarray) and not value.ndim:
         number = value.astype(destination.dtype)
@@ -44,10 +44,10 @@ def _lists_places(part: Any) -> bool:
     return np.ndim(part) > 0 and np.asarray(part).dtype.kind != "b"
 
 
-def _scatter(cupy: Any, destination: Cells, key: tuple[Any, ...], value: Cells) -> None:
+def _scatter(cupy: Any, destination: DeviceArray, key: tuple[Any, ...], value: DeviceArray) -> None:
     """Of several values for one cell, NumPy keeps the last, and CuPy any one."""
     shape = destination.shape
-    axes: tuple[Cells, ...] = np.indices(shape, sparse=True)
+    axes: tuple[DeviceArray, ...] = np.indices(shape, sparse=True)
     places = np.ravel_multi_index([np.broadcast_to(axis, shape)[key] for axis in axes], shape)
     sources = np.empty_like(places)
     sources[...] = np.arange(value.size).reshape(value.shape)
@@ -58,13 +58,15 @@ def _scatter(cupy: Any, destination: Cells, key: tuple[Any, ...], value: Cells) 
         destination.reshape(-1)[distinct] = value.reshape(-1)[sources.ravel()[::-1][last]]
 
 
-def compute(cupy: Any, function: np.ufunc, left: Any, right: Any, out: Cells | None) -> Cells:
+def compute(
+    cupy: Any, function: np.ufunc, left: Any, right: Any, out: DeviceArray | None
+) -> DeviceArray:
     """Each operand is a number or an array on the card."""
     # NumPy refuses some types and numbers that CuPy takes, such as an integer to the power -1.
     dtype = function(*(x if np.isscalar(x) else np.ones(1, x.dtype) for x in (left, right))).dtype
     if function is np.power and dtype.kind == "i" and not np.isscalar(right):
         function(np.ones(1, dtype), HOST.take(right))
-    result: Cells
+    result: DeviceArray
     if function is np.remainder and dtype.kind == "f":
         result = _remainder(cupy, left, right)
     elif out is None or _saturates(dtype, out.dtype) or _may_race(right, out):
@@ -77,13 +79,13 @@ def compute(cupy: Any, function: np.ufunc, left: Any, right: Any, out: Cells | N
     return result if out is None else out
 
 
-def _may_race(operand: Any, out: Cells) -> bool:
+def _may_race(operand: Any, out: DeviceArray) -> bool:
     return not np.isscalar(operand) and overlaps(operand, [out]) and not is_same_view(operand, out)
 
 
-def _remainder(cupy: Any, dividend: Any, divisor: Any) -> Cells:
+def _remainder(cupy: Any, dividend: Any, divisor: Any) -> DeviceArray:
     """CuPy's own subtracts a rounded product, and so loses all digits of a large dividend's."""
     rest = np.fmod(dividend, divisor)
     must_shift = np.not_equal(rest, 0) * np.not_equal(np.less(rest, 0), np.less(divisor, 0))
-    result: Cells = np.copysign(cupy.where(must_shift, rest + divisor, rest), divisor)
+    result: DeviceArray = np.copysign(cupy.where(must_shift, rest + divisor, rest), divisor)
     return result

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from backends.backend import Routine, Task
+from backends.backend import Code, Routine, Task
 from backends.cuda.boxes import lower_boxes
 from backends.cuda.driver import Gpu
 from backends.cuda.installation import dotted
@@ -20,7 +20,15 @@ from backends.cuda.windows import (
 )
 from backends.devices import Device, Memory, address_of
 from backends.errors import DeviceError
-from backends.instructions import Convolve, Correlate, Instruction, Map, Pool, PoolBoxes, Unpool
+from backends.instructions import (
+    Convolve,
+    Instruction,
+    Map,
+    Pool,
+    PoolGradient,
+    RoiPool,
+    WeightGradient,
+)
 from backends.splitting import sharing_scratch, split_by_weight
 
 
@@ -31,7 +39,7 @@ class CudaBackend:
     weight_block_bytes: int = 32 * 2**20  # how much of a weight is copied into scratch at a time
 
     def scratch_bytes(self, instruction: Instruction) -> int:
-        if isinstance(instruction, Map) and not instruction.sink.reduced_axes:
+        if isinstance(instruction, Map) and not instruction.epilogue.reduced_axes:
             return 0
         return self._lower(Task(instruction, 0, 0), {}).scratch_bytes
 
@@ -43,10 +51,8 @@ class CudaBackend:
                 "capability 8.0 or later. Leave tf32 off."
             )
 
-    def load(self, tasks: Sequence[Task], buffers: Mapping[str, Memory], device: Device) -> Routine:
-        assert isinstance(device, Gpu)
-        addresses = {name: address_of(memory) for name, memory in buffers.items()}
-        return GraphRoutine(device, self.launches(tasks, addresses), buffers)
+    def assemble(self, tasks: Sequence[Task]) -> Code:
+        return _Code(self, tasks)
 
     def listing(self, tasks: Sequence[Task]) -> str:
         return "\n".join(f"// {name}\n{source}" for name, source in self.kernels(tasks))
@@ -73,33 +79,44 @@ class CudaBackend:
             self.tile,
         )
         pieces = [instruction]
-        if isinstance(instruction, Convolve | Correlate) and _copies_weight(instruction):
+        if isinstance(instruction, Convolve | WeightGradient) and _copies_weight(instruction):
             pieces = split_by_weight(instruction, self.weight_block_bytes, shop.reserve)
         for piece in sharing_scratch(shop, pieces):
             _lower_piece(shop, piece)
         return shop
 
 
-def _copies_weight(instruction: Convolve | Correlate) -> bool:
+@dataclass(frozen=True)
+class _Code:
+    backend: CudaBackend
+    tasks: Sequence[Task]
+
+    def link(self, buffers: Mapping[str, Memory], device: Device) -> Routine:
+        assert isinstance(device, Gpu)
+        addresses = {name: address_of(memory) for name, memory in buffers.items()}
+        return GraphRoutine(device, self.backend.launches(self.tasks, addresses), buffers)
+
+
+def _copies_weight(instruction: Convolve | WeightGradient) -> bool:
     """Whether the weight, or its gradient, passes through scratch."""
     if isinstance(instruction, Convolve):
         return prod(instruction.window.kernel) > 1
-    return not instruction.sink.only_stores
+    return not instruction.epilogue.only_stores
 
 
 def _lower_piece(shop: Workshop, instruction: Instruction) -> None:
     match instruction:
         case Map():
-            lower_map(shop, instruction.sink)
+            lower_map(shop, instruction.epilogue)
         case Convolve() if is_depthwise(instruction):
             lower_depthwise(shop, instruction)
         case Convolve():
             lower_convolution(shop, instruction)
-        case Correlate() if is_depthwise(instruction):
+        case WeightGradient() if is_depthwise(instruction):
             lower_depthwise_correlation(shop, instruction)
-        case Correlate():
+        case WeightGradient():
             lower_correlation(shop, instruction)
-        case Pool() | Unpool():
+        case Pool() | PoolGradient():
             lower_pooling(shop, instruction)
-        case PoolBoxes():
+        case RoiPool():
             lower_boxes(shop, instruction)

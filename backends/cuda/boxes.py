@@ -1,12 +1,12 @@
 """Lowers the pooling of boxes, and its gradient."""
 
+from backends.cuda.epilogues import epilogue_record
 from backends.cuda.formulas import Lanes, source_record
 from backends.cuda.launches import BUSY_BLOCKS, Template, Workshop
 from backends.cuda.records import WORD_BYTES, Address, Divisor, Member
-from backends.cuda.sinks import sink_record
 from backends.cuda.sweeps import THREADS, lower_map, sweep
 from backends.formula import IDENTITY, Formula, Function
-from backends.instructions import CHANNELS_LAST, Output, PoolBoxes, Scalar, Sink
+from backends.instructions import CHANNELS_LAST, Epilogue, Output, RoiPool, Scalar
 from backends.sizes import Size, capacities, capacity, ceiling_division
 from backends.views import View
 
@@ -15,7 +15,7 @@ _FILES = ("sweeps", "boxes")
 _ADDITION = Formula(inputs=2, steps=((Function.ADD, (0, 1)),), results=(2,))
 
 
-def lower_boxes(shop: Workshop, instruction: PoolBoxes) -> None:
+def lower_boxes(shop: Workshop, instruction: RoiPool) -> None:
     images, pooled = instruction.images, instruction.pooled
     bounds = zip(("image", "top", "bottom", "left", "right"), instruction.bounds, strict=True)
     search: dict[str, Member] = {
@@ -28,8 +28,10 @@ def lower_boxes(shop: Workshop, instruction: PoolBoxes) -> None:
     if instruction.gradient:
         _lower_gradient(shop, search, pooled, instruction.gradient)
     else:
-        sink = Sink.storing(pooled)
-        sweep(shop, Template("Sweep<Job, PoolBin>", _FILES), sink, CHANNELS_LAST, _CHANNEL, search)
+        epilogue = Epilogue.storing(pooled)
+        sweep(
+            shop, Template("Sweep<Job, PoolBin>", _FILES), epilogue, CHANNELS_LAST, _CHANNEL, search
+        )
 
 
 def _lower_gradient(
@@ -50,8 +52,8 @@ def _lower_gradient(
         shop.launch(Template(f"{name}<Job>", _FILES), (blocks, 1), THREADS, common | members)
 
     launch("FindWinners", bins, search | {"winners": Address(winners, is_written=True)})
-    lower_map(shop, Sink(gradient.shape, (Scalar(0.0),), IDENTITY, (Output(gradient),)))
-    adding = Sink(gradient.shape, (gradient,), _ADDITION, (Output(gradient),))
+    lower_map(shop, Epilogue(gradient.shape, (Scalar(0.0),), IDENTITY, (Output(gradient),)))
+    adding = Epilogue(gradient.shape, (gradient,), _ADDITION, (Output(gradient),))
     lines = gradient.shape[0] * height
     rewarding: dict[str, Member] = {
         "winners": Address(winners),
@@ -59,6 +61,6 @@ def _lower_gradient(
         "height": Divisor(height),
         "width": gradient.shape[3],
         "pooled": source_record(shop, pooled, _CHANNEL),
-        "sink": sink_record(shop, adding, _CHANNEL, {}),
+        "epilogue": epilogue_record(shop, adding, _CHANNEL, {}),
     }
     launch("RewardWinners", lines, rewarding)

@@ -13,7 +13,7 @@ from backends.cuda import arrays
 from backends.cuda.installation import check_compiler, load_cupy
 from backends.cuda.launches import Kernel
 from backends.cuda.selection import selected
-from backends.devices import Cells, Memory, is_same_view, overlaps
+from backends.devices import DeviceArray, Memory, is_same_view, overlaps
 from backends.errors import DeviceError
 
 # Left to itself, NVRTC fuses a product with a sum wherever both land in one kernel, so a value that
@@ -66,10 +66,10 @@ class Gpu:
         with self.selected(), self._capturing:
             self._cupy.get_default_memory_pool().free_all_blocks()
 
-    def take(self, cells: Any) -> Cells:
+    def take(self, cells: Any) -> DeviceArray:
         is_on_host = isinstance(cells, np.ndarray)
         if not is_on_host and cells.device.id == self.index:
-            own: Cells = cells
+            own: DeviceArray = cells
             return own
         if not is_on_host:
             with selected(self._cupy, cells.device.id):
@@ -84,19 +84,19 @@ class Gpu:
     def _finish_stream(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()
 
-    def _is_pinned(self, cells: Cells) -> bool:
+    def _is_pinned(self, cells: DeviceArray) -> bool:
         """A copy from pinned memory is only queued, and its owner may refill it at once."""
         return bool(self._cupy.cuda.pinned_memory.is_memory_pinned(cells.ctypes.data))
 
-    def adopt(self, exporter: object) -> Cells:
+    def adopt(self, exporter: object) -> DeviceArray:
         """The memory of any array on this GPU that speaks DLPack."""
         with self.selected():
             is_own = isinstance(exporter, self._cupy.ndarray)
             cells: Any = exporter if is_own else self._cupy.from_dlpack(exporter)
-        own: Cells = cells
+        own: DeviceArray = cells
         return own
 
-    def copy(self, source: Cells, destination: Any) -> None:
+    def copy(self, source: DeviceArray, destination: Any) -> None:
         with self.selected():
             if isinstance(source, np.ndarray) and destination.flags.c_contiguous:
                 destination.set(source.astype(destination.dtype, copy=False))
@@ -105,7 +105,7 @@ class Gpu:
             elif not is_same_view(source, destination):
                 self.assign(destination, (...,), source)
 
-    def assign(self, destination: Cells, key: tuple[Any, ...], value: Cells) -> None:
+    def assign(self, destination: DeviceArray, key: tuple[Any, ...], value: DeviceArray) -> None:
         with self.selected():
             if value.ndim or not isinstance(value, np.ndarray):
                 value = self.take(value)
@@ -113,7 +113,9 @@ class Gpu:
                 value = value.copy() if overlaps(value, [destination]) else value
             arrays.assign(self._cupy, destination, key, value)
 
-    def compute(self, function: np.ufunc, left: Any, right: Any, out: Cells | None = None) -> Cells:
+    def compute(
+        self, function: np.ufunc, left: Any, right: Any, out: DeviceArray | None = None
+    ) -> DeviceArray:
         with self.selected():
             return arrays.compute(self._cupy, function, left, right, out)
 

@@ -15,8 +15,8 @@ from backends import noise
 from backends.cuda.launches import Workshop
 from backends.cuda.records import Address, Constant, Member, Record, Seed
 from backends.formula import IDENTITY, Formula, Function
-from backends.instructions import Noise, Operand, Position, Scalar, Source
-from backends.sizes import Shape, Varying, capacities
+from backends.instructions import Iota, Operand, Prologue, Random, Scalar
+from backends.sizes import Shape, SymbolicSize, capacities
 from backends.views import View
 
 _FUNCTIONS = {
@@ -134,7 +134,7 @@ class Writer:
         """The template's and the function's arguments with which to load or store a view."""
         axis, width = self._lanes
         offset, step = self.offset(name, view.strides)
-        if isinstance(view.offset, Varying):
+        if isinstance(view.offset, SymbolicSize):
             offset += f" + {self._add(f'{name}_offset', view.offset)}"
         run = 1
         if view.strides[axis] == 1:
@@ -155,11 +155,11 @@ class Writer:
     def _read(self, name: str, operand: Operand) -> str:
         if isinstance(operand, View):
             return "inputs.{} = load<{}>({});".format(name, *self.access(name, operand))
-        assert isinstance(operand, Position | Noise)
-        cast = "Real" if isinstance(operand, Position) else "unsigned"
+        assert isinstance(operand, Iota | Random)
+        cast = "Real" if isinstance(operand, Iota) else "unsigned"
         offset, step = self.offset(name, operand.strides, cast)
         offset += f" + {cast}(Index({self._add(f'{name}_offset', operand.offset)}))"
-        if isinstance(operand, Position):
+        if isinstance(operand, Iota):
             return for_each_lane([f"inputs.{name}[lane] = {offset} + lane * {step};"])
         stream, seed = self._add(f"{name}_stream", operand.stream), self._add("seed", Seed.MEMBER)
         code = _Statements("unsigned")
@@ -177,7 +177,7 @@ class Writer:
             name = f"operand{number}"
             if not isinstance(operand, Scalar):
                 inputs.append(f"inputs.{name}[lane]")
-            elif isinstance(operand.value, Varying):
+            elif isinstance(operand.value, SymbolicSize):
                 inputs.append(f"Real(Index({self._add(name, operand.value)}))")
             else:
                 inputs.append(f"{self._add(name, float(operand.value))}.value")
@@ -186,9 +186,11 @@ class Writer:
         return code.lines, results
 
 
-def source_record(shop: Workshop, source: Source | View, lanes: Lanes, **constants: int) -> Record:
+def source_record(
+    shop: Workshop, source: Prologue | View, lanes: Lanes, **constants: int
+) -> Record:
     if isinstance(source, View):
-        source = Source(source.shape, (source,), IDENTITY)
+        source = Prologue(source.shape, (source,), IDENTITY)
     writer = Writer(shop, source.shape, lanes)
     reading = writer.reading(source.operands)
     lines, (result,) = writer.computing(source.formula, source.operands)

@@ -13,7 +13,7 @@ import numpy as np
 from backends.backend import ARENA
 from backends.cuda.records import Constant, Member, Record
 from backends.devices import ALIGNMENT_BYTES
-from backends.sizes import Shape, Size, Varying, capacities, round_up
+from backends.sizes import Shape, Size, SymbolicSize, capacities, round_up
 from backends.views import View, dense_strides
 
 # Enough blocks for a few on each multiprocessor of a large GPU. The device is not asked, so that
@@ -112,7 +112,7 @@ class Workshop:
     def reserve(self, shape: Shape, order: Sequence[int] | None = None) -> View:
         offset = (self.scratch_offset_bytes + self.scratch_bytes) // self.item_bytes
         self.scratch_bytes += round_up(prod(capacities(shape)) * self.item_bytes, ALIGNMENT_BYTES)
-        return View(ARENA, offset, shape, dense_strides(shape, order))
+        return View(ARENA, offset, shape, dense_strides(shape, order), self.dtype)
 
     def lanes_for(self, *sizes: Size) -> int:
         """The widest vector that divides all of these, however they vary."""
@@ -120,7 +120,9 @@ class Workshop:
             number
             for size in sizes
             for number in (
-                [size.constant, *dict(size.terms).values()] if isinstance(size, Varying) else [size]
+                [size.constant, *dict(size.terms).values()]
+                if isinstance(size, SymbolicSize)
+                else [size]
             )
         ]
         lanes = _VECTOR_BYTES // self.item_bytes

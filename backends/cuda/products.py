@@ -8,14 +8,21 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
+from backends.cuda.epilogues import epilogue_record, reserve_partials
 from backends.cuda.formulas import ONE_LANE, Lanes, source_record
 from backends.cuda.launches import BUSY_BLOCKS, Template, Workshop
 from backends.cuda.records import Constant, Divisor, Member
-from backends.cuda.sinks import reserve_partials, sink_record
 from backends.cuda.sweeps import copy_to_scratch, lower_map, merge_partials, sweep
 from backends.cuda.windows import axis_records
 from backends.formula import IDENTITY
-from backends.instructions import CHANNELS_LAST, Convolve, Correlate, Output, Sink, Statistic
+from backends.instructions import (
+    CHANNELS_LAST,
+    Convolve,
+    Epilogue,
+    Output,
+    Reduction,
+    WeightGradient,
+)
 from backends.sizes import capacities, capacity, ceiling_division
 from backends.views import View
 
@@ -59,15 +66,15 @@ def _template(shop: Workshop, name: str) -> Template:
 
 
 def lower_convolution(shop: Workshop, instruction: Convolve) -> None:
-    source, sink, window = instruction.source, instruction.sink, instruction.window
+    source, epilogue, window = instruction.data, instruction.epilogue, instruction.window
     groups, transposed = instruction.groups, instruction.transposed
     weight = _weight_by_group(instruction)
     _, channels, source_channels, *taps = capacities(weight.shape)
-    height, width = capacities(sink.shape[2:])
+    height, width = capacities(epilogue.shape[2:])
     phases = (min(window.stride[0], height), min(window.stride[1], width)) if transposed else (1, 1)
     source_steps = (1, 1) if transposed else window.stride
     down, across = ceiling_division(height, phases[0]), ceiling_division(width, phases[1])
-    pixels = sink.shape[0] * down * across
+    pixels = epilogue.shape[0] * down * across
 
     copies = groups * prod(phases)
     tiling = _tiling(shop, capacity(pixels), channels, is_tall=True)
@@ -84,10 +91,10 @@ def lower_convolution(shop: Workshop, instruction: Convolve) -> None:
     is_along_depth = prod(taps) == 1 and not transposed
     weight_lanes = source_lanes._replace(axis=2) if is_along_depth else lanes
 
-    sums = shop.reserve((*sink.shape, parts), _PART_BY_PART) if parts > 1 else None
-    own_sink = Sink.storing(sums) if sums else _with_part_axis(sink)
+    sums = shop.reserve((*epilogue.shape, parts), _PART_BY_PART) if parts > 1 else None
+    own_epilogue = Epilogue.storing(sums) if sums else _with_part_axis(epilogue)
     pixel_tiles = tiling.row_tiles * prod(phases)
-    partials = reserve_partials(shop, own_sink, _PART_BY_PART, pixel_tiles)
+    partials = reserve_partials(shop, own_epilogue, _PART_BY_PART, pixel_tiles)
     members: dict[str, Member] = {
         **tiling.members,
         **axis_records(window, source, transposed=transposed),
@@ -106,13 +113,13 @@ def lower_convolution(shop: Workshop, instruction: Convolve) -> None:
         "source_step_across": source_steps[1],
         "left": source_record(shop, source, source_lanes, is_along_depth=True),
         "right": source_record(shop, weight, weight_lanes, is_along_depth=is_along_depth),
-        "sink": sink_record(shop, own_sink, lanes, partials),
+        "epilogue": epilogue_record(shop, own_epilogue, lanes, partials),
     }
     shop.launch(_template(shop, "Convolve"), (blocks * parts, 1), _THREADS, members)
-    merge_partials(shop, own_sink, _PART_BY_PART, partials, pixel_tiles)
+    merge_partials(shop, own_epilogue, _PART_BY_PART, partials, pixel_tiles)
     if sums:
         members = {"part_count": parts, "parts": source_record(shop, sums, lanes)}
-        sweep(shop, _ADD_PARTS, sink, CHANNELS_LAST, lanes, members)
+        sweep(shop, _ADD_PARTS, epilogue, CHANNELS_LAST, lanes, members)
 
 
 def _weight_by_group(instruction: Convolve) -> View:
@@ -127,12 +134,12 @@ def _weight_by_group(instruction: Convolve) -> View:
     return grouped.with_axes(0, 2, 1, 3, 4) if instruction.transposed else grouped
 
 
-def _with_part_axis(sink: Sink) -> Sink:
-    """The kernels give every cell a part, whether or not the sink has a use for it."""
-    return replace(sink, shape=(*sink.shape, 1))
+def _with_part_axis(epilogue: Epilogue) -> Epilogue:
+    """The kernels give every cell a part, whether or not the epilogue has a use for it."""
+    return replace(epilogue, shape=(*epilogue.shape, 1))
 
 
-def lower_correlation(shop: Workshop, instruction: Correlate) -> None:
+def lower_correlation(shop: Workshop, instruction: WeightGradient) -> None:
     data, gradient = instruction.data, instruction.gradient
     groups, destination = instruction.groups, instruction.destination
     all_filters, channels, *taps = capacities(destination.shape)
@@ -160,10 +167,12 @@ def lower_correlation(shop: Workshop, instruction: Correlate) -> None:
         "pixels_across": Divisor(across),
         "left": source_record(shop, data, lanes, is_along_depth=False),
         "right": source_record(shop, gradient, filter_lanes, is_along_depth=False),
-        "sink": sink_record(shop, Sink.storing(sums), ONE_LANE, {}),
+        "epilogue": epilogue_record(shop, Epilogue.storing(sums), ONE_LANE, {}),
     }
-    shop.launch(_template(shop, "Correlate"), (blocks * parts, 1), _THREADS, members)
+    shop.launch(_template(shop, "WeightGradient"), (blocks * parts, 1), _THREADS, members)
     if parts > 1:
         by_part, result = sums.with_axes(4, 0, 1, 2, 3), destination.with_axes(None, 0, 1, 2, 3)
-        adding = Sink(by_part.shape, (by_part,), IDENTITY, (Output(result, Statistic.SUM),), (0,))
+        adding = Epilogue(
+            by_part.shape, (by_part,), IDENTITY, (Output(result, Reduction.SUM),), (0,)
+        )
         lower_map(shop, adding)

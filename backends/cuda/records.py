@@ -14,7 +14,7 @@ from enum import Enum
 
 import numpy as np
 
-from backends.sizes import Varying, capacities, capacity
+from backends.sizes import SymbolicSize, capacities, capacity
 from backends.views import View
 
 WORD_BYTES = 8
@@ -72,11 +72,11 @@ class Record:
         """The largest size or stride in it, or distance between two cells of a view."""
         return max(map(_magnitude, self.leaves()))
 
-    def pack(self, dtype: str, locate: Callable[[Address | Varying | Seed], int]) -> bytes:
+    def pack(self, dtype: str, locate: Callable[[Address | SymbolicSize | Seed], int]) -> bytes:
         return b"".join(_pack(leaf, dtype, locate) for leaf in self.leaves())
 
 
-Leaf = int | Varying | float | Divisor | Address | Seed
+Leaf = int | SymbolicSize | float | Divisor | Address | Seed
 Member = Leaf | Constant | Record
 
 
@@ -94,7 +94,7 @@ def _declaration(name: str, member: Member) -> str:
             return f"Word {name};"
         case float():
             return f"Number {name};"
-        case Varying() | Divisor():
+        case SymbolicSize() | Divisor():
             return f"{type(member).__name__} {name};"
 
 
@@ -105,13 +105,13 @@ def _magnitude(leaf: Leaf) -> int:
             return sum((size - 1) * abs(stride) for size, stride in axes)
         case Divisor(value):
             return value
-        case int() | Varying():
+        case int() | SymbolicSize():
             return abs(capacity(leaf))
         case float() | Seed():
             return 0
 
 
-def _pack(leaf: Leaf, dtype: str, locate: Callable[[Address | Varying | Seed], int]) -> bytes:
+def _pack(leaf: Leaf, dtype: str, locate: Callable[[Address | SymbolicSize | Seed], int]) -> bytes:
     match leaf:
         case int():
             return struct.pack("q", leaf)
@@ -122,5 +122,5 @@ def _pack(leaf: Leaf, dtype: str, locate: Callable[[Address | Varying | Seed], i
             # Rounded up, the reciprocal errs by less than 1 / value on any dividend below 2 ** 31.
             shift = 31 + (value - 1).bit_length()
             return struct.pack("qII", value, -(-(1 << shift) // value), shift)
-        case Address() | Varying() | Seed():
+        case Address() | SymbolicSize() | Seed():
             return struct.pack("Q", locate(leaf))

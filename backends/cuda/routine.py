@@ -8,7 +8,7 @@ from backends.cuda.driver import Call, Gpu
 from backends.cuda.launches import Launch
 from backends.cuda.records import WORD_BYTES, Address, Seed
 from backends.devices import Memory, address_of
-from backends.sizes import Sizes, Varying, evaluate
+from backends.sizes import Sizes, SymbolicSize, evaluate
 
 
 class GraphRoutine:
@@ -17,14 +17,14 @@ class GraphRoutine:
     def __init__(self, gpu: Gpu, launches: Sequence[Launch], buffers: Mapping[str, Memory]) -> None:
         self._gpu, self._buffers = gpu, dict(buffers)
         leaves = (leaf for launch in launches for leaf in launch.job.leaves())
-        self._entries = list(dict.fromkeys(x for x in leaves if isinstance(x, Varying | Seed)))
+        self._entries = list(dict.fromkeys(x for x in leaves if isinstance(x, SymbolicSize | Seed)))
         self._table = gpu.allocate(len(self._entries) * WORD_BYTES)
         self._sent: list[int] = []
         calls = [self._call(launch) for launch in launches]
         self._replay = gpu.record(calls) if calls else None
 
     def _call(self, launch: Launch) -> Call:
-        def locate(leaf: Address | Varying | Seed) -> int:
+        def locate(leaf: Address | SymbolicSize | Seed) -> int:
             if not isinstance(leaf, Address):
                 return address_of(self._table) + self._entries.index(leaf) * WORD_BYTES
             offset = leaf.view.offset if isinstance(leaf.view.offset, int) else 0

@@ -5,11 +5,11 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
+from backends.cuda.epilogues import Partials, epilogue_record, merging_record, reserve_partials
 from backends.cuda.formulas import ONE_LANE, Lanes, block
 from backends.cuda.launches import BUSY_BLOCKS, Template, Workshop
 from backends.cuda.records import Constant, Divisor, Member, Record
-from backends.cuda.sinks import Partials, merging_record, reserve_partials, sink_record
-from backends.instructions import Operand, Scalar, Sink
+from backends.instructions import Epilogue, Operand, Scalar
 from backends.loops import Strides, memory_order, merged_loops, strides_of
 from backends.sizes import Shape, capacities, capacity, ceiling_division, product
 from backends.views import View
@@ -34,20 +34,24 @@ class _Space(NamedTuple):
     lanes: Lanes
 
 
-def lower_map(shop: Workshop, sink: Sink) -> None:
-    sink = _along_loops(sink)
-    last = len(sink.shape) - 1
-    lanes = ONE_LANE if last in sink.reduced_axes else Lanes(last, shop.lanes_for(sink.shape[last]))
-    sweep(shop, PLAIN, sink, range(last + 1), lanes, {})
+def lower_map(shop: Workshop, epilogue: Epilogue) -> None:
+    epilogue = _along_loops(epilogue)
+    last = len(epilogue.shape) - 1
+    lanes = (
+        ONE_LANE
+        if last in epilogue.reduced_axes
+        else Lanes(last, shop.lanes_for(epilogue.shape[last]))
+    )
+    sweep(shop, PLAIN, epilogue, range(last + 1), lanes, {})
 
 
-def _along_loops(sink: Sink) -> Sink:
+def _along_loops(epilogue: Epilogue) -> Epilogue:
     """The same work with an axis for each loop, outermost first."""
-    outputs = [replace(out, view=out.view.broadcast(out.view.shape)) for out in sink.outputs]
-    tensors = [*sink.operands, *(output.view for output in outputs)]
-    all_strides = [strides_of(tensor, len(sink.shape)) for tensor in tensors]
-    loops = merged_loops(sink.shape, memory_order(sink), all_strides)
-    reduced = tuple(n for n, loop in enumerate(loops) if loop.axis in sink.reduced_axes)
+    outputs = [replace(out, view=out.view.broadcast(out.view.shape)) for out in epilogue.outputs]
+    tensors = [*epilogue.operands, *(output.view for output in outputs)]
+    all_strides = [strides_of(tensor, len(epilogue.shape)) for tensor in tensors]
+    loops = merged_loops(epilogue.shape, memory_order(epilogue), all_strides)
+    reduced = tuple(n for n, loop in enumerate(loops) if loop.axis in epilogue.reduced_axes)
     shape = tuple(loop.extent for loop in loops)
 
     def steps(strides: Strides) -> Strides:
@@ -64,39 +68,39 @@ def _along_loops(sink: Sink) -> Sink:
         return replace(operand, strides=steps(operand.strides))
 
     moved = tuple(replace(output, view=move(output.view)) for output in outputs)
-    return Sink(shape, tuple(map(convert, sink.operands)), sink.formula, moved, reduced)
+    return Epilogue(shape, tuple(map(convert, epilogue.operands)), epilogue.formula, moved, reduced)
 
 
 def copy_to_scratch(shop: Workshop, view: View, order: Sequence[int]) -> View:
     copy = shop.reserve(view.shape, order)
-    lower_map(shop, Sink.copying(view, copy))
+    lower_map(shop, Epilogue.copying(view, copy))
     return copy
 
 
 def sweep(
     shop: Workshop,
     template: Template,
-    sink: Sink,
+    epilogue: Epilogue,
     order: Sequence[int],
     lanes: Lanes,
     members: Mapping[str, Member],
 ) -> None:
     """`members` are those that the template's core needs."""
-    kept = prod(capacities(sink.kept_shape))
-    parts = _count_parts(kept, prod(capacities(sink.shape)) // kept)
-    partials = reserve_partials(shop, sink, order, parts)
-    space = _Space(sink.shape, order, sink.reduced_axes, lanes)
-    _launch(shop, template, space, parts, sink_record(shop, sink, lanes, partials), members)
-    merge_partials(shop, sink, order, partials, parts)
+    kept = prod(capacities(epilogue.kept_shape))
+    parts = _count_parts(kept, prod(capacities(epilogue.shape)) // kept)
+    partials = reserve_partials(shop, epilogue, order, parts)
+    space = _Space(epilogue.shape, order, epilogue.reduced_axes, lanes)
+    _launch(shop, template, space, parts, epilogue_record(shop, epilogue, lanes, partials), members)
+    merge_partials(shop, epilogue, order, partials, parts)
 
 
 def merge_partials(
-    shop: Workshop, sink: Sink, order: Sequence[int], partials: Partials, parts: int
+    shop: Workshop, epilogue: Epilogue, order: Sequence[int], partials: Partials, parts: int
 ) -> None:
     if partials:
-        rank = len(sink.shape)
-        space = _Space((*sink.kept_shape, parts), (rank, *order), (rank,), ONE_LANE)
-        _launch(shop, PLAIN, space, 1, merging_record(shop, sink, partials, parts), {})
+        rank = len(epilogue.shape)
+        space = _Space((*epilogue.kept_shape, parts), (rank, *order), (rank,), ONE_LANE)
+        _launch(shop, PLAIN, space, 1, merging_record(shop, epilogue, partials, parts), {})
 
 
 def _count_parts(kept: int, reduced: int) -> int:
@@ -118,7 +122,7 @@ def _launch(
     template: Template,
     space: _Space,
     parts: int,
-    sink: Record,
+    epilogue: Record,
     core_fields: Mapping[str, Member],
 ) -> None:
     shape, order, reduced_axes, lanes = space
@@ -144,7 +148,7 @@ def _launch(
         "reduced_count": reduced,
         "members": members,
         "spacing": spacing,
-        "sink": sink,
+        "epilogue": epilogue,
     }
     shop.launch(template, (blocks, parts), THREADS, {**job, **divisors, **core_fields}, method)
 

@@ -11,20 +11,20 @@ from backends.instructions import (
     CHANNELS_LAST,
     PER_CHANNEL,
     Convolve,
-    Correlate,
+    Epilogue,
     Output,
     Pool,
-    Sink,
-    Source,
-    Statistic,
-    Unpool,
+    PoolGradient,
+    Prologue,
+    Reduction,
+    WeightGradient,
     Window,
 )
 from backends.sizes import capacity
 from backends.views import View
 
 
-def axis_records(window: Window, source: Source, *, transposed: bool) -> dict[str, Member]:
+def axis_records(window: Window, source: Prologue, *, transposed: bool) -> dict[str, Member]:
     """What walks.cuh needs to know of each axis of the image."""
     records: dict[str, Member] = {}
     for axis, name in enumerate(("down", "across")):
@@ -50,21 +50,21 @@ def _template(core: str) -> Template:
     return Template(f"Sweep<Job, {core}>", ("sweeps", "walks", "windows"))
 
 
-def lower_pooling(shop: Workshop, instruction: Pool | Unpool) -> None:
-    source, is_gradient = instruction.source, isinstance(instruction, Unpool)
+def lower_pooling(shop: Workshop, instruction: Pool | PoolGradient) -> None:
+    source, is_gradient = instruction.data, isinstance(instruction, PoolGradient)
     lanes = Lanes(1, shop.lanes_for(source.shape[1]))
     members = axis_records(instruction.window, source, transposed=is_gradient)
     members["source"] = source_record(shop, source, lanes)
     if isinstance(instruction, Pool):
         core = f"Pool{instruction.pooling.value.title()}"
-    elif instruction.choice:
-        core, members["choice"] = "UnpoolChosen", source_record(shop, instruction.choice, lanes)
+    elif instruction.argmax:
+        core, members["choice"] = "UnpoolChosen", source_record(shop, instruction.argmax, lanes)
     else:
         core = "PoolSum"
-    sweep(shop, _template(core), instruction.sink, CHANNELS_LAST, lanes, members)
+    sweep(shop, _template(core), instruction.epilogue, CHANNELS_LAST, lanes, members)
 
 
-def is_depthwise(instruction: Convolve | Correlate) -> bool:
+def is_depthwise(instruction: Convolve | WeightGradient) -> bool:
     weight = instruction.weight if isinstance(instruction, Convolve) else instruction.destination
     return instruction.groups > 1 and weight.shape[1] == 1
 
@@ -73,15 +73,15 @@ def lower_depthwise(shop: Workshop, instruction: Convolve) -> None:
     weight = _filters_as_channels(instruction.weight)
     lanes, multiplier = _depthwise_lanes(shop, weight, instruction.groups)
     members = {
-        **axis_records(instruction.window, instruction.source, transposed=instruction.transposed),
+        **axis_records(instruction.window, instruction.data, transposed=instruction.transposed),
         "multiplier": multiplier,
-        "source": source_record(shop, instruction.source, lanes),
+        "source": source_record(shop, instruction.data, lanes),
         "weight": source_record(shop, copy_to_scratch(shop, weight, CHANNELS_LAST), lanes),
     }
-    sweep(shop, _template("Depthwise"), instruction.sink, CHANNELS_LAST, lanes, members)
+    sweep(shop, _template("Depthwise"), instruction.epilogue, CHANNELS_LAST, lanes, members)
 
 
-def lower_depthwise_correlation(shop: Workshop, instruction: Correlate) -> None:
+def lower_depthwise_correlation(shop: Workshop, instruction: WeightGradient) -> None:
     """A sum over the pixels, for each filter and tap."""
     weight = _filters_as_channels(instruction.destination)
     lanes, multiplier = _depthwise_lanes(shop, weight, instruction.groups)
@@ -91,10 +91,10 @@ def lower_depthwise_correlation(shop: Workshop, instruction: Correlate) -> None:
         "data": source_record(shop, instruction.data, lanes),
         "gradient": source_record(shop, instruction.gradient, lanes),
     }
-    sums = Output(weight.with_axes(0, 1, None, None, 2, 3), Statistic.SUM)
+    sums = Output(weight.with_axes(0, 1, None, None, 2, 3), Reduction.SUM)
     shape = (*instruction.gradient.shape, *instruction.window.kernel)
-    sink = Sink(shape, (), IDENTITY, (sums,), PER_CHANNEL)
-    sweep(shop, _template("DepthwiseTerm"), sink, (0, 2, 3, 4, 5, 1), lanes, members)
+    epilogue = Epilogue(shape, (), IDENTITY, (sums,), PER_CHANNEL)
+    sweep(shop, _template("DepthwiseTerm"), epilogue, (0, 2, 3, 4, 5, 1), lanes, members)
 
 
 def _filters_as_channels(weight: View) -> View:

@@ -9,7 +9,7 @@ import graphc as mx
 from backends.devices import Device
 from benchmarks.gpu.jobs import ROOT, Emit
 from benchmarks.gpu.workloads import Workload
-from graphc._devices import device_for
+from graphc._runtime.devices import device_for
 
 _PACKAGES = ("numpy", "llvmlite", "cupy-cuda13x", "cupy-cuda12x", "torch", "nvidia-cudnn-cu13")
 
@@ -17,7 +17,7 @@ _PACKAGES = ("numpy", "llvmlite", "cupy-cuda13x", "cupy-cuda12x", "torch", "nvid
 def open_card(workload: Workload) -> Device:
     if workload.is_emulated:
         folder = ROOT / ".pytest_cache/d/emulated"  # where the tests keep their kernels
-        importlib.import_module("tests.cuda.hardware").install_for_good(folder)
+        importlib.import_module("tests.backends.cuda.hardware").install_for_good(folder)
     return device_for(mx.gpu())
 
 

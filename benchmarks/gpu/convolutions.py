@@ -1,4 +1,4 @@
-"""The distinct convolutions of a network, operands for them, and a check of a few result cells."""
+"""The distinct convolutions of a network, operands for them, and a check of a few result elements."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,14 +14,14 @@ from backends.instructions import CHANNELS_LAST, Convolve, Window
 from backends.sizes import capacities
 from backends.views import View, dense_strides
 from benchmarks.networks import Network, Shape, weight_gradients
-from graphc._compiler.graph import Phase
+from graphc._ir.program import Phase
 
 # Runs of one convolution in a CUDA graph, so that Python's launch is hidden behind the card's work.
 REPEATS = 8
 # Each direction, by the tensor whose value or gradient it gives.
 DIRECTIONS = {"output": "forward", "data": "data gradient", "weight": "weight gradient"}
 
-_SAMPLED_CELLS = 6
+_SAMPLED_ELEMENTS = 6
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Layer:
     @staticmethod
     def of(forward: Convolve) -> "Layer":
         data, weight, output = (
-            capacities(x.shape) for x in (forward.source, forward.weight, forward.sink)
+            capacities(x.shape) for x in (forward.data, forward.weight, forward.epilogue)
         )
         return Layer(data, weight, output, forward.window, forward.groups)
 
@@ -47,9 +47,11 @@ class Layer:
     def views(self) -> dict[str, View]:
         """As a step has them: images with their channels last, and the weight as it is bound."""
         return {
-            "data": View("data", 0, self.data, dense_strides(self.data, CHANNELS_LAST)),
-            "weight": View("weight", 0, self.weight, dense_strides(self.weight)),
-            "output": View("output", 0, self.output, dense_strides(self.output, CHANNELS_LAST)),
+            "data": View("data", 0, self.data, dense_strides(self.data, CHANNELS_LAST), "float32"),
+            "weight": View("weight", 0, self.weight, dense_strides(self.weight), "float32"),
+            "output": View(
+                "output", 0, self.output, dense_strides(self.output, CHANNELS_LAST), "float32"
+            ),
         }
 
 
@@ -59,9 +61,9 @@ class Case(NamedTuple):
     uses: int  # in one training step
 
     @property
-    def sampled_cells(self) -> list[Shape]:
+    def sampled_elements(self) -> list[Shape]:
         shape = getattr(self.layer, self.result)
-        inner = np.random.default_rng(0).integers(shape, size=(_SAMPLED_CELLS - 2, 4)).tolist()
+        inner = np.random.default_rng(0).integers(shape, size=(_SAMPLED_ELEMENTS - 2, 4)).tolist()
         return [(0, 0, 0, 0), tuple(size - 1 for size in shape), *map(tuple, inner)]
 
 
@@ -71,7 +73,7 @@ def cases_of(network: Network) -> list[Case]:
     plan = symbol.plan(mx.gpu(), weight_gradients(symbol), data=network.data_shape())
     layers = [
         Layer.of(x)
-        for x in (task.instruction for task in plan._program.tasks(Phase.FORWARD))
+        for x in (task.instruction for task in plan._executable.tasks(Phase.FORWARD))
         if isinstance(x, Convolve) and not x.transposed
     ]
     counts = Counter(layers)
@@ -83,11 +85,11 @@ def cases_of(network: Network) -> list[Case]:
 
 
 class Operands:
-    """Random cells, of which each layer's tensors take the first."""
+    """Random elements, of which each layer's tensors take the first."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
         generator = np.random.default_rng(0)
-        self.cells = {
+        self.elements = {
             key: generator.standard_normal(
                 max(prod(getattr(case.layer, key)) for case in cases), np.float32
             )
@@ -96,37 +98,37 @@ class Operands:
         self._expected: dict[Case, list[tuple[float, float]]] = {}
 
     def error(self, case: Case, sampled_values: Sequence[float]) -> float:
-        """The worst, relative to the root of the sum of its cell's squared terms. NaN stays NaN."""
+        """The worst, relative to the root of the sum of its element's squared terms. NaN stays NaN."""
         if case not in self._expected:
-            all_terms = (self._terms(case, cell) for cell in case.sampled_cells)
+            all_terms = (self._terms(case, element) for element in case.sampled_elements)
             self._expected[case] = [(x.sum(), max(1, np.sqrt((x * x).sum()))) for x in all_terms]
         sums, scales = np.transpose(self._expected[case])
         return float(np.max(np.abs(sampled_values - sums) / scales))
 
-    def _terms(self, case: Case, cell: Shape) -> NDArray[np.float64]:
+    def _terms(self, case: Case, element: Shape) -> NDArray[np.float64]:
         layer = case.layer
         data, weight, output = (self._tensor(view) for view in layer.views.values())
-        down, across = (_links(case, axis, cell[2 + axis]) for axis in (0, 1))
+        down, across = (_links(case, axis, element[2 + axis]) for axis in (0, 1))
         at = {key: (slice(None), down[key][:, None], across[key]) for key in DIRECTIONS}
         filters, channels = layer.weight[0] // layer.groups, layer.weight[1]
         if case.result == "output":
-            first = cell[1] // filters * channels
-            left = data[cell[0], first : first + channels][at["data"]]
-            right = weight[cell[1]][at["weight"]]
+            first = element[1] // filters * channels
+            left = data[element[0], first : first + channels][at["data"]]
+            right = weight[element[1]][at["weight"]]
         elif case.result == "data":
-            first = cell[1] // channels * filters
-            left = output[cell[0], first : first + filters][at["output"]]
-            right = weight[first : first + filters, cell[1] % channels][at["weight"]]
+            first = element[1] // channels * filters
+            left = output[element[0], first : first + filters][at["output"]]
+            right = weight[first : first + filters, element[1] % channels][at["weight"]]
         else:
-            left = data[:, cell[0] // filters * channels + cell[1]][at["data"]]
-            right = output[:, cell[0]][at["output"]]
+            left = data[:, element[0] // filters * channels + element[1]][at["data"]]
+            right = output[:, element[0]][at["output"]]
         terms: NDArray[np.float64] = left.astype(np.float64) * right
         return terms
 
     def _tensor(self, view: View) -> NDArray[Any]:
-        cells = self.cells[view.buffer]
-        strides = [stride * cells.itemsize for stride in view.strides]
-        return np.ndarray(capacities(view.shape), cells.dtype, cells, 0, strides)
+        elements = self.elements[view.buffer]
+        strides = [stride * elements.itemsize for stride in view.strides]
+        return np.ndarray(capacities(view.shape), elements.dtype, elements, 0, strides)
 
 
 def _links(case: Case, axis: int, position: int) -> dict[str, NDArray[np.intp]]:

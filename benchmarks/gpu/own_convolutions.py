@@ -11,7 +11,7 @@ from backends.cuda.backend import CudaBackend
 from backends.cuda.launches import Tile
 from backends.devices import HOST, Device, Memory
 from backends.formula import IDENTITY
-from backends.instructions import Convolve, Correlate, Sink, Source
+from backends.instructions import Convolve, Epilogue, Prologue, WeightGradient
 from benchmarks.gpu.card import open_card
 from benchmarks.gpu.convolutions import REPEATS, Case, Operands
 from benchmarks.gpu.jobs import Emit
@@ -23,11 +23,11 @@ _RESULT = "result"
 
 def _task(case: Case, backend: CudaBackend) -> Task:
     views, settings = case.layer.views, (case.layer.window, case.layer.groups)
-    data, output = (Source(x.shape, (x,), IDENTITY) for x in (views["data"], views["output"]))
-    result = Sink.storing(replace(views[case.result], buffer=_RESULT))
-    instruction: Convolve | Correlate
+    data, output = (Prologue(x.shape, (x,), IDENTITY) for x in (views["data"], views["output"]))
+    result = Epilogue.storing(replace(views[case.result], buffer=_RESULT))
+    instruction: Convolve | WeightGradient
     if case.result == "weight":
-        instruction = Correlate("float32", data, output, *settings, result)
+        instruction = WeightGradient("float32", data, output, *settings, result)
     else:
         transposed = case.result == "data"
         source = output if transposed else data
@@ -44,7 +44,9 @@ def _tiles(case: Case, backend: CudaBackend, others: Sequence[Tile]) -> list[Til
 
 
 def _upload(device: Device, operands: Operands, scratch_bytes: int) -> dict[str, Memory]:
-    buffers = {key: device.take(cells).view(np.uint8) for key, cells in operands.cells.items()}
+    buffers = {
+        key: device.take(elements).view(np.uint8) for key, elements in operands.elements.items()
+    }
     result = device.allocate(max(map(len, buffers.values())))
     return buffers | {_RESULT: result, ARENA: device.allocate(scratch_bytes)}
 
@@ -65,17 +67,17 @@ def time_convolutions(
     scratch_bytes = max(task.scratch_bytes for own in tasks.values() for task in own.values())
     buffers = _upload(device, operands, scratch_bytes)
     for backend, own in tasks.items():  # loaded together, their kernels compile side by side
-        backend.load(list(own.values()), buffers, device)
+        backend.assemble(list(own.values())).link(buffers, device)
 
     results = buffers[_RESULT].view(np.float32)
     for number, case in enumerate(cases):
         emit({"starting": number})
-        places = np.dot(case.sampled_cells, case.layer.views[case.result].strides).tolist()
+        places = np.dot(case.sampled_elements, case.layer.views[case.result].strides).tolist()
         for backend in backends[number]:
             for place in places:  # so that the last tile's result cannot stand in
                 device.copy(np.full(1, np.nan), results[place : place + 1])
             task = tasks[backend][case]
-            routine = backend.load([task] * REPEATS, buffers, device)
+            routine = backend.assemble([task] * REPEATS).link(buffers, device)
             replay = partial(routine.run, {}, 0)
             replay()
             timing = time_calls(replay, device.synchronize, workload.kernel_seconds)

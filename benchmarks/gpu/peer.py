@@ -110,11 +110,13 @@ def time_convolutions(
 ) -> None:
     device, operands = _open(workload, precision), Operands(cases)
     dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
-    cells = {key: torch.from_numpy(x).to(device.name, dtype) for key, x in operands.cells.items()}
+    elements = {
+        key: torch.from_numpy(x).to(device.name, dtype) for key, x in operands.elements.items()
+    }
     for number, case in enumerate(cases):
         emit({"starting": number})
         tensors = {
-            key: cells[key].as_strided(view.shape, view.strides)
+            key: elements[key].as_strided(view.shape, view.strides)
             for key, view in case.layer.views.items()
         }
         # A module's weight is in the same layout as its data, so no call has to repack it.
@@ -124,7 +126,7 @@ def time_convolutions(
         replay = device.record(_repeated(convolve))
         result = replay()
         timing = time_calls(replay, device.wait, workload.kernel_seconds)
-        error = operands.error(case, [float(result[cell]) for cell in case.sampled_cells])
+        error = operands.error(case, [float(result[element]) for element in case.sampled_elements])
         emit({"case": number, "seconds": timing.seconds / REPEATS, "error": error})
 
 

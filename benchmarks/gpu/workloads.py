@@ -57,5 +57,10 @@ TINY = Workload(
     step_seconds=0,
     kernel_seconds=0,
     tiles=((128, 32),),
-    test_selection=("-m", "cuda", "tests/test_ndarray.py", "tests/test_executor.py"),
+    test_selection=(
+        "-m",
+        "cuda",
+        "tests/ndarray/test_ndarray.py",
+        "tests/executor/test_executor.py",
+    ),
 )

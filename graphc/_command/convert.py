@@ -9,8 +9,8 @@ from graphc import ndarray, symbol
 from graphc._command.errors import CommandError
 from graphc._command.models import has_ending, needing_onnx
 from graphc._command.shapes import Shape, add_shape_argument, check_names, unknown_shape, weights_of
-from graphc._network.layers import variables, walk
-from graphc._network.typed import predictor_names
+from graphc._frontend.network.layers import variables, walk
+from graphc._frontend.network.typed import predictor_names
 from graphc.model import save_checkpoint
 from graphc.onnx import export_model, import_model
 

@@ -7,7 +7,7 @@ from typing import Any
 from graphc._command.errors import CommandError
 from graphc._command.models import add_model_argument, load_model
 from graphc._command.shapes import add_shape_argument, choose_shapes, weights_of
-from graphc._runtime.budget import Budget, checked_budget
+from graphc._compiler.budget import Limit, checked_budget
 from graphc.context import cpu, gpu
 from graphc.symbol import Symbol
 
@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> None:
     print(plan.to_json() if arguments.json else plan)
 
 
-def _parse_budget(text: str) -> Budget:
+def _parse_budget(text: str) -> Limit:
     try:
         return checked_budget(text.strip().lower())
     except ValueError:

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 
 from graphc._command.errors import CommandError
 from graphc._command.models import Model
-from graphc._names import printable
-from graphc._network.layers import walk
-from graphc._network.typed import predictor_names
-from graphc._network.weights import weight_names
+from graphc._frontend.network.layers import walk
+from graphc._frontend.network.typed import predictor_names
+from graphc._frontend.network.weights import weight_names
+from graphc._support.text import printable
 from graphc.symbol import Symbol
 
 Shape = tuple[int, ...]

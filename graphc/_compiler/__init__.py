@@ -1,1 +1,1 @@
-"""From a network to a planned list of instructions. `pipeline` shows the passes in order."""
+"""From a Program to an Executable. `pipeline` shows the passes in order."""

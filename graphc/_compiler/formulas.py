@@ -6,8 +6,8 @@ from backends.formula import Formula
 from backends.instructions import Operand
 from backends.sizes import Shape
 from backends.views import View
-from graphc._compiler.graph import Node, ancestors
-from graphc._compiler.primitives.cellwise import Elementwise, Generated
+from graphc._ir.graph import Node, ancestors
+from graphc._ir.primitives.elementwise import Elementwise, Generator
 
 
 def write_formula(
@@ -32,7 +32,7 @@ def write_formula(
         steps.append((node.primitive.function, tuple(slots[operand] for operand in node.inputs)))
     operands = tuple(
         node.primitive.operand(node.shape)
-        if isinstance(node.primitive, Generated)
+        if isinstance(node.primitive, Generator)
         else locate(node).broadcast(shape)
         for node in read
     )

@@ -1,7 +1,7 @@
-"""Gathers the nodes that are not inlined into groups, one for each kernel, and orders them.
+"""Gathers the nodes that are not inlined into fusion groups, one for each kernel, and orders them.
 
-A node joins the group that makes one of its operands whenever all else that it needs is ready by
-then. So statistics, activations and the additions of gradients happen as a convolution stores.
+A node joins its producer's group whenever all else that it needs is ready by then. So reductions,
+activations and the additions of gradients run in a convolution's epilogue.
 """
 
 from collections import Counter
@@ -9,40 +9,41 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
-from backends.forking import cached_property
 from backends.sizes import Shape
-from graphc._compiler.graph import Node, Phase, Program, ancestors
 from graphc._compiler.inlining import choose_inlined
 from graphc._compiler.options import Optimizations
-from graphc._compiler.primitives.anchored import Anchored
-from graphc._compiler.primitives.arrangement import Viewing
-from graphc._compiler.primitives.boundary import Input
-from graphc._compiler.primitives.cellwise import Elementwise, Generated, Reduce
-from graphc._names import printable
+from graphc._ir.graph import Node, ancestors
+from graphc._ir.primitives.arrangement import ViewPrimitive
+from graphc._ir.primitives.boundary import Input
+from graphc._ir.primitives.elementwise import Elementwise, Generator, Reduce
+from graphc._ir.primitives.roots import FusionRoot
+from graphc._ir.program import Phase, Program
+from graphc._support.concurrency import cached_property
+from graphc._support.text import printable
 
 _MOST_GROUP_NODES = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """One step: an `anchor` that is not cell by cell, the nodes computed with it, or both."""
+    """One kernel or copy: a `root` that is not elementwise, the nodes fused after it, or both."""
 
     phase: Phase
     shape: Shape
-    anchor: Node | None
+    root: Node | None
     members: tuple[Node, ...]
-    stored: tuple[Node, ...]  # those of the anchor and members that another group reads
-    is_repeat: bool = False  # later groups read what it stores in place of the earlier value
+    stored: tuple[Node, ...]  # those of the root and members that another group reads
+    is_recomputed: bool = False  # later groups read what it stores in place of the earlier value
 
     @property
     def leader(self) -> Node:
-        return self.anchor or self.members[0]
+        return self.root or self.members[0]
 
     def __str__(self) -> str:
-        what = self.anchor.primitive if self.anchor else "map"
+        what = self.root.primitive if self.root else "map"
         joined = f" with {list(self.members)}" if self.members else ""
         stores = f" stores {list(self.stored)}" if self.stored else ""
-        again = " again" if self.is_repeat else ""
+        again = " again" if self.is_recomputed else ""
         layer = self.leader.layer
         return printable(f"{self.phase.name.lower():8} {what}{joined}{stores}{again}  # {layer}")
 
@@ -55,7 +56,7 @@ class FusedProgram:
     @cached_property
     def use_counts(self) -> Counter[Node]:
         """How often each node is an input, itself or through a view."""
-        grouped = (x for group in self.groups for x in (group.anchor, *group.members) if x)
+        grouped = (x for group in self.groups for x in (group.root, *group.members) if x)
         return Counter(base_of(x) for node in {*grouped, *self.inlined} for x in node.inputs)
 
     def __str__(self) -> str:
@@ -67,28 +68,32 @@ def fuse(program: Program, options: Optimizations) -> FusedProgram:
     inlined = choose_inlined(phases, options)
     grouper = _Grouper(inlined, may_join=options.fuse_stores)
     for node, phase in phases.items():
-        if node not in inlined and not isinstance(node.primitive, Input | Generated | Viewing):
+        if node not in inlined and not isinstance(
+            node.primitive, Input | Generator | ViewPrimitive
+        ):
             grouper.place(node, phase)
     return FusedProgram(grouper.groups(), inlined)
 
 
 def base_of(node: Node) -> Node:
     """The node whose memory this one is a view of."""
-    while isinstance(node.primitive, Viewing):
+    while isinstance(node.primitive, ViewPrimitive):
         (node,) = node.inputs
     return node
 
 
 @dataclass(eq=False)
-class _Draft:
+class _OpenGroup:
     phase: Phase
     shape: Shape
+    dtype: str  # that its kernel computes in
     position: int
-    anchor: Node | None = None
+    root: Node | None = None
     members: list[Node] = field(default_factory=list)
     node_count: int = 0  # inlined ones included
     reduced_axes: tuple[int, ...] | None = None
-    has_sink: bool = True
+    may_reduce: bool = True
+    has_epilogue: bool = True
     is_read: bool = False  # by a later group, so that it can no longer move
 
 
@@ -96,80 +101,89 @@ class _Grouper:
     def __init__(self, inlined: frozenset[Node], *, may_join: bool) -> None:
         self._inlined, self._may_join = inlined, may_join
         self._positions = count()
-        self._makers: dict[Node, _Draft] = {}
-        self._last_readers: dict[Node, _Draft] = {}
+        self._producers: dict[Node, _OpenGroup] = {}
+        self._last_readers: dict[Node, _OpenGroup] = {}
         self._stored: set[Node] = set()
 
     def place(self, node: Node, phase: Phase) -> None:
         computed = [*ancestors(node.inputs, self._inlined.__contains__), node]
         operands = [x for each in computed for x in each.inputs if x not in self._inlined]
-        makers = {x: self._makers[base_of(x)] for x in operands if base_of(x) in self._makers}
+        producers = {
+            x: self._producers[base_of(x)] for x in operands if base_of(x) in self._producers
+        }
+        dtype = node.primitive.compute_dtype(node)
 
         if isinstance(node.primitive, Elementwise | Reduce):
             shape = node.inputs[0].shape if isinstance(node.primitive, Reduce) else node.shape
-            hosts = self._hosts(node, [x for x in operands if x.shape == shape])
+            candidates = self._candidates(node, [x for x in operands if x.shape == shape])
             suitable = (
-                host
-                for host in hosts
-                if (host.phase, host.shape) == (phase, shape)
-                and host.node_count + len(computed) <= _MOST_GROUP_NODES
-                and self._can_join(host, node, makers)
+                group
+                for group in candidates
+                if (group.phase, group.shape, group.dtype) == (phase, shape, dtype)
+                and group.node_count + len(computed) <= _MOST_GROUP_NODES
+                and self._can_join(group, node, producers)
             )
-            draft = next(suitable, None) or _Draft(phase, shape, next(self._positions))
-            draft.members.append(node)
-            draft.node_count += len(computed)
+            own = next(suitable, None) or _OpenGroup(phase, shape, dtype, next(self._positions))
+            own.members.append(node)
+            own.node_count += len(computed)
             if isinstance(node.primitive, Reduce):
-                draft.reduced_axes = node.primitive.axes
-            self._last_readers |= dict.fromkeys(operands, draft)
+                own.reduced_axes = node.primitive.axes
+            self._last_readers |= dict.fromkeys(operands, own)
         else:
-            draft = _Draft(phase, node.shape, next(self._positions), node, has_sink=False)
-            if isinstance(node.primitive, Anchored):
-                draft.has_sink = node.primitive.has_sink
-                draft.reduced_axes = node.primitive.statistic_axes
+            own = _OpenGroup(
+                phase, node.shape, dtype, next(self._positions), node, has_epilogue=False
+            )
+            if isinstance(node.primitive, FusionRoot):
+                own.has_epilogue = node.primitive.has_epilogue
+                own.reduced_axes = node.primitive.reduction_axes(node)
+                own.may_reduce = own.reduced_axes is not None
 
-        self._makers[node] = draft
-        for operand, maker in makers.items():
-            if maker is not draft:
-                maker.is_read = True
+        self._producers[node] = own
+        for operand, producer in producers.items():
+            if producer is not own:
+                producer.is_read = True
                 self._stored.add(base_of(operand))
-                if maker.position > draft.position:
-                    draft.position = next(self._positions)
+                if producer.position > own.position:
+                    own.position = next(self._positions)
 
-    def _hosts(self, node: Node, operands: list[Node]) -> Iterable[_Draft]:
+    def _candidates(self, node: Node, operands: list[Node]) -> Iterable[_OpenGroup]:
         """Groups that have one of these operands in registers, latest first."""
         if not self._may_join:
             return []
-        hosts = [self._makers[x] for x in operands if x in self._makers]
+        candidates = [self._producers[x] for x in operands if x in self._producers]
         if isinstance(node.primitive, Reduce):
             # Its result is small, so making it early, beside another reader, costs no memory.
-            hosts += [self._last_readers[x] for x in operands if x in self._last_readers]
-        return sorted(hosts, key=lambda host: -host.position)
+            candidates += [self._last_readers[x] for x in operands if x in self._last_readers]
+        return sorted(candidates, key=lambda group: -group.position)
 
     @staticmethod
-    def _can_join(host: _Draft, node: Node, makers: Mapping[Node, _Draft]) -> bool:
-        if not host.has_sink:
+    def _can_join(group: _OpenGroup, node: Node, producers: Mapping[Node, _OpenGroup]) -> bool:
+        if not group.has_epilogue:
             return False
         primitive = node.primitive
-        if isinstance(primitive, Reduce) and host.reduced_axes not in (None, primitive.axes):
+        if isinstance(primitive, Reduce) and not (
+            group.may_reduce and group.reduced_axes in (None, primitive.axes)
+        ):
             return False
-        for operand, maker in makers.items():
-            if maker is host:
-                # A statistic, or a view, is not there until the whole group has run.
-                if isinstance(operand.primitive, Reduce | Viewing):
+        for operand, producer in producers.items():
+            if producer is group:
+                # A reduction, a view or a value that its store converts exists only in memory.
+                is_converted = operand.dtype != group.dtype
+                if is_converted or isinstance(operand.primitive, Reduce | ViewPrimitive):
                     return False
-            elif maker.position > host.position and host.is_read:
+            elif producer.position > group.position and group.is_read:
                 return False
         return True
 
     def groups(self) -> tuple[Group, ...]:
-        drafts = sorted(set(self._makers.values()), key=lambda draft: draft.position)
+        ordered = sorted(set(self._producers.values()), key=lambda own: own.position)
         return tuple(
             Group(
-                draft.phase,
-                draft.shape,
-                draft.anchor,
-                tuple(draft.members),
-                tuple(node for node in (draft.anchor, *draft.members) if node in self._stored),
+                own.phase,
+                own.shape,
+                own.root,
+                tuple(own.members),
+                tuple(node for node in (own.root, *own.members) if node in self._stored),
             )
-            for draft in drafts
+            for own in ordered
         )

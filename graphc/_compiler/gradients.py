@@ -1,27 +1,22 @@
 """Reverse-mode differentiation. The backward pass is more nodes of the same graph."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-from backends.sizes import Shape
-from graphc._compiler.graph import Node, Program, ancestors
-from graphc._compiler.primitives.arrangement import Reshape, Slice, Transpose, reshape
-from graphc._compiler.primitives.boundary import Array, Input, Role, deliver
-from graphc._compiler.primitives.cellwise import add, full
-from graphc._compiler.primitives.windowed import Convolve
-
-
-class Request(NamedTuple):
-    """The gradient wanted for one argument."""
-
-    accumulates: bool
-    shape: Shape
-    dtype: str
+from graphc._ir.graph import Node, ancestors
+from graphc._ir.primitives.arrangement import Reshape, Slice, Transpose, reshape
+from graphc._ir.primitives.boundary import ArrayKey, Input, Role, store
+from graphc._ir.primitives.convert import convert, gradient_dtype
+from graphc._ir.primitives.elementwise import add, full
+from graphc._ir.primitives.matmul import MatMul
+from graphc._ir.primitives.windowed import Convolve
+from graphc._ir.program import Program
 
 
-def differentiate(program: Program, requests: Mapping[str, Request]) -> Program:
+def differentiate(program: Program) -> Program:
+    """Adds the gradients that the program requests."""
+    requests = program.requests
     program = program.rewrite(lambda node, inputs: None)  # a graph of its own to extend
     graph = program.outputs[0].graph
     forward = ancestors([output.inputs[0] for output in program.outputs], lambda node: True)
@@ -37,19 +32,19 @@ def differentiate(program: Program, requests: Mapping[str, Request]) -> Program:
 
     for number, output in enumerate(program.outputs):
         graph.layer = f"{output.layer}_backward"
-        head = graph.add(Input(Array(Role.HEAD, str(number))), [], output.shape, output.dtype)
-        contribute(output.inputs[0], head)
+        head = graph.add(Input(ArrayKey(Role.HEAD, str(number))), [], output.shape, output.dtype)
+        contribute(output.inputs[0], convert(head, gradient_dtype(head.dtype)))
 
-    deliveries: dict[str, Node] = {}
+    stores: dict[str, Node] = {}
 
-    def hand_in(argument: Node, part: Node) -> None:
+    def store_gradient(argument: Node, part: Node) -> None:
         """Adds to what the argument's gradient array holds by now."""
         name = _argument(argument)
         assert name
-        array, earlier = Array(Role.GRADIENT, name), deliveries.get(name)
+        array, earlier = ArrayKey(Role.GRADIENT, name), stores.get(name)
         if earlier is None and requests[name].accumulates:
             earlier = graph.add(Input(array), [], argument.shape, argument.dtype)
-        deliveries[name] = deliver(_accumulate(earlier, part) if earlier else part, array)
+        stores[name] = store(_accumulate(earlier, part) if earlier else part, array)
 
     sharing_weight = _sharing_weight(forward)
     for node in filter(leads_to_request.__contains__, reversed(forward)):
@@ -60,7 +55,7 @@ def differentiate(program: Program, requests: Mapping[str, Request]) -> Program:
         if gradient is None:
             continue
         if _argument(node):
-            hand_in(node, gradient)
+            store_gradient(node, gradient)
         # Last input first: a weight's gradient then frees a saved input before the data's is made.
         for index, operand in reversed(list(enumerate(node.inputs))):
             if operand in gradients and isinstance(node.primitive, Slice):
@@ -69,16 +64,16 @@ def differentiate(program: Program, requests: Mapping[str, Request]) -> Program:
                 part := node.primitive.gradient(node, index, gradient)
             ):
                 if index == 1 and node in sharing_weight:  # so that no part waits in the arena
-                    hand_in(*_carried_back(operand, part))
+                    store_gradient(*_carried_back(operand, part))
                 else:
                     contribute(operand, part)
 
-    for name, (accumulates, shape, dtype) in requests.items():
-        if name not in deliveries and not accumulates:
+    for name, ((shape, dtype), accumulates) in requests.items():
+        if name not in stores and not accumulates:
             graph.layer = f"{name}_backward"
-            argument = graph.add(Input(Array(Role.ARGUMENT, name)), [], shape, dtype)
-            deliveries[name] = deliver(full(0, like=argument), Array(Role.GRADIENT, name))
-    return replace(program, gradients=tuple(deliveries.values()))
+            argument = graph.add(Input(ArrayKey(Role.ARGUMENT, name)), [], shape, dtype)
+            stores[name] = store(full(0, like=argument), ArrayKey(Role.GRADIENT, name))
+    return replace(program, gradients=tuple(stores.values()))
 
 
 def _accumulate(earlier: Node, gradient: Node) -> Node:
@@ -88,7 +83,7 @@ def _accumulate(earlier: Node, gradient: Node) -> Node:
 
 
 def _sharing_weight(forward: Sequence[Node]) -> set[Node]:
-    """The convolutions whose weight is an argument that has another use too."""
+    """The convolutions and products whose weight is an argument that has another use too."""
     origins: dict[Node, Node] = {}
     uses: Counter[Node] = Counter()
     for node in forward:
@@ -97,7 +92,8 @@ def _sharing_weight(forward: Sequence[Node]) -> set[Node]:
         else:
             origins[node] = node
             uses.update(origins[x] for x in node.inputs)
-    weights = {x: origins[x.inputs[1]] for x in forward if isinstance(x.primitive, Convolve)}
+    products = (x for x in forward if isinstance(x.primitive, Convolve | MatMul))
+    weights = {x: origins[x.inputs[1]] for x in products}
     return {node for node, weight in weights.items() if _argument(weight) and uses[weight] > 1}
 
 

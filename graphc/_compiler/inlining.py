@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from graphc._compiler.graph import Node
 from graphc._compiler.options import Optimizations
-from graphc._compiler.primitives.anchored import Anchored
-from graphc._compiler.primitives.cellwise import Elementwise, Generated, Reduce
+from graphc._ir.graph import Node
+from graphc._ir.primitives.elementwise import Elementwise, Generator, Reduce
+from graphc._ir.primitives.roots import FusionRoot
 
 # With one reader, inlining costs nothing. The limits bound the size of a kernel, and how many
 # tensors wait for it.
@@ -49,13 +49,20 @@ def choose_inlined(nodes: Collection[Node], options: Optimizations) -> frozenset
 
 
 def _can_compute(reader: Node, node: Node, options: Optimizations) -> bool:
+    if (
+        not node.dtype
+        == node.primitive.compute_dtype(node)
+        == reader.primitive.compute_dtype(reader)
+    ):
+        return False  # a formula has one type
     match reader.primitive:
         case Elementwise():
             # A node that is broadcast would be computed once for each repeat.
             return options.fuse_elementwise and reader.shape == node.shape
         case Reduce():
             return options.fuse_elementwise
-        case Anchored(source_count=count):
+        case FusionRoot() as root:
+            count = root.prologue_count(reader)
             return options.fuse_loads and node not in reader.inputs[count:]
     return False
 
@@ -67,7 +74,7 @@ def _expression(node: Node, inlined: dict[Node, _Expression]) -> _Expression:
         if operand in inlined:
             nodes |= inlined[operand].nodes
             tensors |= inlined[operand].tensors
-        elif operand.shape == node.shape and not isinstance(operand.primitive, Generated):
+        elif operand.shape == node.shape and not isinstance(operand.primitive, Generator):
             tensors.add(operand)
     return _Expression(frozenset(nodes), frozenset(tensors))
 
@@ -79,9 +86,9 @@ def _is_better_stored(
 
     That takes no more memory, and the next convolution can read its input as it lies.
     """
-    if not any(isinstance(reader.primitive, Anchored) for reader in readers[node]):
+    if not any(isinstance(reader.primitive, FusionRoot) for reader in readers[node]):
         return False
-    made = [x for x in expression.tensors if isinstance(x.primitive, Anchored)]
+    made = [x for x in expression.tensors if isinstance(x.primitive, FusionRoot)]
     hidden = (expression.nodes - {node}).union(made)
     return bool(made) and all(readers[x] <= expression.nodes for x in hidden)
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from backends.arithmetic import flop_count
+from graphc._compiler.executable import Executable
 from graphc._compiler.fusion import FusedProgram, Group, base_of
-from graphc._compiler.graph import Node, Phase, ancestors
-from graphc._compiler.lowering import LoweredProgram
-from graphc._compiler.primitives.anchored import Anchored
+from graphc._ir.graph import Node, ancestors
+from graphc._ir.primitives.roots import FusionRoot
+from graphc._ir.program import Phase
 from planner.eviction import Action, Remakes, Value, Workload
-from planner.layout import Layout
 from planner.regions import choose_sharing
 from planner.schedule import Tensor
 
@@ -25,10 +25,9 @@ _COST_OF_A_KERNEL = 100_000
 class Recomputation:
     """Describes a planned program to the planner as a workload, and applies what it chooses."""
 
-    def __init__(
-        self, program: FusedProgram, lowered: LoweredProgram, layout: Layout, *, share_concats: bool
-    ) -> None:
-        self._program, self._lowered, self._layout = program, lowered, layout
+    def __init__(self, plain: Executable) -> None:
+        program, share_concats = plain.fused, plain.optimizations.share_concats
+        self._program, self._lowered, self._assignment = program, plain.lowered, plain.assignment
         self._makers = {node: group for group in program.groups for node in group.stored}
         self._numbers = {node: number for number, node in enumerate(self._makers)}
         self._repeats = [self._repeat(group, node) for node, group in self._makers.items()]
@@ -70,7 +69,7 @@ class Recomputation:
             yield sharing.home(tensor).tensor if is_forward else self._region(node), is_forward
 
     def _region(self, node: Node) -> Tensor:
-        return self._layout.homes[self._lowered.tensors[node]].tensor
+        return self._assignment.homes[self._lowered.tensors[node]].tensor
 
     def _irreplaceable(self, steps: Sequence[Action]) -> Iterator[int]:
         for node, group in self._makers.items():
@@ -82,31 +81,31 @@ class Recomputation:
                 yield from step.reads
 
     def _repeat(self, group: Group, result: Node) -> Group:
-        unstored = {group.anchor, *group.members}.difference(group.stored) | {result}
+        unstored = {group.root, *group.members}.difference(group.stored) | {result}
         needed = ancestors([result], lambda x: x in unstored or x in self._program.inlined)
         return replace(
             group,
-            anchor=group.anchor if group.anchor in needed else None,
+            root=group.root if group.root in needed else None,
             members=tuple(node for node in group.members if node in needed),
             stored=(result,),
-            is_repeat=True,
+            is_recomputed=True,
         )
 
     def _action(self, group: Group, original: Group) -> Action:
-        own = [node for node in (group.anchor, *group.members) if node]
+        own = [node for node in (group.root, *group.members) if node]
         computed = ancestors(own, lambda node: node in own or node in self._program.inlined)
         operands = dict.fromkeys(base_of(x) for node in computed for x in node.inputs)
         read = [node for node in operands if node in self._numbers and node not in own]
 
         cost = scratch_bytes = 0
         # A concat has no kernel, and mostly costs nothing.
-        if job := self._lowered.kernels.get(original):
+        if operation := self._lowered.kernels.get(original):
             moved_bytes = sum(self._lowered.tensors[x].size_bytes for x in (*read, *group.stored))
             cost = _COST_OF_A_KERNEL + _COST_OF_A_BYTE * moved_bytes
-            if group.anchor and isinstance(group.anchor.primitive, Anchored):
-                cost += flop_count(job.instruction, {})
-            if job.scratch and group.anchor is original.anchor:
-                scratch_bytes = job.scratch.size_bytes
+            if group.root and isinstance(group.root.primitive, FusionRoot):
+                cost += flop_count(operation.instruction, {})
+            if operation.scratch and group.root is original.root:
+                scratch_bytes = operation.scratch.size_bytes
         reads, writes = (tuple(self._numbers[x] for x in nodes) for nodes in (read, group.stored))
         regions, rooms = set(map(self._region, group.stored)), {self._owners[x] for x in writes}
         overwrites = tuple(

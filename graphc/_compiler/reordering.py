@@ -3,12 +3,11 @@
 from collections import Counter
 from math import prod
 
-from backends.instructions import Pooling, Window
+from backends.instructions import POINTWISE, Pooling
 from backends.sizes import Shape, capacities
-from graphc._compiler.graph import Node, Program
-from graphc._compiler.primitives.windowed import Convolve, Pool
-
-_POINTWISE = Window(kernel=(1, 1), stride=(1, 1), padding=(0, 0))
+from graphc._ir.graph import Node
+from graphc._ir.primitives.windowed import Convolve, Pool
+from graphc._ir.program import Program
 
 
 def pool_first(program: Program) -> Program:
@@ -23,12 +22,12 @@ def pool_first(program: Program) -> Program:
             return None
         (mixed,) = inputs
         mixing = mixed.primitive
-        if not (isinstance(mixing, Convolve) and mixing.window == _POINTWISE):
+        if not (isinstance(mixing, Convolve) and mixing.window == POINTWISE):
             return None
         data, weight = mixed.inputs
         shape = (*data.shape[:2], *node.shape[2:])
         # The pooled data is kept for the weight's gradient, so it has to be small too.
-        shrinks = max(_cells(shape), _cells(node.shape)) < _cells(mixed.shape)
+        shrinks = max(_elements(shape), _elements(node.shape)) < _elements(mixed.shape)
         if readers[node.inputs[0]] > 1 or not shrinks:
             return None
         pooled = data.graph.add(node.primitive, [data], shape)
@@ -38,5 +37,5 @@ def pool_first(program: Program) -> Program:
     return program.rewrite(rule)
 
 
-def _cells(shape: Shape) -> int:
+def _elements(shape: Shape) -> int:
     return prod(capacities(shape))

@@ -1,15 +1,16 @@
 """Rewrites that make a dense block linear in its depth. They run before gradients are taken,
 so the backward pass comes out linear too."""
 
-from graphc._compiler.graph import Node, Program, ancestors
-from graphc._compiler.primitives.arrangement import Concat, concat
-from graphc._compiler.primitives.cellwise import Reduce, reduce
+from graphc._ir.graph import Node, ancestors
+from graphc._ir.primitives.arrangement import Concat, concat
+from graphc._ir.primitives.elementwise import Reduce, reduce
+from graphc._ir.program import Program
 
 
 def nest_concats(program: Program) -> Program:
     """Concat(a, b, c) becomes Concat(Concat(a, b), c) where Concat(a, b) exists, at either end.
 
-    A tensor has one home, so only nested concats can share a region.
+    A tensor lies in one place, so only nested concats can share a region.
     """
     known: dict[tuple[int, tuple[Node, ...]], Node] = {}
 
@@ -35,23 +36,23 @@ def share_statistics(program: Program) -> Program:
     known: dict[tuple[Reduce, Node], Node] = {}
 
     def rule(node: Node, inputs: list[Node]) -> Node | None:
-        statistic = node.primitive
-        if not isinstance(statistic, Reduce):
+        primitive = node.primitive
+        if not isinstance(primitive, Reduce):
             return None
 
         def of(part: Node) -> Node:
-            return known.get((statistic, part)) or reduce(statistic.statistic, part, statistic.axes)
+            return known.get((primitive, part)) or reduce(primitive.reduction, part, primitive.axes)
 
         def distributes(part: Node) -> bool:
             return (
                 isinstance(part.primitive, Concat)
-                and part.primitive.axis not in statistic.axes
-                and (statistic, part) not in known
+                and part.primitive.axis not in primitive.axes
+                and (primitive, part) not in known
             )
 
         for joined in ancestors(inputs, distributes):
             assert isinstance(joined.primitive, Concat)
-            known[statistic, joined] = concat([*map(of, joined.inputs)], joined.primitive.axis)
+            known[primitive, joined] = concat([*map(of, joined.inputs)], joined.primitive.axis)
         return of(inputs[0])
 
     return program.rewrite(rule)

@@ -14,9 +14,9 @@ import numpy as np
 from backends.backend import ARENA
 from backends.sizes import Shape, capacities, capacity
 from backends.views import View, dense_strides
-from graphc._compiler.primitives.boundary import Array
+from graphc._ir.primitives.boundary import ArrayKey
+from planner.assignment import BufferAssignment
 from planner.footprint import Footprint
-from planner.layout import Layout
 from planner.schedule import Part, Tensor
 
 Order = Sequence[int]  # axes from outermost to innermost in memory
@@ -51,7 +51,7 @@ class Contents(NamedTuple):
 
 @dataclass
 class Storage:
-    _tensors: dict[str, tuple[Tensor, int]] = field(default_factory=dict)  # with its item's bytes
+    _tensors: dict[str, Tensor] = field(default_factory=dict)
     contents: dict[Tensor, Contents] = field(default_factory=dict)
 
     def new(
@@ -61,23 +61,23 @@ class Storage:
         key = f"t{len(self._tensors)}"
         contents = Contents(capacities(shape), dtype)
         tensor = Tensor(name, prod(contents.shape) * item_bytes, external)
-        self._tensors[key], self.contents[tensor] = (tensor, item_bytes), contents
-        return View(key, 0, shape, dense_strides(shape, order))
+        self._tensors[key], self.contents[tensor] = tensor, contents
+        return View(key, 0, shape, dense_strides(shape, order), dtype)
 
-    def bound(self, array: Array, shape: Shape, dtype: str) -> View:
+    def bound(self, array: ArrayKey, shape: Shape, dtype: str) -> View:
         """An array that is read and then replaced gets two tensors, one for each value.
 
         The planner may then make the new value in the old one's place. That is sound because the
-        old value is read only cell by cell, to make the new: `expand` refuses other readers.
+        old value is read only element by element, to make the new: see `Program`.
         """
         return self.new(str(array), shape, dtype, row_major(len(shape)), external=True)
 
     def tensor(self, view: View) -> Tensor:
-        return self._tensors[view.buffer][0]
+        return self._tensors[view.buffer]
 
     def exact_part(self, view: View, order: Order) -> Part | None:
         """The view's bytes, if a footprint has just those and in the same order."""
-        tensor, item_bytes = self._tensors[view.buffer]
+        tensor, item_bytes = self.tensor(view), view.item_bytes
         runs = view.runs(order)
         width = runs.pop()[0] if runs and runs[-1][1] == 1 else 1
         rows, pitch = runs.pop() if runs else (1, width)
@@ -91,13 +91,13 @@ class Storage:
         order = sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
         return self.exact_part(view, order) or self.tensor(view).whole
 
-    def placed(self, view: View, layout: Layout) -> View:
-        """The same cells in the arena or in a bound array."""
-        tensor, item_bytes = self._tensors[view.buffer]
-        home = layout.homes[tensor]
+    def placed(self, view: View, assignment: BufferAssignment) -> View:
+        """The same elements in the arena or in a bound array."""
+        tensor, item_bytes = self.tensor(view), view.item_bytes
+        home = assignment.homes[tensor]
         owner, footprint = home.tensor, home.footprint
         start = footprint.offset_bytes + (
-            0 if owner.external else layout.regions[owner].offset_bytes
+            0 if owner.external else assignment.regions[owner].offset_bytes
         )
         offset, strides = view.offset, view.strides
         if footprint.rows > 1:
@@ -108,4 +108,4 @@ class Storage:
                 stride if abs(stride) < width else stride // width * pitch for stride in strides
             )
         buffer = owner.name if owner.external else ARENA
-        return View(buffer, offset + start // item_bytes, view.shape, strides)
+        return View(buffer, offset + start // item_bytes, view.shape, strides, view.dtype)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from backends.devices import Cells
 from graphc._files.access import FormatError, expect
 
 # Among the other formats that Pillow opens is PostScript, which it would run.
@@ -26,7 +25,7 @@ def pillow() -> Any:
         ) from error
 
 
-def decode(encoded: bytes, channels: int | None) -> Cells:
+def decode(encoded: bytes, channels: int | None) -> np.ndarray:
     """With no `channels`, the image keeps its own, and its depth if it is grey."""
     module = pillow()
     try:
@@ -45,7 +44,7 @@ def decode(encoded: bytes, channels: int | None) -> Cells:
         raise FormatError(f"its image cannot be decoded ({error!r})") from error
 
 
-def _pixels(image: Any, channels: int | None) -> Cells:
+def _pixels(image: Any, channels: int | None) -> np.ndarray:
     if image.mode == "I;16":
         if channels is None:
             return np.asarray(image)
@@ -60,7 +59,7 @@ def _pixels(image: Any, channels: int | None) -> Cells:
     return np.asarray(image if image.mode == _MODES[channels] else image.convert(_MODES[channels]))
 
 
-def encode(pixels: Cells, extension: str, quality: int) -> bytes:
+def encode(pixels: np.ndarray, extension: str, quality: int) -> bytes:
     """For PNG, `quality` is the effort spent on compression, up to 9."""
     kind = FORMATS.get(extension.lower())
     expect(kind, f"the format must be one of {', '.join(FORMATS)}, not {extension!r}")
@@ -75,6 +74,6 @@ def encode(pixels: Cells, extension: str, quality: int) -> bytes:
     return buffer.getvalue()
 
 
-def as_bytes(values: Cells) -> Cells:
+def as_bytes(values: np.ndarray) -> np.ndarray:
     """The nearest values from 0 to 255."""
     return np.asarray(np.rint(values).clip(0, 255), np.uint8)

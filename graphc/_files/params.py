@@ -13,17 +13,17 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from backends.devices import HOST, Cells
 from graphc._files.access import FormatError, expect
 from graphc._files.dtypes import BFLOAT16, code_of, dtype_of
-from graphc._limits import MOST_AXES
-from graphc._scope import explanation
+from graphc._runtime.devices import HOST
+from graphc._support.limits import MOST_AXES
+from graphc._support.out_of_scope import explanation
 
 _MAGIC = 0x112
 _VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _CPU = 0, 1
 _LEAST_ARRAY_BYTES = 4
-_PIECE_CELLS = 2**18
+_PIECE_ELEMENTS = 2**18
 
 
 @dataclass(frozen=True)
@@ -36,30 +36,30 @@ class StoredArray:
     stored_type: np.dtype[Any]
     is_bfloat16: bool = False  # the upper half of a float32, stored as a uint16
 
-    def read(self) -> Cells:
+    def read(self) -> np.ndarray:
         dtype = np.dtype(np.float32) if self.is_bfloat16 else self.stored_type
-        cells = HOST.allocate(prod(self.shape) * dtype.itemsize).view(dtype)
+        elements = HOST.allocate(prod(self.shape) * dtype.itemsize).view(dtype)
         if self.is_bfloat16:
             for place, piece in self.pieces():
-                cells[place] = piece
+                elements[place] = piece
         else:
-            self._read_into(cells, 0)
-        return cells.reshape(self.shape)
+            self._read_into(elements, 0)
+        return elements.reshape(self.shape)
 
-    def pieces(self) -> Iterator[tuple[slice, Cells]]:
+    def pieces(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Short runs of the flattened array, each with its place."""
         size = prod(self.shape)
-        for start in range(0, size, _PIECE_CELLS):
-            piece = np.empty(min(_PIECE_CELLS, size - start), self.stored_type)
+        for start in range(0, size, _PIECE_ELEMENTS):
+            piece = np.empty(min(_PIECE_ELEMENTS, size - start), self.stored_type)
             self._read_into(piece, start)
             if self.is_bfloat16:
                 piece = (piece.astype(np.uint32) << 16).view(np.float32)
             yield slice(start, start + len(piece)), piece
 
-    def _read_into(self, cells: Cells, start: int) -> None:
-        self.file.seek(self.offset_bytes + start * cells.itemsize)
-        count = self.file.readinto(cells.view(np.uint8).data)  # type: ignore[attr-defined]
-        expect(count == cells.nbytes, "it was cut short while it was being read")
+    def _read_into(self, elements: np.ndarray, start: int) -> None:
+        self.file.seek(self.offset_bytes + start * elements.itemsize)
+        count = self.file.readinto(elements.view(np.uint8).data)  # type: ignore[attr-defined]
+        expect(count == elements.nbytes, "it was cut short while it was being read")
 
 
 class _Reader:
@@ -91,7 +91,7 @@ class _Reader:
 
 
 def scan_params(file: BinaryIO) -> tuple[list[StoredArray], list[str]]:
-    """Checks the whole file and reads no cell. Gives either no names or one for each array."""
+    """Checks the whole file and reads no element. Gives either no names or one for each array."""
     reader = _Reader(file, file.seek(0, io.SEEK_END))
     file.seek(0)
     is_ours = reader.left_bytes >= 8 and reader.numbers("Q", "the header") == (_MAGIC,)
@@ -153,7 +153,7 @@ def _scan_array(reader: _Reader, what: str) -> StoredArray:
 
 
 def write_params(
-    file: BinaryIO, arrays: Sequence[Cells | StoredArray], names: Sequence[str]
+    file: BinaryIO, arrays: Sequence[np.ndarray | StoredArray], names: Sequence[str]
 ) -> None:
     """Arrays on a GPU or in a file pass through the host's memory one at a time."""
     file.write(struct.pack("<QQQ", _MAGIC, 0, len(arrays)))
@@ -164,8 +164,16 @@ def write_params(
         file.write(struct.pack("<Q", len(name)) + name)
 
 
-def _write_array(file: BinaryIO, array: Cells | StoredArray, what: str) -> None:
-    cells = array.read() if isinstance(array, StoredArray) else HOST.take(array)
-    header = _VERSION_2, _DENSE, cells.ndim, *cells.shape, _CPU, 0, code_of(cells.dtype.name, what)
-    file.write(struct.pack(f"<Iii{cells.ndim}qiii", *header))
-    file.write(np.ascontiguousarray(cells, cells.dtype.newbyteorder("<")).reshape(-1).data)
+def _write_array(file: BinaryIO, array: np.ndarray | StoredArray, what: str) -> None:
+    elements = array.read() if isinstance(array, StoredArray) else HOST.take(array)
+    header = (
+        _VERSION_2,
+        _DENSE,
+        elements.ndim,
+        *elements.shape,
+        _CPU,
+        0,
+        code_of(elements.dtype.name, what),
+    )
+    file.write(struct.pack(f"<Iii{elements.ndim}qiii", *header))
+    file.write(np.ascontiguousarray(elements, elements.dtype.newbyteorder("<")).reshape(-1).data)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from backends.devices import Cells
 from graphc._files import records
 from graphc._files.access import FileName, blaming, expect, parts_of, reading
 
@@ -27,7 +26,7 @@ class RecordSet:
             offsets, size_bytes = _find_offsets(name, indexes[number] if indexes else None)
             found.append(self._starts[-1] + offsets)
             self._starts.append(self._starts[-1] + size_bytes)
-        self.offsets: Cells = np.concatenate(found)
+        self.offsets: np.ndarray = np.concatenate(found)
         with blaming(f"load {index_names or names}"):
             expect(self.offsets.size, "it is empty")
 
@@ -39,7 +38,7 @@ class RecordSet:
             return records.read_record(file, offset)[0], f"byte {offset:,} of {self._names[number]}"
 
 
-def _find_offsets(name: FileName, index: FileName | None) -> tuple[Cells, int]:
+def _find_offsets(name: FileName, index: FileName | None) -> tuple[np.ndarray, int]:
     """And the size of the file."""
     with reading(index or name) as file:
         if index:

@@ -14,7 +14,6 @@ from typing import BinaryIO
 
 import numpy as np
 
-from backends.devices import Cells
 from graphc._files.access import FormatError, expect
 from graphc._files.params import StoredArray, is_params, scan_lone_array, scan_params, write_params
 
@@ -27,15 +26,15 @@ _LENGTH_BYTES = {"SHORT_BINBYTES": 1, "BINBYTES": 4, "BINBYTES8": 8, "BYTEARRAY8
 
 @dataclass
 class SavedState:
-    arrays: list[Cells | StoredArray] = field(default_factory=list)
+    arrays: list[np.ndarray | StoredArray] = field(default_factory=list)
     count: int | None = None  # MXNet does not save it
 
 
 def write_states(file: BinaryIO, states: Mapping[str, SavedState]) -> None:
-    entries: list[tuple[str, Cells | StoredArray]] = [(_MARK, np.array([_VERSION], np.int64))]
+    entries: list[tuple[str, np.ndarray | StoredArray]] = [(_MARK, np.array([_VERSION], np.int64))]
     for key, state in states.items():
         entries.append((f"count:{key}", np.array([state.count or 0], np.int64)))
-        entries += [(f"state:{key}", cells) for cells in state.arrays]
+        entries += [(f"state:{key}", elements) for elements in state.arrays]
     write_params(file, [x for _, x in entries], [name for name, _ in entries])
 
 

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from graphc._files.access import FormatError, expect
 from graphc._files.dtypes import dtype_of
-from graphc._limits import MOST_SYMBOL_BYTES, MOST_TENSORS
-from graphc._network.annotations import KEYWORDS, hidden, is_hidden
-from graphc._network.building import assemble_layer
-from graphc._network.layers import Entry, Layer
-from graphc._operators.attributes import attribute_names, convert
-from graphc._operators.catalogue import OPERATORS
-from graphc._operators.definition import OpenEnded
-from graphc._operators.selections import parse_key
-from graphc._operators.slots import RuleError
-from graphc._scope import explanation
-from graphc._units import format_bytes
+from graphc._frontend.network.annotations import KEYWORDS, hidden, is_hidden
+from graphc._frontend.network.building import assemble_layer
+from graphc._frontend.network.layers import Entry, Layer
+from graphc._frontend.operators.attributes import attribute_names, convert
+from graphc._frontend.operators.catalogue import OPERATORS
+from graphc._frontend.operators.definition import OpenEnded
+from graphc._frontend.operators.selections import parse_key
+from graphc._frontend.operators.slots import RuleError
+from graphc._support.limits import MOST_SYMBOL_BYTES, MOST_TENSORS
+from graphc._support.out_of_scope import explanation
+from graphc._support.units import format_bytes
 from graphc.base import MXNetError
 
 _VARIABLE = "null"

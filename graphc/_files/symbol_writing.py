@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from graphc._files.dtypes import code_of
-from graphc._network.annotations import hidden, is_hidden
-from graphc._network.layers import Entry, Layer, variables, walk
-from graphc._operators.attributes import attribute_names
-from graphc._operators.definition import OpenEnded
-from graphc._operators.selections import checked_key, key_text
-from graphc._operators.slicing import Index, Slice
+from graphc._frontend.network.annotations import hidden, is_hidden
+from graphc._frontend.network.layers import Entry, Layer, variables, walk
+from graphc._frontend.operators.attributes import attribute_names
+from graphc._frontend.operators.definition import OpenEnded
+from graphc._frontend.operators.selections import checked_key, key_text
+from graphc._frontend.operators.slicing import Index, Slice
 
 _MXNET_VERSION = 10901
 _EXTENSION_PREFIX = "_graphc_"  # so that MXNet's refusal says whose operator it is

@@ -6,17 +6,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from backends.devices import Cells
 from graphc._files.text import Line, lines_of, refusal, whole_number
 
-_BLOCK_CELLS = 2**16  # parsed in one call; only a block that fails is gone through line by line
+_BLOCK_ELEMENTS = 2**16  # parsed in one call; only a block that fails is gone through line by line
 _EXACT_IN_FLOAT64 = 2**53
 
 
-def read_table(file: BinaryIO, width: int, dtype: np.dtype[Any]) -> Cells:
+def read_table(file: BinaryIO, width: int, dtype: np.dtype[Any]) -> np.ndarray:
     """One row for each line that is not blank."""
     lines, content = _less_empty_end(lines_of(file)), bytearray()  # which grows without a copy
-    while block := list(islice(lines, -(-_BLOCK_CELLS // width))):
+    while block := list(islice(lines, -(-_BLOCK_ELEMENTS // width))):
         content += _read_block(block, width, dtype).data
     return np.frombuffer(content, dtype).reshape(-1, width)
 
@@ -31,22 +30,22 @@ def _less_empty_end(lines: Iterable[Line]) -> Iterator[Line]:
             yield first_empty or line
 
 
-def _read_block(lines: Sequence[Line], width: int, dtype: np.dtype[Any]) -> Cells:
+def _read_block(lines: Sequence[Line], width: int, dtype: np.dtype[Any]) -> np.ndarray:
     try:
         return _parse([text for _, text in lines], width, dtype)
     except (ValueError, ArithmeticError):
         if len(lines) > 1:
             return np.concatenate([_read_block([line], width, dtype) for line in lines])
     noun = "number" if dtype.kind == "f" else "whole number"
-    cells = f"{width} {noun}s separated by commas" if width > 1 else f"one {noun}"
+    elements = f"{width} {noun}s separated by commas" if width > 1 else f"one {noun}"
     raise refusal(
         lines[0],
-        f"{cells}, in the range of {dtype}. "
-        "The file must be UTF-8, with no header and no empty cell",
+        f"{elements}, in the range of {dtype}. "
+        "The file must be UTF-8, with no header and no empty field",
     )
 
 
-def _parse(texts: Sequence[str], width: int, dtype: np.dtype[Any]) -> Cells:
+def _parse(texts: Sequence[str], width: int, dtype: np.dtype[Any]) -> np.ndarray:
     # A comma may follow the last number.
     texts = [
         x.removesuffix(",") or x if x[-1] == "," and x.count(",") == width else x for x in texts

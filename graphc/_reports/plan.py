@@ -4,16 +4,15 @@ import json
 import os
 from dataclasses import dataclass
 
-from backends.forking import cached_property
-from graphc._compiler.graph import Phase
+from graphc._compiler.listing import list_stage
 from graphc._files.access import replacing
+from graphc._frontend.specialization import Specialization
 from graphc._reports.document import Document
 from graphc._reports.figures import Figures
-from graphc._reports.listing import list_instructions
 from graphc._reports.page import render_frame, render_page
 from graphc._reports.recording import record_plan
 from graphc._reports.text import describe
-from graphc._runtime.blueprint import Blueprint
+from graphc._support.concurrency import cached_property
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,9 @@ class ConcatCopy:
 class MemoryPlan:
     """Where every byte of a step goes. Get one from `Symbol.plan` or `Executor.memory_plan`."""
 
-    def __init__(self, blueprint: Blueprint, spare_bytes: int = 0) -> None:
-        self._figures = Figures(blueprint, spare_bytes)
-        self._program, self._backend = self._figures.program, blueprint.backend
+    def __init__(self, specialization: Specialization, spare_bytes: int = 0) -> None:
+        self._figures = Figures(specialization, spare_bytes)
+        self._executable = self._figures.executable
 
     @cached_property
     def _document(self) -> Document:
@@ -54,7 +53,7 @@ class MemoryPlan:
     @property
     def arena_bytes(self) -> int:
         """The arena: every intermediate, saved value and kernel scratch."""
-        return self._program.layout.arena_bytes
+        return self._executable.arena_bytes
 
     @property
     def total_bytes(self) -> int:
@@ -64,7 +63,7 @@ class MemoryPlan:
     @property
     def lower_bound_bytes(self) -> int:
         """The most bytes of regions that are live at once. No choice of offsets needs fewer."""
-        return self._program.layout.lower_bound_bytes
+        return self._executable.assignment.lower_bound_bytes
 
     @property
     def naive_bytes(self) -> int:
@@ -95,24 +94,15 @@ class MemoryPlan:
                 range(region.start, region.end),
                 tuple(member.name for member in region.members),
             )
-            for region in self._program.layout.regions.values()
+            for region in self._executable.assignment.regions.values()
         )
 
     def stage(self, name: str) -> str:
-        """The program after one stage of the compiler, as text to read and not to parse.
+        """The executable after one stage of the compiler, as text to read and not to parse.
 
         The stages are "primitives", "shared", "gradients", "fused", "instructions" and "kernels".
         """
-        program = self._program
-        if name == "instructions":
-            return list_instructions(program)
-        if name == "kernels":
-            return self._backend.listing(program.tasks(*Phase))
-        if name not in program.stages:
-            raise ValueError(
-                f"{name!r} is not one of {[*program.stages, 'instructions', 'kernels']}"
-            )
-        return str(program.stages[name])
+        return list_stage(self._executable, name)
 
     def to_json(self) -> str:
         """The whole plan, in the versioned form that every report is made from."""

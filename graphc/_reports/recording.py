@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from itertools import chain, repeat
 from typing import get_args
 
-from graphc._compiler.graph import Phase
-from graphc._compiler.pipeline import Compiled
-from graphc._compiler.primitives.boundary import Role as BoundRole
-from graphc._network.weights import weight_names
+from graphc._compiler.executable import Executable
+from graphc._frontend.network.weights import weight_names
+from graphc._ir.primitives.boundary import Role as BoundRole
+from graphc._ir.program import Phase
 from graphc._reports.document import (
     FORMAT,
     VERSION,
@@ -45,10 +45,10 @@ _ARRAY_ROLES: Mapping[BoundRole, ArrayRole] = {
 
 
 def record_plan(figures: Figures) -> Document:
-    program, layout = figures.program, figures.program.layout
+    executable, assignment = figures.executable, figures.executable.assignment
     arrays = _record_arrays(figures)
-    regions, tensors = record_arena(program)
-    peak = layout.peak_step
+    regions, tensors = record_arena(executable)
+    peak = assignment.peak_step
 
     bytes_by_role: dict[Role, int] = dict.fromkeys(get_args(ArrayRole) + get_args(TensorRole), 0)
     for array in arrays:
@@ -56,23 +56,23 @@ def record_plan(figures: Figures) -> Document:
     for region in regions:
         if _is_live(region, peak):
             bytes_by_role[_main_member(region, tensors, peak)["role"]] += region["size_bytes"]
-    bytes_by_role["unused"] = layout.arena_bytes - layout.lower_bound_bytes
+    bytes_by_role["unused"] = assignment.arena_bytes - assignment.lower_bound_bytes
 
     return Document(
         format=FORMAT,
         version=VERSION,
         mode="training" if figures.mode.is_train else "inference",
-        device=str(figures.blueprint.context),
+        device=str(figures.specialization.context),
         total_bytes=figures.total_bytes,
-        arena_bytes=layout.arena_bytes,
-        lower_bound_bytes=layout.lower_bound_bytes,
+        arena_bytes=assignment.arena_bytes,
+        lower_bound_bytes=assignment.lower_bound_bytes,
         naive_bytes=figures.naive_bytes,
-        budget_bytes=figures.blueprint.budget_bytes,
-        extra_work=round(program.extra_work, 4),
+        budget_bytes=figures.specialization.budget.limit_bytes,
+        extra_work=round(executable.extra_work, 4),
         bytes_by_role=bytes_by_role,
         peak=PeakRecord(step=peak, tensors=_outermost_live(tensors, peak)),
         arrays=arrays,
-        steps=_record_steps(program, regions),
+        steps=_record_steps(executable, regions),
         regions=regions,
         tensors=tensors,
         copies=figures.copies,
@@ -80,7 +80,7 @@ def record_plan(figures: Figures) -> Document:
 
 
 def _record_arrays(figures: Figures) -> list[ArrayRecord]:
-    network = figures.blueprint.network
+    network = figures.specialization.network
     weights = weight_names(network.layers)
     records = []
     for array, size_bytes in figures.array_bytes.items():
@@ -96,18 +96,18 @@ def _record_arrays(figures: Figures) -> list[ArrayRecord]:
     return records
 
 
-def _record_steps(program: Compiled, regions: Sequence[RegionRecord]) -> list[StepRecord]:
-    jobs = program.lowered.jobs
+def _record_steps(executable: Executable, regions: Sequence[RegionRecord]) -> list[StepRecord]:
+    operations = executable.lowered.operations
     live = live_sizes([Block(x["start"], x["end"], x["size_bytes"]) for x in regions])
     return [
         StepRecord(
-            layer=job.step.label,
-            phase=_PHASES[job.phase],
-            runs=program.runs(job),
-            recomputes=job.is_recomputed,
+            layer=operation.step.label,
+            phase=_PHASES[operation.phase],
+            runs=executable.runs(operation),
+            recomputes=operation.is_recomputed,
             live_bytes=live_bytes,
         )
-        for job, live_bytes in zip(jobs, chain(live, repeat(0)), strict=False)
+        for operation, live_bytes in zip(operations, chain(live, repeat(0)), strict=False)
     ]
 
 

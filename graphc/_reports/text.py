@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from graphc._names import printable
 from graphc._reports.document import Document, Role
-from graphc._units import format_bytes
+from graphc._support.text import printable
+from graphc._support.units import format_bytes
 
 _SCREEN_LINES = 24
 _SCREEN_COLUMNS = 120
@@ -64,7 +64,7 @@ class _Section(NamedTuple):
 
 
 def describe(plan: Document) -> str:
-    summary = [_title(plan), *_roles(plan), *map(str, _bounds(plan))]
+    summary = [_title(plan), *_roles(plan), *map(str, _by_training(plan))]
     sections = [_shared_regions(plan), _at_peak(plan), _recomputed(plan), _copies(plan)]
     for most_rows in range(_MOST_ROWS, 0, -1):
         details = [line for section in sections for line in section.lines(most_rows)]
@@ -93,7 +93,7 @@ def _roles(plan: Document) -> list[str]:
     return [f"{left:<38}{right}".rstrip() for left, right in zip_longest(*columns, fillvalue="")]
 
 
-def _bounds(plan: Document) -> list[_Row]:
+def _by_training(plan: Document) -> list[_Row]:
     naive, arena = plan["naive_bytes"], plan["arena_bytes"]
     saving = f": {naive / arena:.1f} times the arena" if arena else ""
     peak_layer = plan["steps"][plan["peak"]["step"]]["layer"]

@@ -1,11 +1,11 @@
-"""The arena, which executors that were reshaped from one another share."""
+"""The working memory of executables, which those that never run at once can share."""
 
 from threading import RLock
-from typing import Any
 from weakref import WeakKeyDictionary
 
+from backends.backend import Code, Routine
 from backends.devices import Device
-from graphc._runtime.locks import lock_of
+from graphc._support.concurrency import lock_of
 
 
 class Arena:
@@ -20,20 +20,20 @@ class Arena:
         self.stamp: object = None  # the forward pass whose saved values it holds
         self.pack_stamp: object = None  # says what the packs were made from
         # Routines hold addresses in the memory, so they are kept here, by their owner.
-        self.routines: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
+        self.routines: WeakKeyDictionary[object, dict[Code, Routine]] = WeakKeyDictionary()
 
     @property
     def lock(self) -> RLock:
         return lock_of(self)
 
-    def reserve(self, size_bytes: int, pack_bytes: int, room_bytes: int) -> None:
-        """Keeps what it has beyond these sizes, if that fits in `room_bytes`.
+    def reserve(self, size_bytes: int, pack_bytes: int, limit_bytes: int) -> None:
+        """Keeps what it has beyond these sizes, if that fits in `limit_bytes`.
 
-        If the device has no room, it is left empty, and the next run reserves what it needs.
+        If the device runs out, it is left empty, and the next run reserves what it needs.
         """
         held = len(self.memory), len(self.packs)
         wanted = max(size_bytes, held[0]), max(pack_bytes, held[1])
-        if sum(wanted) > room_bytes:  # an executor that shares it had more
+        if sum(wanted) > limit_bytes:  # an executor that shares it had more
             wanted = size_bytes, pack_bytes
         if wanted != held:
             self.clear()  # first, so that the device never has to hold both

@@ -1,22 +1,21 @@
 """Times the instructions of a step, one by one."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import median
 
+from backends import host
 from backends.arithmetic import flop_count
 from backends.instructions import Convolve
 from backends.sizes import Sizes
-from graphc._compiler.graph import Phase
-from graphc._compiler.lowering import Job
-from graphc._compiler.primitives.boundary import Role
-from graphc._names import printable
-from graphc._runtime.blueprint import Mode
-from graphc._runtime.machine import Machine
+from graphc._compiler.operations import Operation
+from graphc._ir.program import Phase
+from graphc._runtime.loaded import LoadedExecutable
+from graphc._support.text import printable
 
 _MOST_ROWS = 20
+# Programs select timings by these released names, so they do not follow the instructions' own.
+_PUBLIC_KINDS = {"WeightGradient": "Correlate", "PoolGradient": "Unpool", "RoiPool": "PoolBoxes"}
 
 
 @dataclass(frozen=True)
@@ -74,54 +73,45 @@ class Profile:
         return "\n".join(lines)
 
 
-def profile_step(machine: Machine, mode: Mode, sizes: Sizes, repeats: int) -> Profile:
-    """Whole steps are repeated, so that each instruction finds the caches as it would in one."""
-    program, device = machine.blueprint.compiled(mode), machine.arena.device
-    jobs = [
-        job for job in program.lowered.jobs if job.phase is not Phase.UPDATE and program.runs(job)
+def profile_step(loaded: LoadedExecutable, sizes: Sizes, repeats: int) -> Profile:
+    """Whole steps are repeated, so that each instruction finds the caches as it would in one.
+
+    They write the outputs and the gradients, but no auxiliary state.
+    """
+    executable, device = loaded.executable, loaded.arena.device
+    operations = [
+        x
+        for x in executable.lowered.operations
+        if x.phase is not Phase.UPDATE and executable.runs(x)
     ]
-    routines = [machine.load([program.task(job)]) for job in jobs]
-    samples: list[list[float]] = [[] for _ in jobs]
-    with _rehearsing(machine):
-        machine.pack(mode)
-        for _ in range(1 + repeats):  # the first warms up
-            for routine, times in zip(routines, samples, strict=True):
-                start = time.perf_counter()
-                routine.run(sizes, seed=0)
-                device.synchronize()
-                times.append(time.perf_counter() - start)
+    routines = [
+        loaded.link(host.assemble(executable.target, [executable.task(x)])) for x in operations
+    ]
+    samples: list[list[float]] = [[] for _ in operations]
+    loaded.arena.stamp = None
+    loaded.refresh_packs()
+    for _ in range(1 + repeats):  # the first warms up
+        for routine, times in zip(routines, samples, strict=True):
+            start = time.perf_counter()
+            routine.run(sizes, seed=0)
+            device.synchronize()
+            times.append(time.perf_counter() - start)
     return Profile(
         tuple(
             Timing(
-                job.step.label,
-                "recomputed" if job.is_recomputed else job.phase.name.lower(),
-                _kind(job),
+                operation.step.label,
+                "recomputed" if operation.is_recomputed else operation.phase.name.lower(),
+                _kind(operation),
                 median(times[1:]),
-                flop_count(job.instruction, sizes),
+                flop_count(operation.instruction, sizes),
             )
-            for job, times in zip(jobs, samples, strict=True)
+            for operation, times in zip(operations, samples, strict=True)
         )
     )
 
 
-@contextmanager
-def _rehearsing(machine: Machine) -> Iterator[None]:
-    """Readies a machine for steps that are not the user's, and puts back what they would add to."""
-    machine.arena.stamp, sums = None, []
-    for key, array in machine.arrays.items():
-        if key.role is Role.HEAD:
-            array[:] = 1
-        elif key.role is Role.GRADIENT and machine.blueprint.requests[key.name].accumulates:
-            sums.append((array, array.asnumpy()))
-        elif key.role in (Role.GRADIENT, Role.OUTPUT):
-            array._version.writes += 1
-    try:
-        yield
-    finally:
-        for array, values in sums:
-            array[:] = values
-
-
-def _kind(job: Job) -> str:
-    is_transposed = isinstance(job.instruction, Convolve) and job.instruction.transposed
-    return "Deconvolve" if is_transposed else type(job.instruction).__name__
+def _kind(operation: Operation) -> str:
+    if isinstance(operation.instruction, Convolve) and operation.instruction.transposed:
+        return "Deconvolve"
+    name = type(operation.instruction).__name__
+    return _PUBLIC_KINDS.get(name, name)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from backends.devices import Cells
 from graphc.base import MXNetError
 from graphc.io._basics import DataBatch, DataDesc, DataIter
 from graphc.io._evaluation import is_evaluating
@@ -113,7 +112,7 @@ class NDArrayIter(DataIter):
         self.data = [(name, self._take(source, self.idx)) for name, source in self.data]
         self.label = [(name, self._take(source, self.idx)) for name, source in self.label]
 
-    def _take(self, source: NDArray, positions: Cells) -> NDArray:
+    def _take(self, source: NDArray, positions: np.ndarray) -> NDArray:
         return source[(*[slice(None)] * self._axis, positions)]
 
     def _is_at_batch(self) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
-from backends.forking import at_fork
+from graphc._support.concurrency import at_fork
 from graphc.base import MXNetError
 
 T = TypeVar("T")

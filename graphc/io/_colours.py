@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from backends.devices import Cells
 from graphc._files.images import as_bytes
-from graphc._operators.slots import require
+from graphc._frontend.operators.slots import require
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _HUE_PERIOD = 180  # OpenCV's unit is two degrees, so that a hue fits a byte
@@ -50,7 +49,7 @@ class Colours:
         means = self.mean_r, self.mean_g, self.mean_b, self.mean_a
         deviations = self.std_r, self.std_g, self.std_b, self.std_a
         require(all(deviations[:channels]), "std_r, std_g, std_b and std_a cannot be 0")
-        self._mean: Cells = np.array(means[:channels], np.float32)[:, None, None]
+        self._mean: np.ndarray = np.array(means[:channels], np.float32)[:, None, None]
         self._deviation = np.array(deviations[:channels], np.float32)[:, None, None]
 
     def _is_normalizing(self) -> bool:
@@ -59,7 +58,7 @@ class Colours:
             is_random or self.scale != 1 or self._mean.any() or np.any(self._deviation != 1)
         )
 
-    def _vary_colours(self, image: Cells, generator: Generator) -> Cells:
+    def _vary_colours(self, image: np.ndarray, generator: Generator) -> np.ndarray:
         blends = [(self.brightness, _black), (self.contrast, _mean_grey), (self.saturation, _grey)]
         blends = [blend for blend in blends if blend[0]]
         generator.shuffle(blends)
@@ -76,25 +75,25 @@ class Colours:
             image = as_bytes(image + noise.astype(np.float32))
         return image
 
-    def _normalize(self, planes: Cells, generator: Generator) -> Cells:
+    def _normalize(self, planes: np.ndarray, generator: Generator) -> np.ndarray:
         gain = 1 + generator.uniform(-self.max_random_contrast, self.max_random_contrast)
         light = generator.uniform(-self.max_random_illumination, self.max_random_illumination)
         return np.asarray(((planes - self._mean) * gain + light) * (self.scale / self._deviation))
 
 
-def _black(image: Cells) -> Cells:
+def _black(image: np.ndarray) -> np.ndarray:
     return np.zeros(1, np.float32)
 
 
-def _grey(image: Cells) -> Cells:
+def _grey(image: np.ndarray) -> np.ndarray:
     return np.asarray(image @ _LUMINANCE)[..., None]
 
 
-def _mean_grey(image: Cells) -> Cells:
+def _mean_grey(image: np.ndarray) -> np.ndarray:
     return np.asarray(_grey(image).mean())
 
 
-def shift_hls(image: Cells, hue: float, lightness: float, saturation: float) -> Cells:
+def shift_hls(image: np.ndarray, hue: float, lightness: float, saturation: float) -> np.ndarray:
     """Adds to the hue, which goes round at 180, and to the other two, which go up to 255."""
     red, green, blue = planes = image.transpose(2, 0, 1).astype(np.float32, order="C")
     high, low = planes.max(axis=0), planes.min(axis=0)

@@ -10,10 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from backends.devices import Cells
 from graphc._files.access import FileName
-from graphc._operators.attributes import convert
-from graphc._operators.slots import RuleError, require
+from graphc._frontend.operators.attributes import convert
+from graphc._frontend.operators.slots import RuleError, require
 from graphc.base import MXNetError
 from graphc.context import cpu
 from graphc.io._background import in_background
@@ -32,9 +31,9 @@ class Visit(NamedTuple):
 
 
 class Loaded(NamedTuple):
-    data: Cells
-    label: Cells
-    numbers: Cells | None = None
+    data: np.ndarray
+    label: np.ndarray
+    numbers: np.ndarray | None = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -58,7 +57,7 @@ class MXDataIter(WholeBatchIter):
             self._count, self._ending = self._open()
         except RuleError as error:
             raise MXNetError(f"{type(self).__name__}: {error}.") from None
-        self._last_order: tuple[int, Cells | None] = -1, None
+        self._last_order: tuple[int, np.ndarray | None] = -1, None
         self._is_evaluated = False
         self._next_start: tuple[int, int] | None = None  # of training, once a batch has gone round
         self._move_to(0, 0)
@@ -79,7 +78,7 @@ class MXDataIter(WholeBatchIter):
         """Checks the settings. Gives the number of examples, and how the last batch is filled."""
         raise NotImplementedError
 
-    def _order(self, pass_number: int) -> Cells:
+    def _order(self, pass_number: int) -> np.ndarray:
         return np.arange(self._count)
 
     def _load(self, visits: Sequence[Visit]) -> Loaded:
@@ -107,13 +106,19 @@ class MXDataIter(WholeBatchIter):
         return visits
 
     def _batch(self, visits: Sequence[Visit], padding: int) -> DataBatch:
-        def filled(cells: Cells) -> Cells:
-            missing = self.batch_size - len(cells)
-            return np.pad(cells, [(0, missing), *[(0, 0)] * (cells.ndim - 1)]) if missing else cells
+        def filled(elements: np.ndarray) -> np.ndarray:
+            missing = self.batch_size - len(elements)
+            return (
+                np.pad(elements, [(0, missing), *[(0, 0)] * (elements.ndim - 1)])
+                if missing
+                else elements
+            )
 
         data, label, numbers = self._load(visits)
         label = label[:, 0] if label.shape[1:] == (1,) else label
-        inputs, labels = ([array(filled(cells), cpu(), cells.dtype)] for cells in (data, label))
+        inputs, labels = (
+            [array(filled(elements), cpu(), elements.dtype)] for elements in (data, label)
+        )
         return DataBatch(inputs, labels, padding, None if numbers is None else filled(numbers))
 
     def iter_next(self) -> bool:

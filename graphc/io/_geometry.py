@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from backends.devices import Cells
 from graphc._files.access import expect
-from graphc._operators.attributes import convert
-from graphc._operators.slots import require
+from graphc._frontend.operators.attributes import convert
+from graphc._frontend.operators.slots import require
 from graphc.io import _resampling
 from graphc.io._resampling import AREA, CUBIC, LINEAR
 
@@ -91,7 +90,7 @@ class Geometry:
         else:
             require(self._areas == (1, 1), "the random areas need random_resized_crop")
 
-    def _fit_image(self, image: Cells, generator: Generator) -> Cells:
+    def _fit_image(self, image: np.ndarray, generator: Generator) -> np.ndarray:
         if self.resize != _UNSET:
             height, width = (side * self.resize // min(image.shape[:2]) for side in image.shape[:2])
             image = self._resized(image, height, width, generator)
@@ -101,7 +100,7 @@ class Geometry:
         _, height, width = self.data_shape
         return self._resized(self._cropped(image, generator), height, width, generator)
 
-    def _method(self, image: Cells, height: int, width: int, generator: Generator) -> int:
+    def _method(self, image: np.ndarray, height: int, width: int, generator: Generator) -> int:
         if self.inter_method == _RANDOM:
             return int(generator.integers(5))
         if self.inter_method != _BY_DIRECTION:
@@ -110,7 +109,9 @@ class Geometry:
             return CUBIC
         return AREA if height < image.shape[0] and width < image.shape[1] else LINEAR
 
-    def _resized(self, image: Cells, height: int, width: int, generator: Generator) -> Cells:
+    def _resized(
+        self, image: np.ndarray, height: int, width: int, generator: Generator
+    ) -> np.ndarray:
         method = self._method(image, height, width, generator)
         return _resampling.resize(image, height, width, method)
 
@@ -121,7 +122,7 @@ class Geometry:
             return self.rotate
         return int(generator.integers(-self.max_rotate_angle, self.max_rotate_angle + 1))
 
-    def _warped(self, image: Cells, generator: Generator) -> Cells:
+    def _warped(self, image: np.ndarray, generator: Generator) -> np.ndarray:
         angle = math.radians(self._angle(generator))
         shear = generator.uniform(-self.max_shear_ratio, self.max_shear_ratio)
         scale = generator.uniform(*self._scales)
@@ -140,7 +141,7 @@ class Geometry:
         method = self._method(image, height, width, generator)
         return _resampling.warp(image, matrix, height, width, method, self.fill_value)
 
-    def _cropped(self, image: Cells, generator: Generator) -> Cells:
+    def _cropped(self, image: np.ndarray, generator: Generator) -> np.ndarray:
         if self.random_resized_crop and (self._areas, self._aspects) != ((1, 1), (1, 1)):
             for _ in range(_CROP_ATTEMPTS):
                 area = image.shape[0] * image.shape[1] * generator.uniform(*self._areas)
@@ -164,7 +165,7 @@ class Geometry:
         return _window(image, height, width, chooser)
 
 
-def _window(image: Cells, height: int, width: int, generator: Generator | None) -> Cells:
+def _window(image: np.ndarray, height: int, width: int, generator: Generator | None) -> np.ndarray:
     """Anywhere in the image, or without a generator in its middle."""
     slack = np.subtract(image.shape[:2], (height, width))
     top, left = slack // 2 if generator is None else generator.integers(slack + 1)

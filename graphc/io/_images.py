@@ -9,12 +9,11 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 
-from backends.devices import Cells
 from graphc import ndarray
 from graphc._files import images, records
 from graphc._files.access import FileName, FormatError, blaming, expect, reading
 from graphc._files.record_sets import RecordSet
-from graphc._operators.slots import require
+from graphc._frontend.operators.slots import require
 from graphc.context import cpu
 from graphc.io._background import in_background
 from graphc.io._colours import Colours
@@ -97,7 +96,7 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
         with reading(name) as file:
             return records.read_list(file, self.label_width)
 
-    def _write_mean(self, name: FileName, offsets: Cells) -> None:
+    def _write_mean(self, name: FileName, offsets: np.ndarray) -> None:
         """Over the whole file, so that all its parts get the same one."""
         logging.info("Computing the mean image %s from %s", name, self.path_imgrec)
         total = np.zeros(self.data_shape)
@@ -105,7 +104,7 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
             total += self._read_example(offset, self._generator(0, offset))[0]
         ndarray.save(name, {"mean_img": ndarray.array(total / len(offsets), cpu())})
 
-    def _read_mean(self, name: FileName) -> Cells:
+    def _read_mean(self, name: FileName) -> np.ndarray:
         saved = ndarray.load(name)
         arrays = list(saved.values() if isinstance(saved, dict) else saved)
         require(
@@ -114,7 +113,7 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
         )
         return np.asarray(arrays[0], np.float32)
 
-    def _order(self, pass_number: int) -> Cells:
+    def _order(self, pass_number: int) -> np.ndarray:
         if self.shuffle:
             return generator_for(_SHUFFLING, self.seed, pass_number).permutation(self._count)
         return super()._order(pass_number)
@@ -142,7 +141,9 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
             future.result()
         return Loaded(data, np.array(labels), numbers)
 
-    def _read_example(self, offset: int, generator: Generator) -> tuple[Cells, Cells, int]:
+    def _read_example(
+        self, offset: int, generator: Generator
+    ) -> tuple[np.ndarray, np.ndarray, int]:
         """The augmented image with its channels first, its labels, and its id."""
         record, place = self._records.read(offset)
         with blaming(f"use the record at {place}"):
@@ -154,7 +155,7 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
                 raise FormatError("its image does not fit in memory") from None
         return self._vary_colours(image, generator).transpose(2, 0, 1), labels, header.id
 
-    def _labels_of(self, header: records.IRHeader) -> Cells:
+    def _labels_of(self, header: records.IRHeader) -> np.ndarray:
         if self._listed_labels is not None:
             expect(
                 header.id in self._listed_labels, f"{self.path_imglist} lacks its id {header.id}"

@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from backends.devices import Cells
 from graphc._files.access import expect
 from graphc._files.images import as_bytes
 
@@ -18,12 +17,12 @@ _RADII = {LINEAR: 1, CUBIC: 2, LANCZOS: 4}
 _CUBIC_SLOPE = -0.75
 _MOST_PIXELS = 2**26
 
-_Taps = list[tuple[Cells, Cells]]  # for each neighbour: its position, and its weight
+_Taps = list[tuple[np.ndarray, np.ndarray]]  # for each neighbour: its position, and its weight
 
 
-def _kernel(distance: Cells, method: int) -> Cells:
+def _kernel(distance: np.ndarray, method: int) -> np.ndarray:
     if method == LINEAR:
-        return 1 - distance
+        return np.asarray(1 - distance)
     if method == LANCZOS:
         return np.asarray(np.sinc(distance) * np.sinc(distance / _RADII[LANCZOS]))
     near = ((_CUBIC_SLOPE + 2) * distance - (_CUBIC_SLOPE + 3)) * distance**2 + 1
@@ -31,7 +30,7 @@ def _kernel(distance: Cells, method: int) -> Cells:
     return np.asarray(np.where(distance <= 1, near, far))
 
 
-def _taps_around(points: Cells, method: int) -> _Taps:
+def _taps_around(points: np.ndarray, method: int) -> _Taps:
     if method == NEAREST:
         return [(np.rint(points).astype(np.intp), np.ones(points.shape, np.float32))]
     floors = np.floor(points)
@@ -51,9 +50,9 @@ def _resizing_taps(old: int, new: int, method: int) -> _Taps:
         return _taps_around(starts + step / 2 - 0.5, method)
     taps = []
     for offset in range(math.ceil(step) + 1):
-        cells = starts.astype(np.intp) + offset
-        overlap = np.minimum(cells + 1, starts + step) - np.maximum(cells, starts)
-        taps.append((cells, (overlap.clip(0) / step).astype(np.float32)))
+        elements = starts.astype(np.intp) + offset
+        overlap = np.minimum(elements + 1, starts + step) - np.maximum(elements, starts)
+        taps.append((elements, (overlap.clip(0) / step).astype(np.float32)))
     return taps
 
 
@@ -61,14 +60,14 @@ def _check_size(height: int, width: int) -> None:
     expect(0 < height * width <= _MOST_PIXELS, f"its image would be {width} x {height} pixels")
 
 
-def _resize_rows(image: Cells, height: int, method: int) -> Cells:
+def _resize_rows(image: np.ndarray, height: int, method: int) -> np.ndarray:
     result = np.zeros((height, *image.shape[1:]), np.float32)
     for rows, weights in _resizing_taps(len(image), height, method):
         result += image.take(rows, axis=0, mode="clip") * weights[:, None, None]
     return result
 
 
-def resize(image: Cells, height: int, width: int, method: int) -> Cells:
+def resize(image: np.ndarray, height: int, width: int, method: int) -> np.ndarray:
     """Beyond the edge, the last pixel repeats."""
     if image.shape[:2] == (height, width):
         return image
@@ -78,7 +77,9 @@ def resize(image: Cells, height: int, width: int, method: int) -> Cells:
     return as_bytes(_resize_rows(columns, width, method)).swapaxes(0, 1)
 
 
-def warp(image: Cells, matrix: Cells, height: int, width: int, method: int, fill: int) -> Cells:
+def warp(
+    image: np.ndarray, matrix: np.ndarray, height: int, width: int, method: int, fill: int
+) -> np.ndarray:
     """Moves the pixel in column x and row y to `matrix @ (x, y, 1)`. Beyond the edge is `fill`."""
     _check_size(height, width)
     inverse = np.linalg.inv(np.vstack([matrix, [0, 0, 1]]))[:2]
@@ -97,6 +98,6 @@ def warp(image: Cells, matrix: Cells, height: int, width: int, method: int, fill
     return as_bytes(result).transpose(1, 2, 0)
 
 
-def pad(image: Cells, margin: int, fill: int) -> Cells:
+def pad(image: np.ndarray, margin: int, fill: int) -> np.ndarray:
     _check_size(image.shape[0] + 2 * margin, image.shape[1] + 2 * margin)
     return np.pad(image, [(margin, margin), (margin, margin), (0, 0)], constant_values=fill)

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from backends.devices import Cells
 from graphc._files.access import FileName, blaming, expect, parts_of, reading
 from graphc._files.tables import read_table
-from graphc._operators.slots import require
+from graphc._frontend.operators.slots import require
 from graphc.io._file_batches import (
     Ending,
     Loaded,
@@ -68,7 +67,7 @@ class MNISTIter(MXDataIter):
         )
         return count, "discard"
 
-    def _order(self, pass_number: int) -> Cells:
+    def _order(self, pass_number: int) -> np.ndarray:
         if self.shuffle:
             return generator_for(self.seed).permutation(self._count)
         return super()._order(pass_number)
@@ -79,7 +78,7 @@ class MNISTIter(MXDataIter):
         return Loaded(images.astype(self._dtype) / 256, labels.astype(self._dtype))
 
 
-def _read_idx(name: FileName, rank: int) -> Cells:
+def _read_idx(name: FileName, rank: int) -> np.ndarray:
     header = struct.Struct(f">4s{rank}I")
     with reading(name) as file:
         start = file.read(header.size)
@@ -135,7 +134,7 @@ class CSVIter(MXDataIter):
         return Loaded(self._data[rows], self._labels[rows], rows)
 
 
-def _read_csv(names: FileName, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Cells:
+def _read_csv(names: FileName, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
     tables = []
     for name in parts_of(names):
         with reading(name) as file:

@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from backends.devices import Cells
-from graphc._registry import Registry
+from graphc._support.registry import Registry
 from graphc.ndarray import NDArray
 
-Arrays = NDArray | Cells | Sequence[NDArray | Cells]
+Arrays = NDArray | np.ndarray | Sequence[NDArray | np.ndarray]
 Names = Sequence[str] | None
 _Class = TypeVar("_Class", bound=type["EvalMetric"])
 
@@ -182,29 +181,31 @@ def check_label_shapes(
     return (listed(labels), listed(preds)) if wrap else (labels, preds)
 
 
-def listed(arrays: Arrays) -> Sequence[NDArray | Cells]:
+def listed(arrays: Arrays) -> Sequence[NDArray | np.ndarray]:
     return [arrays] if isinstance(arrays, NDArray | np.ndarray) else arrays
 
 
-def host_pairs(labels: Arrays, preds: Arrays) -> Iterator[tuple[Cells, Cells]]:
+def host_pairs(labels: Arrays, preds: Arrays) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each label with its prediction, in NumPy."""
     labels, preds = check_label_shapes(listed(labels), listed(preds))
     return zip(map(np.asarray, labels), map(np.asarray, preds), strict=True)
 
 
-def misfit(label: Cells, prediction: Cells) -> ValueError:
+def misfit(label: np.ndarray, prediction: np.ndarray) -> ValueError:
     return ValueError(
         f"labels of shape {label.shape} do not fit predictions of shape {prediction.shape}"
     )
 
 
-def whole_numbers(cells: Cells) -> Cells:
+def whole_numbers(elements: np.ndarray) -> np.ndarray:
     """Flat. The NaNs of a network that has diverged are no reason for a warning."""
     with np.errstate(invalid="ignore"):
-        return cells.astype(np.int64).ravel()
+        return elements.astype(np.int64).ravel()
 
 
-def classes(label: Cells, prediction: Cells, axis: int = 1) -> tuple[Cells, Cells]:
+def classes(
+    label: np.ndarray, prediction: np.ndarray, axis: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
     """The true and the predicted. Predictions of another shape are scores along `axis`."""
     chosen = prediction
     if prediction.shape != label.shape and -prediction.ndim <= axis < prediction.ndim:

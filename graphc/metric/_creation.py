@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from backends.devices import Cells
-from graphc._recipes import build
+import numpy
+
+from graphc._support.specs import build
 from graphc.metric._basics import (
     Arrays,
     EvalMetric,
@@ -20,7 +21,7 @@ from graphc.metric._basics import (
 )
 from graphc.ndarray import NDArray
 
-_Score = Callable[[Cells, Cells], Any]
+_Score = Callable[[numpy.ndarray, numpy.ndarray], Any]
 _Recipe = EvalMetric | str | Mapping[str, Any] | _Score | Sequence["_Recipe"]
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from backends.devices import Cells
 from graphc.metric._basics import (
     Arrays,
     EvalMetric,
@@ -33,7 +32,7 @@ class _Mean(EvalMetric):
         for total, count in [self._sum_and_count(*pair) for pair in host_pairs(labels, preds)]:
             self._add_to_sums(float(total), count)
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+    def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         raise NotImplementedError
 
 
@@ -52,7 +51,7 @@ class Accuracy(_Mean):
         super().__init__(name, output_names, label_names, axis=axis)
         self.axis = axis
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+    def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         return np.equal(*classes(label, prediction, self.axis)).sum(), label.size
 
 
@@ -76,7 +75,7 @@ class TopKAccuracy(_Mean):
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "name": self.name.removesuffix(f"_{self.top_k}")}
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+    def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         if prediction.ndim != 2 or len(prediction) != label.size:
             raise misfit(label, prediction)
         kept = min(self.top_k, prediction.shape[1])
@@ -84,7 +83,9 @@ class TopKAccuracy(_Mean):
         return np.equal(best, whole_numbers(label)[:, None]).sum(), label.size
 
 
-def _likelihoods(label: Cells, prediction: Cells, axis: int, ignored: int | None = None) -> Cells:
+def _likelihoods(
+    label: np.ndarray, prediction: np.ndarray, axis: int, ignored: int | None = None
+) -> np.ndarray:
     """The probability that each true class was given."""
     if label.size * prediction.shape[axis] != prediction.size:
         raise misfit(label, prediction)
@@ -115,7 +116,7 @@ class CrossEntropy(_Mean):
         super().__init__(name, output_names, label_names, eps=eps)
         self.eps = eps
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+    def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         if prediction.ndim < 2:
             raise misfit(label, prediction)
         return -np.log(_likelihoods(label, prediction, 1) + self.eps).sum(), label.size
@@ -151,7 +152,7 @@ class Perplexity(_Mean):
         super().__init__(name, output_names, label_names, ignore_label=ignore_label, axis=axis)
         self.ignore_label, self.axis = ignore_label, axis
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+    def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         likelihoods = _likelihoods(label, prediction, self.axis, self.ignore_label)
         return -np.log(np.maximum(likelihoods, _LEAST_PROBABILITY)).sum(), likelihoods.size
 
@@ -164,7 +165,7 @@ class Perplexity(_Mean):
         return self.name, math.exp(self.global_sum_metric / self.global_num_inst)
 
 
-def _errors(label: Cells, prediction: Cells) -> Cells:
+def _errors(label: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     """Row against row, since broadcasting could set every label against every prediction."""
     if len(label) != len(prediction):
         raise misfit(label, prediction)
@@ -183,7 +184,7 @@ class MAE(_Mean):
     ) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+    def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         return self._for_batch(np.abs(_errors(label, prediction)).mean())
 
 
@@ -196,7 +197,7 @@ class MSE(_Mean):
     ) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+    def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         return self._for_batch(np.square(_errors(label, prediction)).mean())
 
 
@@ -209,7 +210,7 @@ class RMSE(_Mean):
     ) -> None:
         super().__init__(name, output_names, label_names)
 
-    def _sum_and_count(self, label: Cells, prediction: Cells) -> tuple[Any, float]:
+    def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         return self._for_batch(np.sqrt(np.square(_errors(label, prediction)).mean()))
 
 

@@ -5,7 +5,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from backends.devices import Cells
 from graphc.metric._basics import (
     Arrays,
     EvalMetric,
@@ -60,7 +59,7 @@ class _Pooled(EvalMetric, Generic[_Summary]):
         self.global_num_inst = self._global_metrics.total_examples
         self.global_sum_metric = self._score(self._global_metrics) * self.global_num_inst
 
-    def _summarize(self, label: Cells, prediction: Cells) -> _Summary:
+    def _summarize(self, label: np.ndarray, prediction: np.ndarray) -> _Summary:
         raise NotImplementedError
 
     def _score(self, summary: _Summary) -> float:
@@ -70,7 +69,7 @@ class _Pooled(EvalMetric, Generic[_Summary]):
 class _Binary(_Pooled[Confusion]):
     _nothing = Confusion()
 
-    def _summarize(self, label: Cells, prediction: Cells) -> Confusion:
+    def _summarize(self, label: np.ndarray, prediction: np.ndarray) -> Confusion:
         if prediction.ndim < 2 or prediction.shape[1] < 2:
             raise ValueError(
                 f"{type(self).__name__} needs a score for each of two classes along axis 1, "
@@ -138,7 +137,7 @@ class PCC(_Pooled[Confusion]):
     def get_config(self) -> dict[str, Any]:
         return {key: value for key, value in super().get_config().items() if key != "average"}
 
-    def _summarize(self, label: Cells, prediction: Cells) -> Confusion:
+    def _summarize(self, label: np.ndarray, prediction: np.ndarray) -> Confusion:
         return Confusion.of(*classes(label, prediction))
 
     def _score(self, summary: Confusion) -> float:
@@ -165,7 +164,7 @@ class PearsonCorrelation(_Pooled[Moments]):
         for label, prediction in host_pairs(labels, preds):  # each output is a batch of its own
             super().update(label, prediction)
 
-    def _summarize(self, label: Cells, prediction: Cells) -> Moments:
+    def _summarize(self, label: np.ndarray, prediction: np.ndarray) -> Moments:
         if label.squeeze().shape != prediction.squeeze().shape:
             raise misfit(label, prediction)
         return Moments.of(label, prediction)

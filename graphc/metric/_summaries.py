@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from backends.devices import Cells
-
 
 @dataclass(frozen=True)
 class Confusion:
@@ -20,7 +18,7 @@ class Confusion:
     both: Counter[int] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, truth: Cells, chosen: Cells) -> Confusion:
+    def of(cls, truth: np.ndarray, chosen: np.ndarray) -> Confusion:
         return cls(*(Counter(part.tolist()) for part in (truth, chosen, truth[truth == chosen])))
 
     def __add__(self, other: Confusion) -> Confusion:
@@ -61,11 +59,11 @@ class Moments:
     """The means of two series, and the sums of products of their deviations from those means."""
 
     total_examples: int = 0
-    means: Cells = field(default_factory=lambda: np.zeros(2))
-    products: Cells = field(default_factory=lambda: np.zeros((2, 2)))
+    means: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    products: np.ndarray = field(default_factory=lambda: np.zeros((2, 2)))
 
     @classmethod
-    def of(cls, first: Cells, second: Cells) -> Moments:
+    def of(cls, first: np.ndarray, second: np.ndarray) -> Moments:
         series = np.array([first.ravel(), second.ravel()], float)
         means = series.mean(axis=1)
         deviations = series - means[:, None]

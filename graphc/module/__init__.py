@@ -1,6 +1,6 @@
 """Module, which binds a network, trains it and predicts with it."""
 
-from graphc._scope import refuse_out_of_scope as _refuse_out_of_scope
+from graphc._support.out_of_scope import refuse_out_of_scope as _refuse_out_of_scope
 from graphc.module._base import BaseModule
 from graphc.module._module import Module
 

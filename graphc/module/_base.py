@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphc import metric, ndarray
-from graphc._checkpoints import Params, read_named_params, save_named_params
 from graphc._files.access import FileName
-from graphc._runtime.locks import lock_of, locking
+from graphc._support.concurrency import lock_of, locking
 from graphc.base import MXNetError
 from graphc.initializer import Uniform
 from graphc.io import DataBatch
 from graphc.io._basics import described, padding_of
 from graphc.io._evaluation import evaluating
+from graphc.module._checkpoints import Params, read_named_params, save_named_params
 from graphc.module._padding import Padding, joined
 from graphc.module._progress import Progress
 from graphc.module._rows import Rows

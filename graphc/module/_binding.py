@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from backends.sizes import capacities
-from graphc._array import NDArray
-from graphc._checkpoints import Params
+from graphc._compiler.budget import GivenBudget
 from graphc._compiler.options import Optimizations
-from graphc._compiler.primitives.boundary import Array, Role
-from graphc._network.typed import predictor_names
-from graphc._runtime.binding import Shared, bind_shapes, blueprint_for_shapes
-from graphc._runtime.blueprint import Blueprint, GradientRequests, requests_by_name
-from graphc._runtime.budget import GivenBudget
+from graphc._frontend.array import NDArray
+from graphc._frontend.network.typed import predictor_names
+from graphc._frontend.settings import GradientRequests, checked_settings, requests_by_name
+from graphc._frontend.specialization import Specialization, specialize
+from graphc._ir.primitives.boundary import ArrayKey, Role
+from graphc._ir.types import capacities
 from graphc.base import MXNetError
 from graphc.context import Context
 from graphc.executor import Executor
+from graphc.executor._binding import Shared, bind_shapes
 from graphc.io import DataDesc
 from graphc.io._basics import descriptions_of
 from graphc.metric._basics import Labels
+from graphc.module._checkpoints import Params
 from graphc.module._padding import batch_axes
 from graphc.module._pairing import by_own_names, label_of_each_output
 from graphc.module._rows import Rows, rows_of_outputs
@@ -62,7 +63,7 @@ class Binding:
         data: Sequence[DataDesc],
         labels: Sequence[DataDesc],
         shared: "Binding | None" = None,
-        reserved_bytes: Mapping[Array, int] | None = None,
+        reserved_bytes: Mapping[ArrayKey, int] | None = None,
         loaded: tuple[Params, Params] | None = None,
     ) -> None:
         """It has the arena of `shared`, and each of its weights, gradients and running states.
@@ -79,19 +80,20 @@ class Binding:
         shapes = {x.name: x.shape for x in (*data, *labels)}
         dtypes = {x.name: x.dtype for x in data if np.dtype(x.dtype) == np.float64}
         names = {*roles.parameters, *roles.symbol.list_auxiliary_states()} & self.predictors
-        settings = requests, dtypes, roles.optimizations, roles.memory_budget
+        compiler = roles.symbol._compiler
+        settings = checked_settings(
+            roles.context, requests, roles.optimizations, roles.memory_budget
+        )
         sharing = Shared(shared.executor if shared else None, names)
         self.executor: Executor
         if loaded:
-            blueprint = blueprint_for_shapes(network, roles.context, *settings, shapes)
-            self.executor = sharing.bind(blueprint, _adoptable(blueprint, loaded, names))
+            specialization = specialize(compiler, settings, shapes, dtypes)
+            self.executor = sharing.bind(specialization, _adoptable(specialization, loaded, names))
         else:
-            self.executor = bind_shapes(
-                network, roles.context, *settings, shapes, sharing, reserved_bytes
-            )
+            self.executor = bind_shapes(compiler, settings, shapes, dtypes, sharing, reserved_bytes)
 
     def reshaped(self, data: Sequence[DataDesc], labels: Sequence[DataDesc]) -> "Binding":
-        reserved_bytes = self.executor._machine.blueprint.reserved_bytes
+        reserved_bytes = self.executor._bound.specialization.reserved_bytes
         other = Binding(self._roles, self._requests, data, labels, self, reserved_bytes)
         for name in self._roles.states:
             old, new = (x.executor.arg_dict[name] for x in (self, other))
@@ -204,18 +206,15 @@ class Binding:
 
 
 def _adoptable(
-    blueprint: Blueprint, loaded: tuple[Params, Params], names: Collection[str]
-) -> dict[Array, NDArray]:
-    shapes, by_role = (
-        blueprint.network.shapes,
-        {Role.ARGUMENT: loaded[0], Role.AUXILIARY: loaded[1]},
-    )
+    specialization: Specialization, loaded: tuple[Params, Params], names: Collection[str]
+) -> dict[ArrayKey, NDArray]:
+    by_role = {Role.ARGUMENT: loaded[0], Role.AUXILIARY: loaded[1]}
     return {
         key: array
-        for key, entry in blueprint.arrays().items()
+        for key, kind in specialization.arrays().items()
         if key.name in names
         and isinstance(array := by_role.get(key.role, {}).get(key.name), NDArray)
-        and (array.shape, array.context) == (capacities(shapes[entry]), blueprint.context)
+        and (array.shape, array.context) == (capacities(kind.shape), specialization.context)
     }
 
 

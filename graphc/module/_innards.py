@@ -1,8 +1,8 @@
 """The private attributes of MXNet's Module that its tutorials and users' scripts read."""
 
-from graphc._checkpoints import Params
 from graphc.io import DataDesc
 from graphc.module._binding import Binding, Roles
+from graphc.module._checkpoints import Params
 from graphc.optimizer import Optimizer, Updater
 
 

@@ -7,8 +7,24 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from graphc._array import array
-from graphc._checkpoints import (
+from graphc._compiler.budget import GivenBudget, checked_budget
+from graphc._compiler.options import Optimizations
+from graphc._files.access import FileName, Replacement, reading, replacing
+from graphc._frontend.array import array
+from graphc._frontend.network.layers import walk
+from graphc._frontend.network.weights import weight_names
+from graphc._frontend.settings import GradientRequests
+from graphc._reports.plan import MemoryPlan
+from graphc._support.concurrency import locking
+from graphc.base import MXNetError
+from graphc.context import Context, cpu
+from graphc.executor._binding import check_one_device
+from graphc.io import DataBatch, DataDesc
+from graphc.io._basics import descriptions
+from graphc.kvstore import KVStore
+from graphc.module._base import USUAL_INITIALIZER, USUAL_SETTINGS, BaseModule, OptimizerSettings
+from graphc.module._binding import Binding, Roles
+from graphc.module._checkpoints import (
     Params,
     checkpoint_name,
     draft_checkpoint,
@@ -16,22 +32,6 @@ from graphc._checkpoints import (
     save_named_params,
     scan_named_params,
 )
-from graphc._compiler.options import Optimizations
-from graphc._files.access import FileName, Replacement, reading, replacing
-from graphc._network.layers import walk
-from graphc._network.weights import weight_names
-from graphc._reports.plan import MemoryPlan
-from graphc._runtime.binding import check_one_device
-from graphc._runtime.blueprint import GradientRequests
-from graphc._runtime.budget import GivenBudget, checked_budget
-from graphc._runtime.locks import locking
-from graphc.base import MXNetError
-from graphc.context import Context, cpu
-from graphc.io import DataBatch, DataDesc
-from graphc.io._basics import descriptions
-from graphc.kvstore import KVStore
-from graphc.module._base import USUAL_INITIALIZER, USUAL_SETTINGS, BaseModule, OptimizerSettings
-from graphc.module._binding import Binding, Roles
 from graphc.module._innards import Innards
 from graphc.module._parameters import fill_parameters
 from graphc.module._rows import Rows

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from graphc._network.layers import Entry, walk
+from graphc._frontend.network.layers import Entry, walk
 from graphc.io._basics import Descriptions
 
 

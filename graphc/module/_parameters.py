@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphc import initializer as initializers
-from graphc._array import NDArray
 from graphc._files.params import StoredArray
-from graphc._runtime.checks import numbers_like
+from graphc._frontend.array import NDArray
+from graphc._frontend.checks import numbers_like
 from graphc.base import MXNetError
 from graphc.module._binding import Binding
 from graphc.ndarray._files import copy_into
@@ -49,7 +49,7 @@ def fill_parameters(
             for name, array in missing.items():
                 fill(initializers.InitDesc(name, attributes.get(name)), array)
         for array, value in copies:
-            if value is not array._cells:  # a module adopts the arrays that it has loaded
+            if value is not array._data:  # a module adopts the arrays that it has loaded
                 copy_into(array, value)
 
 

@@ -5,7 +5,7 @@ import sys
 import time
 from typing import Any
 
-from graphc._names import printable
+from graphc._support.text import printable
 
 _REFRESH_S = 0.1
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from enum import Enum, auto
 
-from backends.sizes import capacity
-from graphc._network.layers import Entry
-from graphc._network.typed import TypedNetwork
-from graphc._operators.arrangement import Reshape
-from graphc._operators.axes import SwapAxis, Transpose
+from graphc._frontend.network.layers import Entry
+from graphc._frontend.network.typed import TypedNetwork
+from graphc._frontend.operators.arrangement import Reshape
+from graphc._frontend.operators.axes import SwapAxis, Transpose
+from graphc._ir.types import capacity
 
 
 class Rows(Enum):

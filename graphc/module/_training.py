@@ -4,11 +4,11 @@ import math
 import warnings
 from typing import BinaryIO
 
-from graphc._array import NDArray
-from graphc._cluster import Cluster
-from graphc._compiler.primitives.boundary import Array, Role
 from graphc._files.access import expect
 from graphc._files.states import SavedState, scan_states
+from graphc._frontend.array import NDArray
+from graphc._ir.primitives.boundary import ArrayKey, Role
+from graphc.kvstore._cluster import Cluster
 from graphc.module._base import OptimizerSettings
 from graphc.module._binding import Binding
 from graphc.optimizer import Optimizer, Updater, create
@@ -52,13 +52,13 @@ def add_states(
 ) -> None:
     """Makes the states that are missing, from `saved` if it has them, and plans around them."""
     weights: dict[Index, NDArray] = {n: weight for n, (_, weight) in binding.trained.items()}
-    arena = binding.executor._machine.arena
+    arena = binding.executor._bound.arena
     with binding.executor._explaining_shortage():
         with arena.lock:
             arena.clear()  # so that a device never holds the states beside too large an arena
         updater._add({n: x for n, x in weights.items() if n not in updater.states}, saved or {})
     sizes = {
-        Array(Role.OPTIMIZER, updater._name(n)): sum(x._cells.nbytes for x in arrays_in(state))
+        ArrayKey(Role.OPTIMIZER, updater._name(n)): sum(x._data.nbytes for x in arrays_in(state))
         for n, state in updater.states.items()
     }
     binding.executor._reserve({key: size for key, size in sizes.items() if size})

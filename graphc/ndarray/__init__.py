@@ -4,10 +4,10 @@ import sys as _sys
 import typing as _typing
 
 from graphc import random
-from graphc._array import NDArray, array, zeros
-from graphc._functions import add_methods as _add_methods
-from graphc._functions import operator_functions as _operator_functions
-from graphc._scope import refuse_out_of_scope as _refuse_out_of_scope
+from graphc._frontend.array import NDArray, array, zeros
+from graphc._frontend.functions import add_methods as _add_methods
+from graphc._frontend.functions import operator_functions as _operator_functions
+from graphc._support.out_of_scope import refuse_out_of_scope as _refuse_out_of_scope
 from graphc.ndarray import _internal, contrib  # noqa: F401
 from graphc.ndarray._basics import BINARY as _BINARY
 from graphc.ndarray._basics import broadcast_to as _broadcast_to
@@ -54,7 +54,7 @@ globals().update(_functions)
 __all__.extend(_functions)
 
 if _typing.TYPE_CHECKING:
-    from graphc._signatures import *  # type: ignore[assignment]  # noqa: F403
+    from graphc.symbol._signatures import *  # type: ignore[assignment]  # noqa: F403
 
     def __getattr__(name: str) -> _typing.Callable[..., _typing.Any]: ...
 

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from backends.devices import HOST
-from graphc._array import NDArray, _arithmetic, _computed, _reflected, array
-from graphc._devices import synchronize_all
+from graphc._frontend.array import NDArray, _arithmetic, _computed, _reflected, array
+from graphc._runtime.devices import HOST, synchronize_all
 from graphc.ndarray._eager import apply
 
 
 def _binary(name: str, function: np.ufunc) -> Callable[[Any, Any], Any]:
     def binary(lhs: NDArray | float, rhs: NDArray | float) -> Any:
-        """Of two arrays or numbers, cell by cell. Arrays broadcast."""
+        """Of two arrays or numbers, element by element. Arrays broadcast."""
         if isinstance(lhs, NDArray):
             return _arithmetic(function)(lhs, rhs)
         if isinstance(rhs, NDArray):
@@ -59,7 +58,7 @@ def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = Tr
     if len(arrays) == 1 and not always_copy:
         return arrays[0]
     context, dtype = arrays[0].context, arrays[0].dtype
-    return array(np.concatenate([HOST.take(x._cells) for x in arrays], axis), context, dtype)
+    return array(np.concatenate([HOST.take(x._data) for x in arrays], axis), context, dtype)
 
 
 def waitall() -> None:

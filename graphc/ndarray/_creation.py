@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from backends.devices import Cells, is_shareable
-from graphc._array import NDArray, _numbers, _Version, array, zeros
-from graphc._devices import context_of
+from graphc._frontend.array import NDArray, _numbers, array, zeros
+from graphc._runtime.buffers import Version
+from graphc._runtime.devices import DeviceArray, context_of, is_shareable
 from graphc.base import MXNetError
 from graphc.context import Context
 
@@ -20,7 +20,7 @@ def full(
     dtype: DTypeLike | None = None,
     out: NDArray | None = None,
 ) -> NDArray:
-    """An array with `val` in every cell: `out`, or a new one."""
+    """An array with `val` in every element: `out`, or a new one."""
     result = zeros(shape, ctx, dtype) if out is None else out
     result[:] = val
     return result
@@ -36,16 +36,16 @@ def ones(
     return full(shape, 1, ctx, dtype, out)
 
 
-def _home(data: NDArray | Cells) -> Context:
+def _home(data: NDArray | DeviceArray) -> Context:
     return data.context if isinstance(data, NDArray) else context_of(data)
 
 
-def zeros_like(data: NDArray | Cells, out: NDArray | None = None) -> NDArray:
+def zeros_like(data: NDArray | DeviceArray, out: NDArray | None = None) -> NDArray:
     """Zeros with the shape, type and device of `data`."""
     return full(data.shape, 0, _home(data), data.dtype, out)
 
 
-def ones_like(data: NDArray | Cells, out: NDArray | None = None) -> NDArray:
+def ones_like(data: NDArray | DeviceArray, out: NDArray | None = None) -> NDArray:
     """Ones with the shape, type and device of `data`."""
     return full(data.shape, 1, _home(data), data.dtype, out)
 
@@ -53,14 +53,16 @@ def ones_like(data: NDArray | Cells, out: NDArray | None = None) -> NDArray:
 def from_dlpack(source: Any) -> NDArray:
     """Shares the memory of a contiguous array of NumPy, CuPy, PyTorch or their kin, where it is."""
     if isinstance(source, NDArray):
-        return source._view(source._cells)
+        return source._view(source._data)
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"from_dlpack takes an array with __dlpack__, not {type(source).__name__}")
     context = context_of(source)
-    cells = _numbers(source if context.device_type == "gpu" else np.from_dlpack(source), "source")
-    if not is_shareable(cells):
+    elements = _numbers(
+        source if context.device_type == "gpu" else np.from_dlpack(source), "source"
+    )
+    if not is_shareable(elements):
         raise MXNetError("from_dlpack needs a contiguous, writable array. Use array() for a copy.")
-    return NDArray(cells.reshape(cells.shape or 1), context, _Version(is_lent=True))
+    return NDArray(elements.reshape(elements.shape or 1), context, Version(is_lent=True))
 
 
 def arange(

@@ -7,22 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from backends.backend import DTYPES
-from graphc._array import NDArray
 from graphc._compiler.options import Optimizations
-from graphc._compiler.primitives.boundary import Array, Role
-from graphc._devices import device_for
-from graphc._network.building import assemble_layer
-from graphc._network.layers import Entry, Layer
-from graphc._operators.casting import carrier_of
-from graphc._operators.catalogue import CONTRIB_PREFIX, OPERATORS
-from graphc._operators.definition import OpenEnded
+from graphc._frontend.array import NDArray
+from graphc._frontend.compiler import NetworkCompiler
+from graphc._frontend.network.building import assemble_layer
+from graphc._frontend.network.layers import Entry, Layer
+from graphc._frontend.operators.casting import Cast
+from graphc._frontend.operators.catalogue import CONTRIB_PREFIX, OPERATORS
+from graphc._frontend.operators.definition import OpenEnded
+from graphc._frontend.settings import Settings
+from graphc._frontend.specialization import Specialization, specialize
+from graphc._ir.primitives.boundary import ArrayKey, Role
+from graphc._ir.types import COMPUTE_DTYPES
 from graphc._runtime.arena import Arena
-from graphc._runtime.binding import blueprint_for_shapes
-from graphc._runtime.blueprint import Blueprint
-from graphc._runtime.machine import Machine
+from graphc._runtime.devices import device_for
 from graphc.base import MXNetError
 from graphc.context import Context
+from graphc.executor._bound import BoundNetwork
 from graphc.random import _next_seed
 
 
@@ -38,22 +39,45 @@ def apply(function: str, inputs: Mapping[str, object], keywords: Mapping[str, An
     attributes = {key: x for key, x in keywords.items() if key not in ("name", "out")}
     arrays = _checked(function, inputs)
     definition, context = OPERATORS[function], next(iter(arrays.values())).context
-    # Integers and float16 are computed with in floating point, and the result is converted back.
-    typed = [x._cells.dtype.name for key, x in arrays.items() if key not in definition.index_names]
-    declared = None if issubclass(definition, OpenEnded) else attributes.get("dtype")
-    own = np.dtype(declared or max(typed, key=DTYPES.__contains__, default="float32")).name
-    if declared:
-        attributes["dtype"] = carrier_of(own)
-    for key, x in arrays.items():
-        if declared or key in definition.index_names or x._cells.dtype.name not in DTYPES:
-            arrays[key] = x.astype(carrier_of(own), copy=False)
-
-    results = [x.astype(own, copy=False) for x in _run(function, arrays, attributes, context)]
+    if definition is Cast:
+        results = _run(function, arrays, attributes, context)
+    else:
+        results = _run_in_floating_point(function, arrays, attributes, context)
     if (out := keywords.get("out")) is None:
         return results[0] if len(results) == 1 else results
     for result, target in zip(results, [out] if isinstance(out, NDArray) else out, strict=True):
         result.copyto(target)
     return out
+
+
+def _run_in_floating_point(
+    function: str, arrays: dict[str, NDArray], attributes: dict[str, Any], context: Context
+) -> list[NDArray]:
+    """Integers and float16 are computed with in float64, and the results are converted back."""
+    definition = OPERATORS[function]
+    typed = [x._data.dtype.name for key, x in arrays.items() if key not in definition.index_names]
+    declared = None if issubclass(definition, OpenEnded) else attributes.get("dtype")
+    own = np.dtype(declared or max(typed, key=COMPUTE_DTYPES.__contains__, default="float32")).name
+    computed = own if own in COMPUTE_DTYPES else "float64"
+    if declared:
+        attributes["dtype"] = computed
+    for key, x in arrays.items():
+        dtype = x._data.dtype
+        if key not in definition.index_names:
+            target = computed if declared or dtype.name not in COMPUTE_DTYPES else dtype
+            arrays[key] = x.astype(target, copy=False)
+        elif dtype.name != computed:
+            arrays[key] = _as_indices(x)
+    return [x.astype(own, copy=False) for x in _run(function, arrays, attributes, context)]
+
+
+def _as_indices(x: NDArray) -> NDArray:
+    """A layer takes indices in its own type or as integers, and only the latter are exact."""
+    if x._data.dtype.kind != "f":
+        return x.astype("int64", copy=False)
+    clipped = apply("_minimum_scalar", {"data": x.astype("float64")}, {"scalar": 2.0**62})
+    indices: NDArray = apply("Cast", {"data": clipped}, {"dtype": "int64"})
+    return indices
 
 
 def _checked(function: str, inputs: Mapping[str, object]) -> dict[str, NDArray]:
@@ -75,7 +99,7 @@ def _run(
     function: str, arrays: Mapping[str, NDArray], attributes: Mapping[str, Any], context: Context
 ) -> list[NDArray]:
     variables = {
-        key: Entry(Layer(key, shape=x.shape, dtype=x._cells.dtype.name), 0)
+        key: Entry(Layer(key, shape=x.shape, dtype=x._data.dtype.name), 0)
         for key, x in arrays.items()
     }
     layer = assemble_layer(
@@ -86,21 +110,21 @@ def _run(
     inputs = [(x.name, x.shape, x.dtype) for x, _ in layer.inputs]
     call = _Call(layer, f"{layer.operator!r} {inputs}", context)
     # A user's operator has a state, and can be registered anew.
-    blueprint = (_plan if isinstance(layer.operator, OpenEnded) else _cached_plan)(call)
+    specialization = (_plan if isinstance(layer.operator, OpenEnded) else _cached_plan)(call)
 
-    network = blueprint.network
+    network = specialization.network
     offered = {
-        Array(Role.AUXILIARY if key in network.auxiliaries else Role.ARGUMENT, key): x
+        ArrayKey(Role.AUXILIARY if key in network.auxiliaries else Role.ARGUMENT, key): x
         for key, x in arrays.items()
     }
-    machine = Machine(blueprint, Arena(device_for(context)), offered)
-    machine.forward(blueprint.main_mode, {}, _next_seed())
-    return [machine.arrays[Array(Role.OUTPUT, str(n))] for n in range(layer.output_count)]
+    bound = BoundNetwork(specialization, Arena(device_for(context)), offered)
+    bound.forward(specialization.main_mode, {}, _next_seed())
+    return [bound.arrays[ArrayKey(Role.OUTPUT, str(n))] for n in range(layer.output_count)]
 
 
-def _plan(call: _Call) -> Blueprint:
-    options = Optimizations(keep_packs=False)
-    return blueprint_for_shapes(call.layer.outputs, call.context, "null", None, options, None, {})
+def _plan(call: _Call) -> Specialization:
+    settings = Settings(call.context, "null", Optimizations(keep_packs=False), limit=None)
+    return specialize(NetworkCompiler(call.layer.outputs), settings, {})
 
 
 _cached_plan = lru_cache(256)(_plan)

@@ -4,10 +4,10 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
-from backends.devices import Cells
-from graphc._array import NDArray
 from graphc._files.access import FileName, blaming, reading, replacing
 from graphc._files.params import StoredArray, scan_params, write_params
+from graphc._frontend.array import NDArray
+from graphc._runtime.devices import DeviceArray
 from graphc.context import cpu
 
 
@@ -25,7 +25,7 @@ def write_arrays(file: BinaryIO, data: NDArray | Sequence[NDArray] | Mapping[str
     are_arrays = all(isinstance(x, NDArray) for x in arrays)
     if not (are_arrays and all(isinstance(name, str) for name in names)):
         raise TypeError("save takes an NDArray, a list of them, or a dict of them by name")
-    write_params(file, [x._cells for x in arrays], names)
+    write_params(file, [x._data for x in arrays], names)
 
 
 def load(fname: FileName) -> list[NDArray] | dict[str, NDArray]:
@@ -46,10 +46,10 @@ def _read_arrays(file: BinaryIO) -> list[NDArray] | dict[str, NDArray]:
     return dict(zip(names, arrays, strict=True)) if names else arrays
 
 
-def copy_into(array: NDArray, source: Cells | StoredArray) -> None:
+def copy_into(array: NDArray, source: DeviceArray | StoredArray) -> None:
     """An array in a file is read piece by piece, so that memory never holds a second one."""
     if isinstance(source, StoredArray):
         for place, piece in source.pieces():
-            array._view(array._cells.reshape(-1)[place])[:] = piece
+            array._view(array._data.reshape(-1)[place])[:] = piece
     else:
         array[:] = source

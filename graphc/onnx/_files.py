@@ -10,7 +10,7 @@ from onnx.checker import ValidationError
 from onnx.inliner import inline_local_functions
 
 from graphc._files.access import FileName, FormatError, expect, reading, replacing
-from graphc._names import printable
+from graphc._support.text import printable
 from graphc.onnx._external_data import load_external_data
 
 STANDARD_DOMAINS = ("", "ai.onnx")

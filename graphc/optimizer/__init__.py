@@ -1,6 +1,6 @@
 """Optimisers, which turn gradients into changes of the weights."""
 
-from graphc._scope import refuse_out_of_scope as _refuse_out_of_scope
+from graphc._support.out_of_scope import refuse_out_of_scope as _refuse_out_of_scope
 from graphc.optimizer._base import Optimizer
 from graphc.optimizer._rules import NAG, SGD, AdaDelta, AdaGrad, Adam, RMSProp
 from graphc.optimizer._updater import Updater

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphc._array import NDArray
-from graphc._registry import Registry
+from graphc._frontend.array import NDArray
+from graphc._support.registry import Registry
 from graphc.symbol import Symbol
 
 Index = int | str
@@ -20,7 +20,7 @@ class Optimizer:
         param_idx2name: The weights' names. Given those, only names that end in `_weight` or
             `_gamma` decay.
         wd: The weight decay.
-        clip_gradient: A limit on each cell of a rescaled gradient.
+        clip_gradient: A limit on each element of a rescaled gradient.
         learning_rate: 0.01 by default. If given, it replaces the scheduler's `base_lr`.
         lr_scheduler: Gives the rate for each count of updates.
         sym: The network, for the `lr_mult` and `wd_mult` of its variables.

@@ -1,18 +1,21 @@
-"""Optimisers that state a rule for one cell, and run it as a compiled kernel."""
+"""Optimisers that state a rule for one element, and run it as a compiled kernel."""
 
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from backends.backend import DTYPES
-from graphc._array import NDArray, zeros
-from graphc._runtime.updates import Cell, SettingCells, Update
+from graphc._frontend.array import NDArray, zeros
+from graphc._ir.types import COMPUTE_DTYPES
+from graphc._runtime.updates import Update
 from graphc.base import MXNetError
 from graphc.optimizer._base import Index, Optimizer
+from graphc.optimizer._tracing import TracedSettings, Tracer, trace
 
 Settings = dict[str, float | list[float]]  # a list has a number for each weight
+Rows = Sequence[Sequence[NDArray]]  # for each weight, its gradient, itself and its states
 
 
 class Trained(NamedTuple):
@@ -42,15 +45,15 @@ def limit(value: float | None) -> float:
 class CompiledOptimizer(Optimizer, ABC):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._updates: dict[tuple[Index, ...], Update] = {}
+        self._updates: dict[tuple[Index, ...], tuple[Rows, Update]] = {}  # each with its arrays
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_updates": {}}
 
     @abstractmethod
     def _rule(
-        self, settings: SettingCells, gradient: Cell, weight: Cell, *states: Cell
-    ) -> Sequence[Cell]:
+        self, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
+    ) -> Sequence[Tracer]:
         """The new weight and states. It is traced once, so all that varies is in `settings`."""
 
     def _settings(self, indices: Sequence[Index]) -> Settings:
@@ -77,18 +80,27 @@ class CompiledOptimizer(Optimizer, ABC):
     def _compiled(self, group: Sequence[Trained]) -> Update:
         indices = tuple(trained.key for trained in group)
         rows = [(x.gradient, x.weight, *arrays_in(x.state)) for x in group]
-        if indices not in self._updates or not self._updates[indices].is_for(rows):
+        if indices not in self._updates or _identities(self._updates[indices][0]) != _identities(
+            rows
+        ):
             for index, row in zip(indices, rows, strict=True):
                 _check_alike(self.idx2name.get(index, index), row)
-            self._updates[indices] = Update(self._rule, list(self._settings(())), rows)
-        return self._updates[indices]
+            names, weight = list(self._settings(())), group[0].weight
+            buffers = [[array._buffer for array in row] for row in rows]
+            rule, dtype = partial(trace, self._rule, names), weight._data.dtype.name
+            self._updates[indices] = rows, Update(rule, len(names), buffers, dtype, weight.context)
+        return self._updates[indices][1]
+
+
+def _identities(rows: Rows) -> list[list[int]]:
+    return [[*map(id, row)] for row in rows]
 
 
 def _check_alike(name: Index, row: Sequence[NDArray]) -> None:
-    kinds = {(x.shape, x._cells.dtype.name, x._device) for x in row}
-    if len(kinds) > 1 or row[0]._cells.dtype.name not in DTYPES:
-        found = ", ".join(f"{x._cells.dtype} {x.shape} on {x.context}" for x in row)
+    kinds = {(x.shape, x._data.dtype.name, x._device) for x in row}
+    if len(kinds) > 1 or row[0]._data.dtype.name not in COMPUTE_DTYPES:
+        found = ", ".join(f"{x._data.dtype} {x.shape} on {x.context}" for x in row)
         raise MXNetError(
             f"The gradient, weight and state of {name!r} must have one shape, one device and "
-            f"one type of {' or '.join(DTYPES)}. They are {found}."
+            f"one type of {' or '.join(COMPUTE_DTYPES)}. They are {found}."
         )

@@ -4,22 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from graphc._array import NDArray
-from graphc._runtime.updates import Cell, SettingCells
+from graphc._frontend.array import NDArray
 from graphc.base import MXNetError
 from graphc.optimizer._base import OPTIMIZERS, Index
 from graphc.optimizer._compiled import CompiledOptimizer, Settings, Trained, blank_like, limit
+from graphc.optimizer._tracing import TracedSettings, Tracer
 
 
-def _clipped(settings: SettingCells, gradient: Cell) -> Cell:
+def _clipped(settings: TracedSettings, gradient: Tracer) -> Tracer:
     return (gradient * settings.rescale).clip(settings.limit)
 
 
-def _descent(settings: SettingCells, gradient: Cell, weight: Cell) -> Cell:
+def _descent(settings: TracedSettings, gradient: Tracer, weight: Tracer) -> Tracer:
     return (_clipped(settings, gradient) + weight * settings.decay) * settings.rate
 
 
-def _clipped_with_decay(settings: SettingCells, gradient: Cell, weight: Cell) -> Cell:
+def _clipped_with_decay(settings: TracedSettings, gradient: Tracer, weight: Tracer) -> Tracer:
     return (gradient * settings.rescale + weight * settings.decay).clip(settings.limit)
 
 
@@ -45,8 +45,8 @@ class SGD(_Momentum):
     """Gradient descent with momentum. The rate is applied before the momentum is."""
 
     def _rule(
-        self, settings: SettingCells, gradient: Cell, weight: Cell, *states: Cell
-    ) -> Sequence[Cell]:
+        self, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
+    ) -> Sequence[Tracer]:
         descent = _descent(settings, gradient, weight)
         if not states:
             return [weight - descent]
@@ -59,8 +59,8 @@ class NAG(_Momentum):
     """Gradient descent with Nesterov's momentum."""
 
     def _rule(
-        self, settings: SettingCells, gradient: Cell, weight: Cell, *states: Cell
-    ) -> Sequence[Cell]:
+        self, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
+    ) -> Sequence[Tracer]:
         descent = _descent(settings, gradient, weight)
         if not states:
             return [weight - descent]
@@ -99,8 +99,8 @@ class Adam(CompiledOptimizer):
         }
 
     def _rule(
-        self, settings: SettingCells, gradient: Cell, weight: Cell, *states: Cell
-    ) -> Sequence[Cell]:
+        self, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
+    ) -> Sequence[Tracer]:
         gradient = _clipped_with_decay(settings, gradient, weight)
         mean = _averaged(states[0], gradient, settings.mean_share)
         square = _averaged(states[1], gradient * gradient, settings.square_share)
@@ -138,8 +138,8 @@ class RMSProp(CompiledOptimizer):
         }
 
     def _rule(
-        self, settings: SettingCells, gradient: Cell, weight: Cell, *states: Cell
-    ) -> Sequence[Cell]:
+        self, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
+    ) -> Sequence[Tracer]:
         gradient = _clipped_with_decay(settings, gradient, weight)
         square = _averaged(states[0], gradient * gradient, settings.share)
         if len(states) == 1:
@@ -166,8 +166,8 @@ class AdaGrad(CompiledOptimizer):
         return super()._settings(indices) | {"epsilon": self.float_stable_eps}
 
     def _rule(
-        self, settings: SettingCells, gradient: Cell, weight: Cell, *states: Cell
-    ) -> Sequence[Cell]:
+        self, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
+    ) -> Sequence[Tracer]:
         gradient = _clipped(settings, gradient)
         history = states[0] + gradient * gradient
         scaled = gradient / (history + settings.epsilon).sqrt()
@@ -189,8 +189,8 @@ class AdaDelta(CompiledOptimizer):
         return super()._settings(indices) | {"share": 1 - self.rho, "epsilon": self.epsilon}
 
     def _rule(
-        self, settings: SettingCells, gradient: Cell, weight: Cell, *states: Cell
-    ) -> Sequence[Cell]:
+        self, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
+    ) -> Sequence[Tracer]:
         gradient = _clipped(settings, gradient)
         square = _averaged(states[0], gradient * gradient, settings.share)
         step = gradient * ((states[1] + settings.epsilon) / (square + settings.epsilon)).sqrt()
@@ -198,6 +198,6 @@ class AdaDelta(CompiledOptimizer):
         return weight - step - weight * settings.decay, square, travelled
 
 
-def _averaged(average: Cell, value: Cell, share: Cell) -> Cell:
+def _averaged(average: Tracer, value: Tracer, share: Tracer) -> Tracer:
     """In this form it stays infinite once it has overflowed, where a difference would be NaN."""
     return average * (share * -1 + 1) + value * share

@@ -4,9 +4,9 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
-from graphc._array import NDArray
 from graphc._files.access import blaming, expect
 from graphc._files.states import SavedState, scan_states, write_states
+from graphc._frontend.array import NDArray
 from graphc.ndarray._files import copy_into
 from graphc.optimizer._base import Index, Optimizer
 from graphc.optimizer._compiled import CompiledOptimizer, Trained, arrays_in
@@ -59,7 +59,7 @@ class Updater:
     def _write(self, file: BinaryIO) -> None:
         counts = self.optimizer._index_update_count
         held = {
-            self._name(index): SavedState(_cells_to_save(state), counts.get(index))
+            self._name(index): SavedState(_elements_to_save(state), counts.get(index))
             for index, state in self.states.items()
         }
         write_states(file, self._saved | held)
@@ -99,9 +99,9 @@ class Updater:
             optimizer.num_update = max(counts, default=optimizer.num_update)
 
 
-def _cells_to_save(state: Any) -> list[Any]:
+def _elements_to_save(state: Any) -> list[Any]:
     if isinstance(state, tuple | list):
-        return [cells for part in state for cells in _cells_to_save(part)]
+        return [elements for part in state for elements in _elements_to_save(part)]
     if not isinstance(state, NDArray | None):
         raise TypeError(f"only a state of NDArrays can be saved, not one with {state!r}")
-    return [] if state is None else [state._cells]
+    return [] if state is None else [state._data]

@@ -2,9 +2,9 @@
 
 import typing as _typing
 
-from graphc._functions import add_methods as _add_methods
-from graphc._functions import operator_functions as _operator_functions
-from graphc._scope import refuse_out_of_scope as _refuse_out_of_scope
+from graphc._frontend.functions import add_methods as _add_methods
+from graphc._frontend.functions import operator_functions as _operator_functions
+from graphc._support.out_of_scope import refuse_out_of_scope as _refuse_out_of_scope
 from graphc.symbol import _internal, contrib  # noqa: F401
 from graphc.symbol._basics import (
     Group,
@@ -51,6 +51,6 @@ __all__ = [
 __all__.extend(_functions)
 
 if _typing.TYPE_CHECKING:
-    from graphc._signatures import *  # noqa: F403
+    from graphc.symbol._signatures import *  # noqa: F403
 else:
     __getattr__ = _refuse_out_of_scope(__name__)

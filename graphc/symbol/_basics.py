@@ -9,11 +9,11 @@ from numpy.typing import DTypeLike
 from graphc._files.access import FileName, blaming, read_up_to, reading
 from graphc._files.dtypes import code_of
 from graphc._files.symbol_reading import read_symbol
-from graphc._limits import MOST_SYMBOL_BYTES
-from graphc._network.annotations import split_annotations
-from graphc._network.layers import Layer
-from graphc._runtime.checks import checked_dtype, checked_shape
-from graphc._scope import explanation
+from graphc._frontend.checks import checked_dtype, checked_shape
+from graphc._frontend.network.annotations import split_annotations
+from graphc._frontend.network.layers import Layer
+from graphc._support.limits import MOST_SYMBOL_BYTES
+from graphc._support.out_of_scope import explanation
 from graphc.attribute import _in_scope
 from graphc.base import MXNetError
 from graphc.symbol._symbol import Symbol, apply
@@ -91,7 +91,7 @@ def ones(shape: int | Sequence[int], dtype: DTypeLike | None = None, **keywords:
 def full(
     shape: int | Sequence[int], val: float, dtype: DTypeLike | None = None, **keywords: Any
 ) -> Symbol:
-    """`val` in every cell. A size of 0, and a dtype that is left out, follow from its use."""
+    """`val` in every element. A size of 0, and a dtype that is left out, follow from its use."""
     return _filled("_full", shape, val, dtype, keywords)
 
 
@@ -132,17 +132,17 @@ def _commutative(
 
 
 def maximum(left: Symbol | float, right: Symbol | float) -> Any:
-    """The larger of two symbols or numbers, cell by cell."""
+    """The larger of two symbols or numbers, element by element."""
     return _commutative("_Maximum", max, left, right)
 
 
 def minimum(left: Symbol | float, right: Symbol | float) -> Any:
-    """The smaller of two symbols or numbers, cell by cell."""
+    """The smaller of two symbols or numbers, element by element."""
     return _commutative("_Minimum", min, left, right)
 
 
 def hypot(left: Symbol | float, right: Symbol | float) -> Any:
-    """The root of the sum of the squares of two symbols or numbers, cell by cell."""
+    """The root of the sum of the squares of two symbols or numbers, element by element."""
     return _commutative("_Hypot", math.hypot, left, right)
 
 

@@ -1,6 +1,6 @@
 """The operators that MXNet keeps in `symbol._internal`, which its users call all the same."""
 
-from graphc._functions import operator_functions as _operator_functions
+from graphc._frontend.functions import operator_functions as _operator_functions
 from graphc.symbol._symbol import Symbol as _Symbol
 from graphc.symbol._symbol import apply as _apply
 

@@ -12,35 +12,32 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphc._array import NDArray
+from graphc._compiler.budget import GivenBudget, checked_budget
 from graphc._compiler.options import Optimizations
-from graphc._compiler.primitives.boundary import Role
 from graphc._files.access import FileName, blaming, replacing
 from graphc._files.symbol_reading import read_symbol
 from graphc._files.symbol_writing import extended_layers, write_symbol
-from graphc._names import printable
-from graphc._network.annotations import as_annotations, hidden, in_both_spellings
-from graphc._network.building import build_layer, copied, substitute
-from graphc._network.inference import infer_dtypes, infer_shapes
-from graphc._network.layers import Entry, Layer, variables, walk
-from graphc._network.volumes import find_storage, without_storage
-from graphc._operators.attributes import attribute_names
+from graphc._frontend.array import NDArray
+from graphc._frontend.checks import checked_dtype, checked_shape
+from graphc._frontend.compiler import NetworkCompiler
+from graphc._frontend.network.annotations import as_annotations, hidden, in_both_spellings
+from graphc._frontend.network.building import copied, substitute
+from graphc._frontend.network.inference import infer_dtypes, infer_shapes
+from graphc._frontend.network.layers import Entry, Layer, variables, walk
+from graphc._frontend.network.volumes import find_storage, without_storage
+from graphc._frontend.operators.attributes import attribute_names
+from graphc._frontend.settings import GradientRequests, Settings, checked_settings
+from graphc._frontend.specialization import specialize
+from graphc._ir.primitives.boundary import Role
 from graphc._reports.plan import MemoryPlan
-from graphc._runtime.binding import (
-    Arrays,
-    Shared,
-    bind_arrays,
-    bind_shapes,
-    blueprint_for_shapes,
-    check_one_device,
-)
-from graphc._runtime.blueprint import GradientRequests
-from graphc._runtime.budget import GivenBudget, checked_budget
-from graphc._runtime.checks import checked_dtype, checked_shape
-from graphc._runtime.sizing import filled, largest_batch
+from graphc._support.concurrency import cached_property
+from graphc._support.text import printable
 from graphc.base import MXNetError, NotImplementedForSymbol
 from graphc.context import Context, current_context
 from graphc.executor import Executor
+from graphc.executor._binding import Arrays, Shared, bind_arrays, bind_shapes, check_one_device
+from graphc.executor._sizing import filled, largest_batch
+from graphc.symbol._scopes import build_layer
 
 T = TypeVar("T")
 Inferred = tuple[list[T], list[T], list[T]]  # for the arguments, outputs and auxiliary states
@@ -67,10 +64,14 @@ class Symbol:
     def __init__(self, outputs: Iterable[Entry]) -> None:
         self._outputs = tuple(outputs)
 
+    @cached_property
+    def _compiler(self) -> NetworkCompiler:
+        return NetworkCompiler(without_storage(self._outputs))
+
     @property
     def _network(self) -> Sequence[Entry]:
         """Its outputs, with the variables that are only storage taken out."""
-        return without_storage(self._outputs)
+        return self._compiler.outputs
 
     @property
     def _layer(self) -> Layer | None:
@@ -173,7 +174,7 @@ class Symbol:
         return Symbol(inputs) if inputs else None
 
     def __getitem__(self, key: Any) -> Symbol:
-        """Cells, indexed as in NumPy. A lone int, str or slice picks outputs instead."""
+        """Elements, indexed as in NumPy. A lone int, str or slice picks outputs instead."""
         if isinstance(key, tuple) or key is None or key is Ellipsis:
             return apply("_index", {"data": self}, {"key": key})
         if isinstance(key, slice):
@@ -193,12 +194,13 @@ class Symbol:
         return Symbol(found)
 
     def __setitem__(self, key: Any, value: Symbol | float) -> None:
-        """Assigns to cells, indexed as in NumPy. Symbols made from it earlier keep the old ones."""
+        """Assigns to elements, indexed as in NumPy. Symbols made from it earlier keep the old ones."""
         if isinstance(value, Real):
             assigned = apply("_assign", {"data": self}, {"key": key, "scalar": value})
         else:
             assigned = apply("_assign", {"data": self, "value": value}, {"key": key})
         self._outputs = assigned._outputs
+        vars(self).pop("_compiler", None)
 
     def __len__(self) -> int:
         return len(self._outputs)
@@ -307,12 +309,10 @@ class Symbol:
         **shapes: Shape,
     ) -> MemoryPlan:
         """The plan that `simple_bind` would use. It allocates no tensor and compiles no kernel."""
-        context = ctx or current_context()
-        return MemoryPlan(
-            blueprint_for_shapes(
-                self._network, context, grad_req, type_dict, optimizations, memory_budget, shapes
-            )
+        settings = checked_settings(
+            ctx or current_context(), grad_req, optimizations, memory_budget
         )
+        return MemoryPlan(specialize(self._compiler, settings, shapes, type_dict))
 
     def max_batch(
         self,
@@ -334,14 +334,15 @@ class Symbol:
         if not isinstance(budget_bytes, int):
             raise ValueError(f"max_batch needs a size as its budget, not {memory_budget!r}")
         self._by_variable("max_batch", (), shapes)  # refuses a misspelt name
-        settings = self._network, ctx or current_context(), grad_req, type_dict, optimizations
+        settings = checked_settings(ctx or current_context(), grad_req, optimizations, "min")
 
-        def smallest_bytes(batch: int) -> int:
-            return blueprint_for_shapes(*settings, "min", filled(shapes, batch)).total_bytes
+        def total_bytes(batch: int, settings: Settings = settings) -> int:
+            compiler = NetworkCompiler(self._network)  # these plans are not worth keeping
+            return specialize(compiler, settings, filled(shapes, batch), type_dict).total_bytes
 
-        batch = largest_batch(smallest_bytes, budget_bytes)
+        batch = largest_batch(total_bytes, budget_bytes)
         if batch == 0:
-            blueprint_for_shapes(*settings, budget_bytes, filled(shapes, 1))  # raises, and says why
+            total_bytes(1, settings._replace(limit=budget_bytes))  # raises, and says why
         return max(batch, 1)
 
     def simple_bind(
@@ -369,8 +370,8 @@ class Symbol:
         """
         check_one_device(ctx, group2ctx)
         shared = Shared(shared_exec, {*(shared_arg_names or ()), *self.list_auxiliary_states()})
-        settings = grad_req, type_dict, optimizations, memory_budget
-        return bind_shapes(self._network, ctx, *settings, shapes, shared)
+        settings = checked_settings(ctx, grad_req, optimizations, memory_budget)
+        return bind_shapes(self._compiler, settings, shapes, type_dict, shared)
 
     def bind(
         self,
@@ -388,8 +389,8 @@ class Symbol:
         """An executor on the caller's arrays, in lists or dicts. Only `args_grad` get gradients."""
         given = {Role.ARGUMENT: args, Role.GRADIENT: args_grad, Role.AUXILIARY: aux_states}
         check_one_device(ctx, group2ctx)
-        settings = grad_req, optimizations, memory_budget
-        return bind_arrays(self._network, ctx, given, *settings, Shared(shared_exec))
+        settings = checked_settings(ctx, grad_req, optimizations, memory_budget)
+        return bind_arrays(self._compiler, settings, given, Shared(shared_exec))
 
     def eval(self, /, ctx: Context | None = None, **args: Any) -> list[NDArray]:
         """Binds to `args` and runs one forward pass."""
@@ -403,7 +404,7 @@ class Symbol:
         return printable(f"<Symbol {self.name or f'group [{names}]'}>")
 
     def _refuse_values(self, *_: object, **__: object) -> NoReturn:
-        raise NotImplementedForSymbol("a Symbol has no cells and no truth value until it is run")
+        raise NotImplementedForSymbol("a Symbol has no elements and no truth value until it is run")
 
     __bool__ = asnumpy = asscalar = wait_to_read = as_in_context = _refuse_values
     copy = detach = backward = _refuse_values

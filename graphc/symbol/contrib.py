@@ -2,8 +2,8 @@
 
 import typing as _typing
 
-from graphc._functions import operator_functions as _operator_functions
-from graphc._operators.catalogue import CONTRIB_PREFIX as _PREFIX
+from graphc._frontend.functions import operator_functions as _operator_functions
+from graphc._frontend.operators.catalogue import CONTRIB_PREFIX as _PREFIX
 from graphc.symbol._symbol import Symbol as _Symbol
 from graphc.symbol._symbol import apply as _apply
 
@@ -13,4 +13,4 @@ __all__: list[str] = []
 __all__.extend(_functions)
 
 if _typing.TYPE_CHECKING:
-    from graphc._contrib_signatures import *  # noqa: F403
+    from graphc.symbol._contrib_signatures import *  # noqa: F403

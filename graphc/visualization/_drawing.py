@@ -8,13 +8,13 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from graphc._names import printable
-from graphc._network.layers import Layer
-from graphc._operators.arrangement import Concat, Flatten, Reshape
-from graphc._operators.convolution import Convolution, FullyConnected
-from graphc._operators.elementwise import Activation
-from graphc._operators.normalization import BatchNorm
-from graphc._operators.pooling import Pooling
+from graphc._frontend.network.layers import Layer
+from graphc._frontend.operators.arrangement import Concat, Flatten, Reshape
+from graphc._frontend.operators.convolution import Convolution, FullyConnected
+from graphc._frontend.operators.elementwise import Activation
+from graphc._frontend.operators.normalization import BatchNorm
+from graphc._frontend.operators.pooling import Pooling
+from graphc._support.text import printable
 from graphc.symbol import Symbol
 from graphc.visualization._outline import Outline, crossed
 

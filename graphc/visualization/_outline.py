@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from numpy.typing import DTypeLike
 
-from graphc._network.inference import infer_dtypes, infer_shapes
-from graphc._network.layers import Entry, Layer, variables, walk
-from graphc._network.weights import weights
-from graphc._runtime.checks import checked_dtype, checked_shapes
+from graphc._frontend.checks import checked_dtype, checked_shapes
+from graphc._frontend.network.inference import infer_dtypes, infer_shapes
+from graphc._frontend.network.layers import Entry, Layer, variables, walk
+from graphc._frontend.network.weights import weights
 from graphc.symbol import Symbol
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
-from graphc._names import printable
-from graphc._network.layers import Entry, Layer
+from graphc._frontend.network.layers import Entry, Layer
+from graphc._support.text import printable
 from graphc.symbol import Symbol
 from graphc.visualization._outline import Outline, crossed, kind
 

@@ -31,7 +31,7 @@ class Prepared(base.BackendRep):
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(model, Path(folder, "model.onnx"))
             outputs = run_graphc(Path(folder, "model.onnx"), feeds)
-        # graphc holds a scalar as one cell.
+        # graphc holds a scalar as one element.
         ranks = [len(value.type.tensor_type.shape.dim) for value in model.graph.output]
         return [x if rank else x.reshape(()) for x, rank in zip(outputs, ranks, strict=True)]
 

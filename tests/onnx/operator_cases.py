@@ -33,8 +33,8 @@ def names(text):
     return text.split()
 
 
-def floats(*cells):
-    return np.array(cells, "float32")
+def floats(*elements):
+    return np.array(elements, "float32")
 
 
 def one(number):

@@ -26,7 +26,7 @@ BACK = f"{ints('back', -1, 4, 6)} y = Reshape(a, back)"
 MIXING = {
     "a softmax over the batch": "y = Softmax<axis=0>(x)",
     "a softmax over flattened rows": f"{FLAT} a = LogSoftmax<axis=0>(flat) {BACK}",
-    "a mean of all cells": "a = ReduceMean(x) y = Sub(x, a)",
+    "a mean of all elements": "a = ReduceMean(x) y = Sub(x, a)",
     "the maximum of the batch": f"{ints('t', 0, 2)} y = ReduceMax(x, t)",
     "the index of a row": f"{FLAT} i = ArgMax<axis=0>(flat) y = Cast<to=1>(i)",
     "a norm from the first axis on": "k = Constant<value_float=2.0>() "
@@ -98,7 +98,7 @@ def test_what_keeps_samples_apart_follows_the_batch(name, tmp_path):
 
 
 def test_the_check_is_made_when_running_and_after_saving(tmp_path):
-    symbol, *arrays = import_model(for_one_sample(tmp_path, MIXING["a mean of all cells"]))
+    symbol, *arrays = import_model(for_one_sample(tmp_path, MIXING["a mean of all elements"]))
     executor = bind_imported((mx.sym.load_json(symbol.tojson()), *arrays), {"x": noise(1, 4, 6)})
     with pytest.raises(mx.MXNetError, match="a/batch_size_fixed_at_import"):
         executor.forward(x=noise(3, 4, 6))
@@ -192,10 +192,10 @@ def test_an_open_batch_is_joined_where_the_file_says_so(tmp_path):
 def random_step(chance, number, shape):
     """The nodes that make v{number + 1} of v{number}, and its shape."""
     x, y, setting = f"v{number}", f"v{number + 1}", f"s{number}"
-    axis, cells = chance.randrange(len(shape)), np.empty(shape)
+    axis, elements = chance.randrange(len(shape)), np.empty(shape)
     match chance.choice(["reshape"] * 3 + ["transpose", "softmax", "mean", "concat", "slice"]):
         case "reshape":
-            sizes = [cells.size]
+            sizes = [elements.size]
             for _ in range(chance.randrange(3)):
                 factor = chance.choice([n for n in (1, 2, 3, 4) if sizes[-1] % n == 0])
                 sizes[-1:] = factor, sizes[-1] // factor
@@ -204,7 +204,7 @@ def random_step(chance, number, shape):
             return f"{ints(setting, *codes)} {y} = Reshape({x}, {setting})", tuple(sizes)
         case "transpose":
             order = chance.sample(range(len(shape)), len(shape))
-            return f"{y} = Transpose<perm={order}>({x})", cells.transpose(order).shape
+            return f"{y} = Transpose<perm={order}>({x})", elements.transpose(order).shape
         case "softmax":
             return f"{y} = Softmax<axis={axis}>({x})", shape
         case "mean":
@@ -212,7 +212,7 @@ def random_step(chance, number, shape):
             return f"{mean} {y} = Sub({x}, m{number})", shape
         case "concat":
             text = f"m{number} = Exp({x}) {y} = Concat<axis={axis}>({x}, m{number})"
-            return text, np.concatenate([cells, cells], axis).shape
+            return text, np.concatenate([elements, elements], axis).shape
     bounds = f"{ints(f'a{number}', 0)} {ints(f'b{number}', 2)} {ints(setting, axis)}"
     sizes = (*shape[:axis], min(shape[axis], 2), *shape[axis + 1 :])
     return f"{bounds} {y} = Slice({x}, a{number}, b{number}, {setting})", sizes

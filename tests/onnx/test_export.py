@@ -8,9 +8,9 @@ import pytest
 
 import graphc as mx
 from graphc.onnx import export_model, get_model_metadata, import_model
-from tests.harness import bind, fill_like_a_network, variables
 from tests.onnx.running import assert_same, bind_imported, noise, run_graphc, run_runtime
-from tests.operator_cases import CASES
+from tests.support.harness import bind, fill_like_a_network, variables
+from tests.support.operator_cases import CASES
 
 S = mx.sym
 x, y, w = variables("x y w")
@@ -115,7 +115,7 @@ def test_a_volume_of_assigned_slices_is_written_as_concats(path):
     assert import_model(path)[0].plan(x=(5, 3, 4, 4)).concat_copied_bytes == 0
 
 
-def test_unassigned_cells_follow_the_batch(path):
+def test_unassigned_elements_follow_the_batch(path):
     canvas = S.zeros((0, 6))
     canvas[:, 1::2] = x
     assert check_export(canvas, {"x": noise(1, 3)}, {}, path) == {"x": (0, 3)}

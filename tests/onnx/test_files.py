@@ -30,7 +30,9 @@ def path(tmp_path, monkeypatch):
 
 
 def with_external_data(path, **changes):
-    onnx.save(onnx.load(path), path, save_as_external_data=True, location="cells", size_threshold=0)
+    onnx.save(
+        onnx.load(path), path, save_as_external_data=True, location="elements", size_threshold=0
+    )
     model = onnx.load(path, load_external_data=False)
     for entry in model.graph.initializer[0].external_data:
         entry.value = changes.get(entry.key, entry.value)
@@ -44,10 +46,10 @@ def test_external_data_is_read_from_beside_the_model(path):
 
 def test_external_data_may_have_other_links(path):
     expected = run_runtime(with_external_data(path), INPUTS)
-    cells = path.with_name("cells")
-    (path.parents[1] / "backup").hardlink_to(cells)
+    elements = path.with_name("elements")
+    (path.parents[1] / "backup").hardlink_to(elements)
     assert_same(run_graphc(path, INPUTS, shapes=SHAPES), expected)
-    cells.symlink_to(cells.rename(path.with_name("moved")).name)
+    elements.symlink_to(elements.rename(path.with_name("moved")).name)
     (path.parents[1] / "shortcut").symlink_to(path.parent)
     assert_same(run_graphc("shortcut/model.onnx", INPUTS, shapes=SHAPES), expected)
 
@@ -57,7 +59,7 @@ def in_hub_cache(path):
     blobs, snapshot = Path("hub/blobs"), Path("hub/snapshots/main/onnx")
     blobs.mkdir(parents=True)
     snapshot.mkdir(parents=True)
-    for number, file in enumerate((path, path.with_name("cells"))):
+    for number, file in enumerate((path, path.with_name("elements"))):
         file.rename(blobs / str(number))
         (snapshot / file.name).symlink_to(f"../../../blobs/{number}")
     return snapshot / path.name

@@ -25,8 +25,8 @@ OPEN_BATCH = {
     "the batch behind another axis": """
         size = Unsqueeze(n, first) shape = Concat<axis=0>(rest, size, pair)
         y = Reshape(x, shape)""",
-    "a count of cells, divided": """
-        back = Shape(x) cells = ReduceProd(back) half = Div(cells, two)
+    "a count of elements, divided": """
+        back = Shape(x) elements = ReduceProd(back) half = Div(elements, two)
         shape = Concat<axis=0>(half, pair) y = Reshape(x, shape)""",
     "a token for each sample": """
         size = Unsqueeze(n, first) wish = Concat<axis=0>(size, rest, rest)
@@ -46,25 +46,25 @@ OPEN_BATCH = {
     "a strided view": """
         flat = Reshape(x, rest) rows = Range(zero, n, one) width = Constant<value_int=24>()
         starts = Mul(rows, width) column = Unsqueeze(starts, second)
-        offsets = Constant<value_ints=[23, 0, 7]>() cells = Add(column, offsets)
-        y = Gather(flat, cells)""",
+        offsets = Constant<value_ints=[23, 0, 7]>() elements = Add(column, offsets)
+        y = Gather(flat, elements)""",
     "channels picked by a list": """
         a = Transpose<perm=[1, 0, 2]>(x) picked = Constant<value=int64[3, 1] {2, -1, 0}>()
         b = GatherND(a, picked) y = Transpose<perm=[1, 0, 2]>(b)""",
-    "cells picked by two lists": """
+    "elements picked by two lists": """
         a = Transpose<perm=[1, 2, 0]>(x) picked = Constant<value=int64[2, 1, 2] {3, -2, 0, 1}>()
         b = GatherND(a, picked) point = Constant<value_ints=[1, 5]>() c = GatherND(a, point)
         y = Add(b, c)""",
     "an assignment at one index": """
         part = Slice(x, first, second, pair) value = Neg(part) size = Shape(value)
-        cells = Expand(two, size) y = ScatterElements<axis=-1>(x, cells, value)""",
+        elements = Expand(two, size) y = ScatterElements<axis=-1>(x, elements, value)""",
     "an assignment to a slice": """
         part = Slice(x, first, pair, second) value = Neg(part)
         rows = Range(zero, n, one) size = Unsqueeze(n, first)
         wish = Concat<axis=0>(size, pair, second) tall = Constant<value_ints=[-1, 1, 1]>()
         column = Reshape(rows, tall) samples = Expand(column, wish)
         picked = Constant<value=int64[2, 1] {3, 1}>() channels = Expand(picked, wish)
-        cells = Concat<axis=-1>(samples, channels) y = ScatterND(x, cells, value)""",
+        elements = Concat<axis=-1>(samples, channels) y = ScatterND(x, elements, value)""",
 }
 
 
@@ -87,8 +87,8 @@ NEEDING_THE_BATCH = {
     "compared": "is_two = Equal(n, two) other = Neg(x) y = Where(is_two, x, other)",
     "squeezed": "y = Squeeze(x)",
     "rows multiplied": """
-        flat = Reshape(x, rest) rows = Range(zero, n, one) cells = Mul(rows, rows)
-        y = Gather(flat, cells)""",
+        flat = Reshape(x, rest) rows = Range(zero, n, one) elements = Mul(rows, rows)
+        y = Gather(flat, elements)""",
     "rows that leave their sample": """
         flat = Reshape(x, rest) rows = Range(zero, n, one) y = Gather(flat, rows)""",
 }
@@ -178,8 +178,8 @@ def test_sides_that_were_not_built_in_can_change(tmp_path):
 
 def test_a_file_for_one_row_runs_others_and_plans_without_shapes(tmp_path):
     text = """(float[1, 2, 3] x) => (float[] y) {
-        a = Reshape(x, shape) b = Add(a, shift) flat = Reshape(b, rest) y = Gather(flat, cells)}"""
-    stored = {"shape": [1, 6], "shift": noise(1, 6), "cells": np.arange(6).reshape(1, 3, 2)}
+        a = Reshape(x, shape) b = Add(a, shift) flat = Reshape(b, rest) y = Gather(flat, elements)}"""
+    stored = {"shape": [1, 6], "shift": noise(1, 6), "elements": np.arange(6).reshape(1, 3, 2)}
     path, rows = write_text(tmp_path, text, **stored, **INTEGERS), noise(4, 2, 3)
     one_by_one = [run_runtime(path, {"x": row[None]})[0] for row in rows]
     assert_same(run_graphc(path, {"x": rows}), [np.concatenate(one_by_one)])
@@ -305,7 +305,7 @@ REFUSED = {
         "i = Constant<value=int64[2, 1] {0, 1}>() "
         "v = ReduceSum(x, second) y = ScatterElements<axis=1>(x, i, v)",
     ),
-    r"more than 2\*\*29 cells": (
+    r"more than 2\*\*29 elements": (
         18,
         "s = Constant<value_ints=[1000000, 1000000]>() y = ConstantOfShape(s)",
     ),

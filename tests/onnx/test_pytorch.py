@@ -9,8 +9,8 @@ import pytest
 import graphc as mx
 from benchmarks.networks import NETWORKS
 from graphc.onnx import import_model
-from tests.harness import assert_close
 from tests.onnx.running import bind_imported, check_import, noise
+from tests.support.harness import assert_close
 
 torch = pytest.importorskip("torch")
 nn, functional = torch.nn, torch.nn.functional

@@ -19,13 +19,14 @@ from graphc.onnx._importer.converters import CONVERTERS
 from graphc.onnx._importer.folding import CONSTANT_OPERATORS
 from graphc.onnx._importer.interface import inputs_of
 from graphc.onnx._importer.translation import OPERATORS, OPSETS
+from tests import ROOT
 from tests.onnx.backend import Backend
 from tests.onnx.running import assert_same, run_graphc, run_runtime
 
 PASSES, REFUSED = "Pass", "Refused with a reason"
 ROUNDED = "Miss the stored value as ONNX's reference runtime does, and match that runtime"
 RANDOM = "Hold a random draw of `Dropout`, and are not compared"
-PAGE = Path(__file__).parents[2] / "docs/onnx.md"
+PAGE = ROOT / "docs/onnx.md"
 LIGHT_MODELS = sorted(Path(DATA_DIR, "light").glob("*.onnx"))
 
 

@@ -7,7 +7,6 @@ import pytest
 import graphc as mx
 from graphc._command.shapes import weights_of
 from graphc.onnx import import_model
-from tests.harness import assert_close, central_differences
 from tests.onnx.running import (
     assert_same,
     bind_imported,
@@ -17,6 +16,7 @@ from tests.onnx.running import (
     run_runtime,
     write_text,
 )
+from tests.support.harness import assert_close, central_differences
 
 ROWS = f"{ints('flat', -1, 3)} rows = Reshape(x, flat)"
 # Each has an input x of (2, 3, 3), and parameters of these shapes.
@@ -33,7 +33,7 @@ USES = {
     ),
     "a table of positions": (f"{ints('i', 1, 0, 1)} a = Gather(w, i) y = Mul(x, a)", {"w": (2, 3)}),
     "a layer scale": (f"{ints('s', 1)} a = Unsqueeze(w, s) y = Mul(x, a)", {"w": (3,)}),
-    "one cell of a weight": (
+    "one element of a weight": (
         "a = Softplus(w) i = Constant<value_int=1>() b = Gather(a, i) y = Mul(x, b)",
         {"w": (2,)},
     ),
@@ -93,8 +93,8 @@ def test_a_parameter_keeps_its_name_and_layout_and_gets_its_gradient(name, tmp_p
     def weighted(**values):
         return np.vdot(run_runtime(write_text(tmp_path, text, 21, **values), inputs)[0], head)
 
-    for key, cells in stored.items():
-        assert np.array_equal(arguments[key], cells)
+    for key, elements in stored.items():
+        assert np.array_equal(arguments[key], elements)
         expected = central_differences(weighted, stored, key, step=2**-7)
         assert_close(executor.grad_dict[key], expected, 1e-3, key)
 

@@ -7,8 +7,8 @@ import pytest
 
 import graphc as mx
 from graphc.onnx import import_model
-from tests.harness import assert_close, central_differences
 from tests.onnx.running import bind_imported, check_import, noise, run_runtime, write_text
+from tests.support.harness import assert_close, central_differences
 
 AUTOMATIC = [f'auto_pad="{mode}"' for mode in ("VALID", "SAME_UPPER", "SAME_LOWER")]
 PADS = [f"pads={[a, b, c, d]}" for a, c in product(range(3), repeat=2) for b, d in [(c, 1)]]

@@ -4,11 +4,11 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import graphc as mx
+from tests import ROOT
 from tests.reports.plans import (
     AWKWARD_NAMES,
     SHAPE,
@@ -20,8 +20,6 @@ from tests.reports.plans import (
     plan_named,
     training_plan,
 )
-
-ROOT = Path(__file__).parents[2]
 
 # Written out apart from the code. A key may join these, and none may ever change or leave.
 VERSION_1 = {

@@ -6,7 +6,7 @@ import pytest
 
 import graphc as mx
 from graphc import zoo
-from graphc._units import format_bytes
+from graphc._support.units import format_bytes
 from tests.reports.plans import (
     AWKWARD_NAMES,
     S,

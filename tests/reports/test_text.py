@@ -1,4 +1,4 @@
-"""A plan as text. tests/golden/plan.txt holds a whole one."""
+"""A plan as text. tests/compiler/golden/plan.txt holds a whole one."""
 
 import re
 

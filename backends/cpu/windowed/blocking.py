@@ -85,7 +85,7 @@ class Blocking(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def block_sweep(resources: Resources, work: Work) -> Blocking:
-    """The side and the strip set how sums are rounded, so the sink has no say in those two."""
+    """The side and the strip set how sums are rounded, so the epilogue has no say in those two."""
     one_store = replace(work, tensors=(work.tensors[0], 1))
     if work == one_store:
         return min(_sweep_blockings(resources, work, _sides(resources, work)))[1]

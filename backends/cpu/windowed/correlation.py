@@ -23,13 +23,13 @@ from backends.cpu.windowed.sweeps import convolution_kind, count_tensors
 from backends.cpu.windowed.tiling import StagedLayout, sweeps_of
 from backends.cpu.windowed.weights import unpack
 from backends.cpu.windowed.winograd import Change
-from backends.instructions import Correlate
+from backends.instructions import WeightGradient
 from backends.sizes import capacities, round_up
 
 F = TypeVar("F")
 
 
-def lower_correlation(shop: Workshop, instruction: Correlate) -> list[Stage]:
+def lower_correlation(shop: Workshop, instruction: WeightGradient) -> list[Stage]:
     resources, windowed, plain = shop.resources, instruction.data, instruction.gradient
     channels, filters = capacities((windowed.shape[1], plain.shape[1]))
     combination, groups = convolution_kind(channels, filters, instruction.groups)
@@ -82,7 +82,7 @@ def lower_correlation(shop: Workshop, instruction: Correlate) -> list[Stage]:
     ]
 
 
-def _suits_transposing(shop: Workshop, instruction: Correlate) -> bool:
+def _suits_transposing(shop: Workshop, instruction: WeightGradient) -> bool:
     """Whether to slide the window over the gradient, so that the data's channels fill the lanes."""
     if instruction.window.stride != (1, 1):
         return False

@@ -13,7 +13,7 @@ from backends.cpu.windowed.lookahead import LineList
 from backends.cpu.windowed.staging import Stager, stager
 from backends.cpu.windowed.tiling import Table, outer_sum
 from backends.formula import IDENTITY
-from backends.instructions import Source
+from backends.instructions import Prologue
 from backends.sizes import capacities
 from backends.views import View
 
@@ -30,7 +30,7 @@ class _Feeding(NamedTuple, Generic[F]):
 
 
 class Feed:
-    def __init__(self, source: Source, buffer: Buffer, *, is_read_by_cell: bool) -> None:
+    def __init__(self, source: Prologue, buffer: Buffer, *, is_read_by_cell: bool) -> None:
         """Whole vectors could reach past a view's end, so only single cells are read in place."""
         self._source, self._buffer, self._sweep = source, buffer, buffer.layout.sweep
         self._view = self._plain_view() if is_read_by_cell and buffer.side == 1 else None

@@ -1,6 +1,6 @@
 """Fetches what a thread will need next while it computes, so memory and arithmetic overlap.
 
-Before the cores run on a tile, the cache lines that its sink and the next tile's source will touch
+Before the cores run on a tile, the cache lines that its epilogue and the next tile's source will touch
 are listed in the thread's scratch. The cores prefetch that list at an even pace. A burst would
 stall them, since a processor tracks only a few misses at a time.
 """

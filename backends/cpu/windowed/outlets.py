@@ -1,4 +1,4 @@
-"""Lets a core apply a simple sink to its registers, and store straight to the output.
+"""Lets a core apply a simple epilogue to its registers, and store straight to the output.
 
 That spares the result a trip through the tile, which at batch 1 costs as much as a thin layer.
 """
@@ -13,7 +13,7 @@ from backends.cpu.values import DOUBLE, Value
 from backends.cpu.windowed.grids import Box
 from backends.cpu.windowed.tiling import Sweep, Tile
 from backends.formula import Formula, Function
-from backends.instructions import Scalar, Sink
+from backends.instructions import Epilogue, Scalar
 from backends.views import View
 
 F = TypeVar("F")
@@ -46,14 +46,14 @@ class Outlet:
     ranks: tuple[int, ...]  # 0, 1 or 4 for each of those
 
     @staticmethod
-    def of(sink: Sink) -> "Outlet | None":
-        output, *others = sink.outputs
-        steps, ranks = sink.formula.steps, []
-        if others or output.statistic or output.view.strides[1] != 1:
+    def of(epilogue: Epilogue) -> "Outlet | None":
+        output, *others = epilogue.outputs
+        steps, ranks = epilogue.formula.steps, []
+        if others or output.reduction or output.view.strides[1] != 1:
             return None
         if len(steps) > _MOST_STEPS or not _CHEAP.issuperset(function for function, _ in steps):
             return None
-        for operand in sink.operands:
+        for operand in epilogue.operands:
             if isinstance(operand, Scalar) and isinstance(operand.value, float):
                 ranks.append(0)
             elif isinstance(operand, View) and operand.strides == (0, 1, 0, 0):
@@ -62,7 +62,7 @@ class Outlet:
                 ranks.append(4)
             else:
                 return None
-        return Outlet(sink.formula, tuple(ranks))
+        return Outlet(epilogue.formula, tuple(ranks))
 
     def emit(
         self,
@@ -99,13 +99,13 @@ class Outlet:
                 (code.pointer(record.output) + offset + column).store(total.value)
 
 
-def outlet_record(sink: Sink, dtype: str, sweep: Sweep, tile: Tile) -> OutletRecord[Field]:
-    view, (down, across) = sink.outputs[0].view, sweep
+def outlet_record(epilogue: Epilogue, dtype: str, sweep: Sweep, tile: Tile) -> OutletRecord[Field]:
+    view, (down, across) = epilogue.outputs[0].view, sweep
     by_image, _, by_row, by_column = view.strides
     strides = by_image, by_row * down.step, by_column * across.step
     words = tuple(
         Address.of(operand, dtype) if isinstance(operand, View) else operand.value
-        for operand in sink.operands
+        for operand in epilogue.operands
         if isinstance(operand, View | Scalar)
     )
     corner = by_row * down.first + by_column * across.first

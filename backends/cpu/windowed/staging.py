@@ -11,7 +11,7 @@ from backends.cpu.values import DOUBLE, Pointer, Value
 from backends.cpu.windowed.grids import Box
 from backends.cpu.windowed.lookahead import forecast_call
 from backends.cpu.windowed.tiling import StagedLayout
-from backends.instructions import CHANNELS_LAST, Source
+from backends.instructions import CHANNELS_LAST, Prologue
 from backends.loops import Strides, strides_of
 
 F = TypeVar("F")
@@ -57,7 +57,7 @@ class Stager(NamedTuple, Generic[F]):
     forecast_record: F
 
 
-def stager(dtype: str, source: Source, layout: StagedLayout, padding: float) -> Stager[Field]:
+def stager(dtype: str, source: Prologue, layout: StagedLayout, padding: float) -> Stager[Field]:
     all_strides = (strides_of(operand, 4) for operand in source.operands)
     inputs = [
         operand_port(operand, strides if layout.is_planar else channels_last(strides), dtype)

@@ -1,7 +1,7 @@
 """The kernel that takes a thread through its share of the jobs of some sweeps.
 
 For each job it stages the source into its own scratch, runs cores over that into a second tile,
-and hands that to the sink. Both tiles stay in cache, so formulas cost no trip to memory.
+and hands that to the epilogue. Both tiles stay in cache, so formulas cost no trip to memory.
 """
 
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class SweepRecord(NamedTuple, Generic[F]):
     list_offset_bytes: F
     line_capacity: F
     result: F
-    sink_calls: F  # its block, and the forecast of that
+    epilogue_calls: F  # its block, and the forecast of that
     outlet: F  # 0 unless the cores do the work of that block
     walks: F
 
@@ -86,7 +86,9 @@ def _run_job(
 ) -> None:
     """`neighbours` says if this thread has just done the job before, and will do the one after."""
     follows, is_followed = neighbours
-    store, forecast = (code.record(BlockCall[Value], job.sink_calls, index) for index in range(2))
+    store, forecast = (
+        code.record(BlockCall[Value], job.epilogue_calls, index) for index in range(2)
+    )
     lines = LineList(code, scratch + job.list_offset_bytes)
     result = LiveBuffer(code, job.result, scratch)
     box, band, is_new = _job_at(code, job, grid, number)

@@ -6,9 +6,9 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from backends.cpu.epilogues import LoweredEpilogue
 from backends.cpu.maps import finish_statistics
 from backends.cpu.records import Field, Launch, Stage, Workshop
-from backends.cpu.sinks import LoweredSink
 from backends.cpu.windowed import winograd
 from backends.cpu.windowed.blocking import Work, block_sweep
 from backends.cpu.windowed.buffers import Buffer
@@ -26,12 +26,12 @@ from backends.cpu.windowed.winograd import Change
 from backends.instructions import (
     CHANNELS_LAST,
     Convolve,
+    Epilogue,
     Operand,
     Pool,
+    PoolGradient,
     Pooling,
-    Sink,
-    Source,
-    Unpool,
+    Prologue,
     Window,
 )
 from backends.sizes import capacities, ceiling_division
@@ -40,21 +40,21 @@ from backends.views import View
 _POOLINGS = {
     Pooling.SUM: Combination.SUM,
     Pooling.MAXIMUM: Combination.MAXIMUM,
-    Pooling.CHOICE: Combination.CHOICE,
+    Pooling.ARGMAX: Combination.CHOICE,
 }
 _IGNORE_PADDING = (Combination.MAXIMUM, Combination.CHOICE)
 
 
 @dataclass(frozen=True)
 class _Problem:
-    sources: tuple[Source, ...]
+    sources: tuple[Prologue, ...]
     window: Window
     transposed: bool
     combination: Combination
-    sink: Sink
+    epilogue: Epilogue
     weight: View | None = None
     groups: int = 1
-    weight_is_steady: bool = False
+    weight_is_constant: bool = False
 
 
 def convolution_kind(channels: int, filters: int, groups: int) -> tuple[Combination, int]:
@@ -68,33 +68,35 @@ def count_tensors(operands: tuple[Operand, ...]) -> int:
     return sum(isinstance(operand, View) and any(operand.strides[2:]) for operand in operands)
 
 
-def _problem(instruction: Convolve | Pool | Unpool) -> _Problem:
-    source, window, sink = instruction.source, instruction.window, instruction.sink
+def _problem(instruction: Convolve | Pool | PoolGradient) -> _Problem:
+    source, window, epilogue = instruction.data, instruction.window, instruction.epilogue
     match instruction:
-        case Convolve(weight=weight, transposed=transposed, weight_is_steady=is_steady):
-            channels, filters = capacities((source.shape[1], sink.shape[1]))
+        case Convolve(weight=weight, transposed=transposed, weight_is_constant=is_steady):
+            channels, filters = capacities((source.shape[1], epilogue.shape[1]))
             kind, groups = convolution_kind(channels, filters, instruction.groups)
-            return _Problem((source,), window, transposed, kind, sink, weight, groups, is_steady)
+            return _Problem(
+                (source,), window, transposed, kind, epilogue, weight, groups, is_steady
+            )
         case Pool(pooling=pooling):
-            return _Problem((source,), window, False, _POOLINGS[pooling], sink)
-        case Unpool(choice=choice):
+            return _Problem((source,), window, False, _POOLINGS[pooling], epilogue)
+        case PoolGradient(argmax=choice):
             if choice is None:
-                return _Problem((source,), window, True, Combination.SUM, sink)
-            return _Problem((source, choice), window, True, Combination.CHOSEN, sink)
+                return _Problem((source,), window, True, Combination.SUM, epilogue)
+            return _Problem((source, choice), window, True, Combination.CHOSEN, epilogue)
 
 
-def lower_sweeps(shop: Workshop, instruction: Convolve | Pool | Unpool) -> list[Stage]:
+def lower_sweeps(shop: Workshop, instruction: Convolve | Pool | PoolGradient) -> list[Stage]:
     problem = _problem(instruction)
-    sides = capacities(problem.sink.shape[2:])
+    sides = capacities(problem.epilogue.shape[2:])
     sweeps = sweeps_of(problem.window, sides, transposed=problem.transposed)
     plans = [_SweepPlan(shop, problem, sweep) for sweep in sweeps]
     threads = max(plan.blocking.threads for plan in plans)
-    sink = LoweredSink(shop, problem.sink, CHANNELS_LAST, copies=threads)
+    epilogue = LoweredEpilogue(shop, problem.epilogue, CHANNELS_LAST, copies=threads)
     thread_bytes = max(plan.thread_bytes for plan in plans)
     scratch = shop.reserve(threads * thread_bytes)
 
     record = SweepsRecord[Field](
-        sweeps=[plan.record(sink) for plan in plans],
+        sweeps=[plan.record(epilogue) for plan in plans],
         sweep_count=len(plans),
         rounds=1 if len(plans) == 1 else ceiling_division(plans[0].job_count, threads),
         scratch=scratch,
@@ -102,9 +104,13 @@ def lower_sweeps(shop: Workshop, instruction: Convolve | Pool | Unpool) -> list[
     )
     launches = [Launch(SweepTiles(shop.dtype), record, threads)]
     packings = [plan.packing for plan in plans]
-    if problem.weight_is_steady:
+    if problem.weight_is_constant:
         shop.packing, packings = _side_by_side(packings), []
-    return [*_side_by_side([[sink.prepare], *packings]), launches, *finish_statistics(shop, sink)]
+    return [
+        *_side_by_side([[epilogue.prepare], *packings]),
+        launches,
+        *finish_statistics(shop, epilogue),
+    ]
 
 
 def _side_by_side(sequences: list[list[Stage]]) -> list[Stage]:
@@ -116,11 +122,11 @@ class _SweepPlan:
 
     def __init__(self, shop: Workshop, problem: _Problem, sweep: Sweep) -> None:
         self._shop, self._problem, self._sweep = shop, problem, sweep
-        sources, sink = problem.sources, problem.sink
-        images, channels, source_channels = capacities((*sink.shape[:2], sources[0].shape[1]))
-        stores = tuple(output.view for output in sink.outputs if not output.statistic)
+        sources, epilogue = problem.sources, problem.epilogue
+        images, channels, source_channels = capacities((*epilogue.shape[:2], sources[0].shape[1]))
+        stores = tuple(output.view for output in epilogue.outputs if not output.reduction)
         read = sum(count_tensors(source.operands) for source in sources)
-        tensors = read, count_tensors(sink.operands + stores)
+        tensors = read, count_tensors(epilogue.operands + stores)
         work = Work(
             problem.combination, sweep, images, source_channels, channels, problem.groups, tensors
         )
@@ -147,7 +153,7 @@ class _SweepPlan:
         self.packing: list[Stage] = []
         if problem.weight:
             size_bytes = panels.packed_elements * shop.item_bytes
-            if problem.weight_is_steady:
+            if problem.weight_is_constant:
                 taps = tuple(walk.taps for walk in sweep)
                 packed = shop.keep(size_bytes, (problem.transposed, side, taps, tuple(panels.cuts)))
             else:
@@ -159,21 +165,21 @@ class _SweepPlan:
             numbers = [row * width + column for row in down.taps for column in across.taps]
             self._factors = np.array(numbers, shop.dtype)
 
-    def record(self, sink: LoweredSink) -> SweepRecord[Field]:
+    def record(self, epilogue: LoweredEpilogue) -> SweepRecord[Field]:
         dtype, problem, panels = self._shop.dtype, self._problem, self._panels
         padding = -math.inf if problem.combination in _IGNORE_PADDING else 0.0
         feeds = [
             Feed(source, buffer, is_read_by_cell=panels.work.mixes)
             for source, buffer in zip(problem.sources, self._buffers, strict=True)
         ]
-        staged, (operands, stores) = self._buffers[0], sink.ports(channels_last)
+        staged, (operands, stores) = self._buffers[0], epilogue.ports(channels_last)
         # Only whole vectors can go straight to the output.
         is_whole = all(len(cut.channels) == cut.pitch for cut in panels.cuts)
         may_have_outlet = is_whole and problem.weight and panels.side == 1
-        outlet = Outlet.of(problem.sink) if may_have_outlet else None
+        outlet = Outlet.of(problem.epilogue) if may_have_outlet else None
         tile = self.blocking.tile
         return SweepRecord[Field](
-            grid=grid_record(problem.sink.shape[0], staged.layout.sweep, tile),
+            grid=grid_record(problem.epilogue.shape[0], staged.layout.sweep, tile),
             feeds=[feed.record(dtype, padding) for feed in feeds],
             feed_count=len(feeds),
             companions=staged.end,
@@ -188,10 +194,10 @@ class _SweepPlan:
             list_offset_bytes=self._list_offset_bytes,
             line_capacity=self._line_capacity,
             result=self._result.record(),
-            sink_calls=[
-                sink.call(channels_last, from_tile=True),
+            epilogue_calls=[
+                epilogue.call(channels_last, from_tile=True),
                 forecast_call(dtype, operands + stores),
             ],
-            outlet=outlet_record(problem.sink, dtype, self._sweep, tile) if outlet else 0,
+            outlet=outlet_record(problem.epilogue, dtype, self._sweep, tile) if outlet else 0,
             walks=[WalkRecord(walk.positions, walk.first, walk.step) for walk in self._sweep],
         )

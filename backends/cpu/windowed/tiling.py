@@ -27,7 +27,7 @@ Table = NDArray[np.int64]
 class Walk(NamedTuple):
     """One image axis of a sweep.
 
-    Position p is the output's cell `first + p * step`, and reads the source's cells
+    Iota p is the output's cell `first + p * step`, and reads the source's cells
     `p * advance + offset`, with the offsets in rising order.
     """
 

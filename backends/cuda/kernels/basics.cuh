@@ -19,7 +19,7 @@ struct Word {
 };
 
 // A graph freezes a kernel's arguments, so what differs from run to run lies in device memory.
-struct Varying {
+struct SymbolicSize {
   const long long* place;
   DEVICE operator Index() const { return Index(*place); }
 };
@@ -85,8 +85,8 @@ DEVICE void store(const Vector<Lanes>& vector, Real* first, Index stride = 1) {
   }
 }
 
-template <class Source, int Rank>
-DEVICE auto evaluate(const Source& source, Cell<Rank> cell) {
+template <class Prologue, int Rank>
+DEVICE auto evaluate(const Prologue& source, Cell<Rank> cell) {
   return source.compute(source.read(cell));
 }
 

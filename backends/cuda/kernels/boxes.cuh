@@ -80,7 +80,7 @@ struct RewardWinners {
 
   DEVICE static void run(const Job& job, Shared&) {
     const Index bins = job.bins;
-    typename Job::Sink::Tallies none;
+    typename Job::Epilogue::Tallies none;
     for_each_channel(job, job.lines, [&](Index line, Index channel) {
       Index image = line;
       const Index row = job.height.take(image);
@@ -89,7 +89,7 @@ struct RewardWinners {
         if (column < 0 || column >= Index(job.width)) continue;
         const Cell<4> cell{image, channel, row, Index(column)};
         const auto term = evaluate(job.pooled, cell_of_bin(job, bin, channel));
-        job.sink.write(cell, job.sink.read(cell), term, none);
+        job.epilogue.write(cell, job.epilogue.read(cell), term, none);
       }
     });
   }

@@ -9,7 +9,7 @@ template <class Job, template <int, int> class Core>
 struct Convolve : Tile<Job, Core> {
   using Base = Tile<Job, Core>;
   using typename Base::Shared;
-  static constexpr int lanes = Job::Sink::lanes, teams = Job::columns / lanes;
+  static constexpr int lanes = Job::Epilogue::lanes, teams = Job::columns / lanes;
   static constexpr int members = Job::threads / teams;
   // Loads cannot be moved past stores that they may overlap, so several rows are read at once.
   static constexpr int rows_at_once = Job::rows / members < 4 ? Job::rows / members : 4;
@@ -69,25 +69,25 @@ struct Convolve : Tile<Job, Core> {
     };
 
     // The grid is that of the largest batch. A block past the end has only empty tallies to give.
-    typename Job::Sink::Tallies tallies;
+    typename Job::Epilogue::Tallies tallies;
     if (first_pixel < pixels) {
       Base::multiply(job, locate_source, locate_weight, depth, part, shared);
       for (int first = team.member(); first < Job::rows; first += rows_at_once * members) {
         Entry<5> results[rows_at_once];
-        typename Job::Sink::Inputs inputs[rows_at_once];
+        typename Job::Epilogue::Inputs inputs[rows_at_once];
         UNROLLED for (int n = 0; n < rows_at_once; ++n) {
           results[n] = locate_result(first + n * members);
-          if (results[n].is_inside) inputs[n] = job.sink.read(results[n].cell);
+          if (results[n].is_inside) inputs[n] = job.epilogue.read(results[n].cell);
         }
         UNROLLED for (int n = 0; n < rows_at_once; ++n) {
           const auto sums = load<lanes>(&shared.product.cells[first + n * members][column]);
-          if (results[n].is_inside) job.sink.write(results[n].cell, inputs[n], sums, tallies);
+          if (results[n].is_inside) job.epilogue.write(results[n].cell, inputs[n], sums, tallies);
         }
       }
-      job.sink.pool(tallies, team, shared.board);
+      job.epilogue.pool(tallies, team, shared.board);
     }
     if (has_channel && team.member() == 0) {
-      job.sink.finish(Cell<5>{0, channel, 0, 0, 0}, pixel_tile, tallies);
+      job.epilogue.finish(Cell<5>{0, channel, 0, 0, 0}, pixel_tile, tallies);
     }
   }
 };
@@ -95,7 +95,7 @@ struct Convolve : Tile<Job, Core> {
 // The weight's gradient. The rows are the taps times the data's channels, the columns are the
 // filters, and the depth is the pixels. The left operand is the data, the right one the gradient.
 template <class Job, template <int, int> class Core>
-struct Correlate : Tile<Job, Core> {
+struct WeightGradient : Tile<Job, Core> {
   using Base = Tile<Job, Core>;
   using typename Base::Shared;
 
@@ -139,13 +139,13 @@ struct Correlate : Tile<Job, Core> {
     const int row = threadIdx.x % Job::rows;
     const auto [channel, tap_row, tap_column] = weight_at(row).at;
     if (tap_row >= job.down.taps) return;
-    typename Job::Sink::Tallies none;
+    typename Job::Epilogue::Tallies none;
     for (int column = threadIdx.x / Job::rows;
          column < Job::columns && first_column + column < job.filters;
          column += Job::threads / Job::rows) {
       const Index filter = group * job.filters + first_column + column;
       const Cell<5> cell{filter, channel, tap_row, tap_column, part};
-      job.sink.write(cell, job.sink.read(cell), {shared.product.cells[row][column]}, none);
+      job.epilogue.write(cell, job.epilogue.read(cell), {shared.product.cells[row][column]}, none);
     }
   }
 };

@@ -1,4 +1,4 @@
-// The kernel that gives every cell of a sink the value that a core works out for it alone.
+// The kernel that gives every cell of an epilogue the value that a core works out for it alone.
 //
 // A team of threads takes one vector of kept cells at a time, and shares out the reduced axes
 // among its members and among the blocks along y. With nothing to reduce, a team is one thread.
@@ -15,21 +15,21 @@ struct Sweep {
 
     for (Index first = blockIdx.x * teams; first < kept_count; first += gridDim.x * teams) {
       const Index kept = first + team.number();
-      typename Job::Sink::Tallies tallies;
+      typename Job::Epilogue::Tallies tallies;
       for (Index reduced = first_reduced; kept < kept_count && reduced < reduced_count;
            reduced += gridDim.y * team.members) {
         const auto cell = job.cell(kept, reduced);
-        job.sink.write(cell, job.sink.read(cell), Core::value(job, cell), tallies);
+        job.epilogue.write(cell, job.epilogue.read(cell), Core::value(job, cell), tallies);
       }
-      job.sink.pool(tallies, team, board);
+      job.epilogue.pool(tallies, team, board);
       if (kept < kept_count && team.member() == 0) {
-        job.sink.finish(job.cell(kept, 0), blockIdx.y, tallies);
+        job.epilogue.finish(job.cell(kept, 0), blockIdx.y, tallies);
       }
     }
   }
 };
 
-// For a sink that needs only its own operands.
+// For an epilogue that needs only its own operands.
 struct Plain {
   template <class Job, int Rank>
   DEVICE static Vector<Job::lanes> value(const Job&, Cell<Rank>) { return {}; }

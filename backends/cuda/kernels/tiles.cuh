@@ -12,14 +12,14 @@ struct Entry {
 };
 
 // Carries a thread's share of a panel in registers, while the panel before it is multiplied.
-template <class Source, int Items, int Threads>
+template <class Prologue, int Items, int Threads>
 struct Carrier {
-  static constexpr int lanes = Source::lanes;
-  static constexpr int width = (Source::is_along_depth ? panel_depth : Items) / lanes;
+  static constexpr int lanes = Prologue::lanes;
+  static constexpr int width = (Prologue::is_along_depth ? panel_depth : Items) / lanes;
   static constexpr int vectors = Items * panel_depth / lanes;
   static constexpr int count = (vectors + Threads - 1) / Threads;
 
-  typename Source::Inputs inputs[count];
+  typename Prologue::Inputs inputs[count];
   bool is_inside[count];
 
   // Calls visit(the vector's number within the thread, its first item, its first step).
@@ -29,12 +29,12 @@ struct Carrier {
     UNROLLED for (int own = 0; own < count; ++own) {
       const int inner = threadIdx.x % width * lanes;
       const int outer = threadIdx.x / width + own * (Threads / width);
-      Source::is_along_depth ? visit(own, outer, inner) : visit(own, inner, outer);
+      Prologue::is_along_depth ? visit(own, outer, inner) : visit(own, inner, outer);
     }
   }
 
   template <class Locate>
-  DEVICE void fetch(const Source& source, Locate locate, Index panel) {
+  DEVICE void fetch(const Prologue& source, Locate locate, Index panel) {
     for_each_vector([&](int own, int item, int step) {
       const auto entry = locate(item, panel * panel_depth + step);
       inputs[own] = source.read(entry.cell);
@@ -46,14 +46,14 @@ struct Carrier {
   DEVICE static int shuffled(int step) { return step % 4 * 4 + step / 4; }
 
   template <class Core>
-  DEVICE void deliver(const Source& source, Panel<Items>& panel) const {
+  DEVICE void deliver(const Prologue& source, Panel<Items>& panel) const {
     for_each_vector([&](int own, int item, int step) {
       auto values = source.compute(inputs[own]);
       UNROLLED for (int lane = 0; lane < lanes; ++lane) {
         values[lane] = is_inside[own] ? Core::rounded(values[lane]) : 0;
-        if (Source::is_along_depth) panel.cells[shuffled(step + lane)][item] = values[lane];
+        if (Prologue::is_along_depth) panel.cells[shuffled(step + lane)][item] = values[lane];
       }
-      if (!Source::is_along_depth) store(values, &panel.cells[shuffled(step)][item]);
+      if (!Prologue::is_along_depth) store(values, &panel.cells[shuffled(step)][item]);
     });
   }
 };

@@ -32,7 +32,7 @@ struct PoolSearch {
 };
 
 using PoolMaximum = PoolSearch<false>;
-using PoolChoice = PoolSearch<true>;
+using PoolArgmax = PoolSearch<true>;
 
 struct UnpoolChosen {
   template <class Job>

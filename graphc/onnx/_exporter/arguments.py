@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc import ndarray, symbol
-from graphc._network.layers import Entry, Layer, variables, walk
-from graphc._network.typed import predictor_names
-from graphc._network.weights import weight_names
-from graphc._runtime.checks import checked_dtype, checked_shape
+from graphc._frontend.checks import checked_dtype, checked_shape
+from graphc._frontend.network.layers import Entry, Layer, variables, walk
+from graphc._frontend.network.typed import predictor_names
+from graphc._frontend.network.weights import weight_names
 from graphc.base import MXNetError
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from backends.sizes import Leading, Size, Varying, capacities, evaluate, linear
-from graphc._network.typed import TypedNetwork, type_network
+from graphc._frontend.network.typed import TypedNetwork, type_network
+from graphc._ir.types import Size, SizeVariable, SymbolicSize, capacities, evaluate, linear
 from graphc.base import MXNetError
 from graphc.onnx._exporter.arguments import Request
 
@@ -24,9 +24,9 @@ def type_request(request: Request, openness: Openness) -> TypedNetwork:
     fixed = [network.shapes[entry][0] for name, entry in variables.items() if name not in wanted]
     held = {term for size in fixed for term in _terms(size)}
 
-    def rows(term: Leading) -> Size:
+    def rows(term: SizeVariable) -> Size:
         is_open = term.name in wanted and term not in held
-        return Varying.of(term) if is_open else _given_rows(request, term)
+        return SymbolicSize.of(term) if is_open else _given_rows(request, term)
 
     def settled(size: Size) -> Size:
         if isinstance(size, int):
@@ -74,9 +74,9 @@ def _widened(request: Request, exact: TypedNetwork, names: Sequence[str]) -> Typ
     return wide
 
 
-def _terms(size: Size) -> list[Leading]:
-    return [term for term, _ in size.terms] if isinstance(size, Varying) else []
+def _terms(size: Size) -> list[SizeVariable]:
+    return [term for term, _ in size.terms] if isinstance(size, SymbolicSize) else []
 
 
-def _given_rows(request: Request, term: Leading) -> int:
+def _given_rows(request: Request, term: SizeVariable) -> int:
     return request.shapes.get(term.name, (term.capacity,))[0]

@@ -7,22 +7,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from backends.sizes import Shape, capacities, capacity, product
-from graphc._compiler.graph import Node, Primitive
-from graphc._compiler.primitives.arrangement import Range, along, concat, reshape, take, transpose
-from graphc._compiler.primitives.cellwise import constant, full, greater, maximum, multiply, select
-from graphc._operators import activations, elementwise, losses, matrices, normalization
-from graphc._operators.alignment import ROIAlign
-from graphc._operators.borders import Pad
-from graphc._operators.casting import Cast, carrier_of
-from graphc._operators.convolution import Convolution, FullyConnected
-from graphc._operators.deconvolution import Deconvolution
-from graphc._operators.definition import Expansion, Operator
-from graphc._operators.detection import ROIPooling
-from graphc._operators.gathering import Embedding, Mode, Take, in_range
-from graphc._operators.pooling import Pooling
-from graphc._operators.reductions import without_axes
-from graphc._operators.windows import Geometry
+from graphc._composites.indexing import as_integers
+from graphc._frontend.operators import activations, elementwise, losses, normalization
+from graphc._frontend.operators.alignment import ROIAlign
+from graphc._frontend.operators.borders import Pad
+from graphc._frontend.operators.convolution import Convolution, FullyConnected
+from graphc._frontend.operators.deconvolution import Deconvolution
+from graphc._frontend.operators.definition import Expansion, Operator
+from graphc._frontend.operators.detection import ROIPooling
+from graphc._frontend.operators.gathering import Embedding, Take
+from graphc._frontend.operators.pooling import Pooling
+from graphc._frontend.operators.reductions import without_axes
+from graphc._frontend.operators.windows import Geometry
+from graphc._ir.graph import Node, Primitive
+from graphc._ir.primitives.arrangement import Range, along, concat, reshape, slice_of
+from graphc._ir.primitives.convert import convert
+from graphc._ir.primitives.elementwise import constant, full, greater, maximum, multiply, select
+from graphc._ir.types import Shape, capacities, capacity, product
 
 Rule = TypeVar("Rule", bound=Callable[..., Node | None])
 _RULES: dict[str, Callable[..., Node | None]] = {}
@@ -41,10 +42,6 @@ class Counterpart(Primitive):
 def counterpart_of(operator: Operator, context: Expansion, inputs: Sequence[Node]) -> Node | None:
     rule = _RULES.get(operator.saved_name)
     return rule(operator, context, *inputs) if rule else None
-
-
-def cast(x: Node, dtype: str) -> Node:
-    return x if x.dtype == dtype else x.graph.add(Counterpart("Cast"), [x], x.shape, dtype)
 
 
 def _rule(*saved_names: str) -> Callable[[Rule], Rule]:
@@ -99,18 +96,6 @@ def _dense(layer: FullyConnected, context: Expansion, data: Node, *parameters: N
     matrix = reshape(data, (rows, parameters[0].shape[1]))
     result = _node("Gemm", context, matrix, *parameters, shape=(rows, layer.num_hidden), transB=1)
     return reshape(result, context.output_shape)
-
-
-@_rule("dot", "batch_dot")
-def _product(layer: matrices.BatchDot, context: Expansion, left: Node, right: Node) -> Node | None:
-    if layer.saved_name == "dot" and not len(left.shape) == len(right.shape) == 2:
-        return None
-    *batch, rows, columns = range(len(left.shape))
-    left, right = (
-        transpose(x, (*batch, columns, rows)) if is_transposed else x
-        for x, is_transposed in ((left, layer.transpose_a), (right, layer.transpose_b))
-    )
-    return _node("MatMul", context, left, right)
 
 
 @_rule("Pooling")
@@ -222,11 +207,6 @@ def _pad(layer: Pad, context: Expansion, x: Node) -> Node:
     return _node("Pad", context, x, value, integers=widths, mode=layer.mode)
 
 
-@_rule("Cast")
-def _cast(layer: Cast, context: Expansion, x: Node) -> Node:
-    return cast(cast(x, layer.dtype.name), carrier_of(layer.dtype.name))
-
-
 @_rule("mean")
 def _mean(layer: Any, context: Expansion, x: Node) -> Node:
     axes = tuple(layer.axes(x.shape))
@@ -237,17 +217,22 @@ def _mean(layer: Any, context: Expansion, x: Node) -> Node:
 
 @_rule("argmax", "argmin")
 def _index(layer: Any, context: Expansion, x: Node) -> Node:
-    cells = reshape(x, (product(x.shape),)) if layer.axis is None else x
-    axis = (layer.axis or 0) % len(cells.shape)
+    elements = reshape(x, (product(x.shape),)) if layer.axis is None else x
+    axis = (layer.axis or 0) % len(elements.shape)
     operator = "ArgMax" if layer.saved_name == "argmax" else "ArgMin"
-    kept = without_axes(cells.shape, [axis], keep=True)
-    indices = _node(operator, context, cells, shape=kept, dtype="int64", axis=axis)
-    return reshape(cast(indices, x.dtype), context.output_shape)
+    kept = without_axes(elements.shape, [axis], keep=True)
+    indices = _node(operator, context, elements, shape=kept, dtype="int64", axis=axis)
+    return reshape(convert(indices, x.dtype), context.output_shape)
 
 
-def _gather(context: Expansion, data: Node, indices: Node, axis: int, mode: Mode) -> Node:
-    inside = in_range(indices, capacity(data.shape[axis]), mode)
-    return _node("Gather", context, data, cast(inside, "int64"), axis=axis)
+def _gather(context: Expansion, data: Node, indices: Node, axis: int, mode: str) -> Node:
+    size, rows = capacity(data.shape[axis]), convert(as_integers(indices), "int64")
+    first, last, count = (constant(n, context.graph, "int64") for n in (0, size - 1, size))
+    if mode == "clip":
+        rows = _node("Clip", context, rows, first, last, shape=rows.shape)
+    elif mode == "wrap":
+        rows = _node("Mod", context, rows, count, shape=rows.shape)
+    return _node("Gather", context, data, rows, axis=axis)
 
 
 @_rule("take")
@@ -262,7 +247,9 @@ def _embedding(layer: Embedding, context: Expansion, indices: Node, weight: Node
 
 def _pooled_boxes(rois: Node, pool: Callable[[Node, Node], Node]) -> Node:
     """Lists of boxes are often filled up with those of image -1, which ONNX does not allow."""
-    image, corners = (take(rois, along(rois.shape, 1, part)) for part in (Range(0, 1), Range(1, 4)))
+    image, corners = (
+        slice_of(rois, along(rois.shape, 1, part)) for part in (Range(0, 1), Range(1, 4))
+    )
     is_filler = greater(0, reshape(image, (*image.shape, 1, 1)))
     return select(is_filler, 0, pool(maximum(image, 0), corners))
 
@@ -284,7 +271,7 @@ def _roi_align(layer: ROIAlign, context: Expansion, data: Node, rois: Node) -> N
             context,
             data,
             corners,
-            cast(reshape(image, image.shape[:1]), "int64"),
+            convert(reshape(image, image.shape[:1]), "int64"),
             output_height=layer.pooled_size[0],
             output_width=layer.pooled_size[1],
             spatial_scale=layer.spatial_scale,

@@ -6,24 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from backends.formula import Function
-from backends.instructions import Pooling, Statistic, Window
-from backends.sizes import Shape, Size, Varying, capacities, capacity
-from graphc._compiler.graph import Node
-from graphc._compiler.primitives.arrangement import (
-    Box,
+from graphc._ir.attributes import Function, IndexMode, Pooling, Reduction, Window
+from graphc._ir.graph import Node
+from graphc._ir.primitives.arrangement import (
+    Bounds,
     Concat,
-    Overlay,
     Range,
     Reshape,
     Slice,
     Transpose,
+    UpdateSlice,
     whole,
 )
-from graphc._compiler.primitives.cellwise import Constant, Coordinate, Elementwise, Reduce
-from graphc._compiler.primitives.windowed import Convolve, Pool, Unpool
+from graphc._ir.primitives.convert import Convert
+from graphc._ir.primitives.elementwise import Constant, Elementwise, Iota, Reduce
+from graphc._ir.primitives.indexing import Gather
+from graphc._ir.primitives.matmul import MatMul
+from graphc._ir.primitives.windowed import Convolve, Pool, PoolGradient
+from graphc._ir.types import Shape, Size, SymbolicSize, capacities, capacity
 from graphc.onnx._exporter.counterparts import Counterpart
-from graphc.onnx._exporter.writer import Writer, element_type
+from graphc.onnx._exporter.writer import Writer
 
 _FUNCTIONS = {
     Function.ADD: "Add",
@@ -51,11 +53,11 @@ _COMPARISONS = {
     Function.EQUAL: "Equal",
 }
 _STATISTICS = {
-    Statistic.SUM: "ReduceSum",
-    Statistic.MAXIMUM: "ReduceMax",
-    Statistic.MEAN: "ReduceMean",
+    Reduction.SUM: "ReduceSum",
+    Reduction.MAXIMUM: "ReduceMax",
+    Reduction.MEAN: "ReduceMean",
 }
-_BEFORE_THE_START = -(2**63)  # as a slice's end, since -1 means the last cell
+_BEFORE_THE_START = -(2**63)  # as a slice's end, since -1 means the last element
 
 
 def write_primitive(writer: Writer, node: Node, inputs: Sequence[str]) -> str | None:
@@ -63,12 +65,14 @@ def write_primitive(writer: Writer, node: Node, inputs: Sequence[str]) -> str | 
     match node.primitive:
         case Counterpart() as counterpart:
             return _counterpart(writer, node, counterpart, inputs)
-        case Constant(value=Varying() as size):
+        case Constant(value=SymbolicSize() as size):
             return writer.cast(_scalar_size(writer, size), node.dtype)
         case Constant(value=str(text)):
             return writer.constant(float(text), node.dtype)
-        case Coordinate(axis):
+        case Iota(axis):
             return _coordinates(writer, node, axis)
+        case Convert():
+            return writer.cast(inputs[0], node.dtype)
         case Elementwise(function):
             return _elementwise(writer, node, function, inputs)
         case Reduce(statistic, axes):
@@ -77,17 +81,21 @@ def write_primitive(writer: Writer, node: Node, inputs: Sequence[str]) -> str | 
             return _reshape(writer, inputs[0], node.shape)
         case Transpose(axes):
             return writer.add("Transpose", *inputs, perm=axes)
-        case Slice(box):
-            return _slice(writer, inputs[0], node.inputs[0].shape, box)
+        case Slice(bounds):
+            return _slice(writer, inputs[0], node.inputs[0].shape, bounds)
         case Concat(axis):
             return writer.add("Concat", *inputs, axis=axis)
-        case Overlay(box):
-            return _overlay(writer, node.shape, box, *inputs)
+        case UpdateSlice(bounds):
+            return _update_slice(writer, node.shape, bounds, *inputs)
+        case MatMul() as product:
+            return _matmul(writer, node, product, inputs)
+        case Gather(mode) if len(node.shape) == 2 and mode is not IndexMode.SKIP:
+            return _gather(writer, capacity(node.inputs[0].shape[0]), mode, *inputs)
         case Convolve() as convolution:
             return _convolve(writer, node, convolution, inputs)
         case Pool(window, pooling):
             return _pool(writer, node, window, pooling, inputs[0])
-        case Unpool(window) if window.kernel == window.stride and not any(window.padding):
+        case PoolGradient(window) if window.kernel == window.stride and not any(window.padding):
             return writer.add(
                 "Resize",
                 *inputs,
@@ -104,8 +112,6 @@ def _counterpart(writer: Writer, node: Node, primitive: Counterpart, inputs: Seq
     if primitive.integers is not None:
         others.insert(0, writer.constant(primitive.integers))
     attributes = dict(primitive.attributes)
-    if primitive.operator == "Cast":
-        attributes["to"] = element_type(node.dtype)
     name = writer.names.claim(node.layer)
     return writer.add(primitive.operator, first, *others, output=name, **attributes)
 
@@ -143,29 +149,38 @@ def _elementwise(writer: Writer, node: Node, function: Function, inputs: Sequenc
     return writer.add(_FUNCTIONS[function], *inputs)
 
 
-def _reduce(writer: Writer, value: str, statistic: Statistic, axes: Sequence[int]) -> str:
-    def over_axes(statistic: Statistic, value: str) -> str:
+def _reduce(writer: Writer, value: str, statistic: Reduction, axes: Sequence[int]) -> str:
+    def over_axes(statistic: Reduction, value: str) -> str:
         named = writer.constant(axes)
         return writer.add(_STATISTICS[statistic], value, named, noop_with_empty_axes=int(not axes))
 
-    if statistic is not Statistic.VARIANCE:
+    if statistic is not Reduction.VARIANCE:
         return over_axes(statistic, value)
-    centred = writer.add("Sub", value, over_axes(Statistic.MEAN, value))
-    return over_axes(Statistic.MEAN, writer.add("Mul", centred, centred))
+    centred = writer.add("Sub", value, over_axes(Reduction.MEAN, value))
+    return over_axes(Reduction.MEAN, writer.add("Mul", centred, centred))
 
 
-def _partial(shape: Shape, box: Box) -> dict[int, range]:
-    """The cells along each axis that the box does not take whole."""
-    bounds = {a: capacities(cells) for a, cells in enumerate(box) if cells != Range(0, shape[a])}
+def _partial(shape: Shape, bounds: Bounds) -> dict[int, range]:
+    """The elements along each axis that the bounds do not take whole."""
+    partial = {
+        a: capacities(elements)
+        for a, elements in enumerate(bounds)
+        if elements != Range(0, shape[a])
+    }
     return {
-        a: range(start, start + count * step, step) for a, (start, count, step) in bounds.items()
+        a: range(start, start + count * step, step) for a, (start, count, step) in partial.items()
     }
 
 
-def _slice(writer: Writer, value: str, shape: Shape, box: Box) -> str:
+def _slice(writer: Writer, value: str, shape: Shape, bounds: Bounds) -> str:
     rows = [
-        (cells.start, cells.stop if cells.stop >= 0 else _BEFORE_THE_START, axis, cells.step)
-        for axis, cells in _partial(shape, box).items()
+        (
+            elements.start,
+            elements.stop if elements.stop >= 0 else _BEFORE_THE_START,
+            axis,
+            elements.step,
+        )
+        for axis, elements in _partial(shape, bounds).items()
     ]
     return (
         writer.add("Slice", value, *map(writer.constant, zip(*rows, strict=True)))
@@ -174,15 +189,34 @@ def _slice(writer: Writer, value: str, shape: Shape, box: Box) -> str:
     )
 
 
-def _overlay(writer: Writer, shape: Shape, box: Box, base: str, value: str) -> str:
-    """Axis by axis, the value is put behind the base and each cell is picked from one of them."""
-    for axis, cells in reversed(_partial(shape, box).items()):
-        layer = _slice(writer, base, shape, (*box[:axis], *whole(shape[axis:])))
+def _update_slice(writer: Writer, shape: Shape, bounds: Bounds, base: str, value: str) -> str:
+    """Axis by axis, the value is put behind the base and each element is picked from one of them."""
+    for axis, elements in reversed(_partial(shape, bounds).items()):
+        layer = _slice(writer, base, shape, (*bounds[:axis], *whole(shape[axis:])))
         sources = np.arange(capacity(shape[axis]))
-        sources[cells] = len(sources) + np.arange(len(cells))
+        sources[elements] = len(sources) + np.arange(len(elements))
         both = writer.add("Concat", layer, value, axis=axis)
         value = writer.add("Gather", both, writer.constant(sources), axis=axis)
     return value
+
+
+def _matmul(writer: Writer, node: Node, product: MatMul, inputs: Sequence[str]) -> str:
+    *batch, rows, columns = range(len(node.shape))
+    flags = product.transposes_left, product.transposes_right
+    operands = (
+        writer.add("Transpose", x, perm=(*batch, columns, rows)) if is_transposed else x
+        for x, is_transposed in zip(inputs, flags, strict=True)
+    )
+    return writer.add("MatMul", *operands, output=writer.names.claim(node.layer))
+
+
+def _gather(writer: Writer, size: int, mode: IndexMode, table: str, indices: str) -> str:
+    rows = writer.cast(indices, "int64")
+    if mode is IndexMode.CLIP:
+        rows = writer.add("Clip", rows, writer.constant(0), writer.constant(size - 1))
+    else:
+        rows = writer.add("Mod", rows, writer.constant(size))
+    return writer.add("Gather", table, rows)
 
 
 def _overhang(window: Window, image: Shape, positions: Shape) -> list[int]:
@@ -213,7 +247,7 @@ def _convolve(writer: Writer, node: Node, primitive: Convolve, inputs: Sequence[
 
 
 def _pool(writer: Writer, node: Node, window: Window, pooling: Pooling, value: str) -> str:
-    ends = [max(cells, 0) for cells in _overhang(window, node.inputs[0].shape, node.shape)]
+    ends = [max(elements, 0) for elements in _overhang(window, node.inputs[0].shape, node.shape)]
     pads = (*window.padding, *ends)
     # Runtimes refuse windows of nothing but padding.
     if any(pad >= kernel for pad, kernel in zip(pads, window.kernel * 2, strict=True)):

@@ -6,16 +6,17 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from backends.sizes import Shape, Size, Varying
-from graphc._compiler.expansion import expand
-from graphc._compiler.graph import Node, Program
-from graphc._compiler.primitives.boundary import Deliver, Input
 from graphc._files.access import FileName, blaming, expect
-from graphc._network.layers import Entry
-from graphc._network.typed import TypedNetwork
+from graphc._frontend.expansion import expand
+from graphc._frontend.network.layers import Entry
+from graphc._frontend.network.typed import TypedNetwork
+from graphc._ir.graph import Node
+from graphc._ir.primitives.boundary import Input, Store
+from graphc._ir.program import Program
+from graphc._ir.types import Shape, Size, SymbolicSize
 from graphc.onnx._exporter.arguments import Request
 from graphc.onnx._exporter.batches import Openness, type_request
-from graphc.onnx._exporter.counterparts import cast, counterpart_of
+from graphc.onnx._exporter.counterparts import counterpart_of
 from graphc.onnx._exporter.primitives import write_primitive
 from graphc.onnx._exporter.writer import Writer, element_type
 from graphc.onnx._files import save
@@ -43,8 +44,8 @@ def _graph(network: TypedNetwork, request: Request) -> onnx.GraphProto:
 
     writer = Writer(variables)
     outputs = [writer.names.claim(entry.name) for entry in network.outputs]
-    program = expand(network, is_train=False, replacement=counterpart_of, convert=cast)
-    _write(writer, program.rewrite(_without_gradients), outputs, network)
+    program = expand(network, is_train=False, replacement=counterpart_of)
+    _write(writer, program.simplified(), outputs, network)
     nodes = writer.nodes_behind(outputs)
 
     read = {name for node in nodes for name in node.input}
@@ -68,10 +69,6 @@ def _graph(network: TypedNetwork, request: Request) -> onnx.GraphProto:
     )
 
 
-def _without_gradients(node: Node, inputs: list[Node]) -> Node | None:
-    return node.primitive.simplified(inputs)
-
-
 def _write(writer: Writer, program: Program, outputs: list[str], network: TypedNetwork) -> None:
     kinds = {x.name: type(x.operator).__name__ for x in network.layers if x.operator}
     names: dict[Node, str] = {}
@@ -81,7 +78,7 @@ def _write(writer: Writer, program: Program, outputs: list[str], network: TypedN
         inputs = [names[operand] for operand in node.inputs]
         if isinstance(node.primitive, Input):
             names[node] = node.primitive.array.name
-        elif isinstance(node.primitive, Deliver):
+        elif isinstance(node.primitive, Store):
             writer.add("Identity", *inputs, output=outputs[int(node.primitive.array.name)])
         else:
             names[node] = write_primitive(writer, node, inputs) or ""
@@ -95,6 +92,6 @@ def _batch_labels(inputs: Mapping[str, Shape]) -> dict[Size, str]:
     free = {
         rows: name
         for name, (rows, *_) in inputs.items()
-        if isinstance(rows, Varying) and rows == Varying.of(rows.terms[0][0])
+        if isinstance(rows, SymbolicSize) and rows == SymbolicSize.of(rows.terms[0][0])
     }
     return {rows: "batch" if len(free) == 1 else f"{name}_rows" for rows, name in free.items()}

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
-from backends.sizes import Shape, Size
+from graphc._ir.types import Shape, Size
 from graphc.onnx._naming import Names
 
 
@@ -30,10 +30,10 @@ class Writer:
         )
         return output
 
-    def constant(self, cells: ArrayLike, dtype: DTypeLike = np.int64) -> str:
+    def constant(self, elements: ArrayLike, dtype: DTypeLike = np.int64) -> str:
         """A node, since tools take initializers for what was learnt."""
         with np.errstate(over="ignore"):  # a number beyond float32 is infinite in kernels too
-            array = np.asarray(cells, dtype)
+            array = np.asarray(elements, dtype)
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._constants:
             self._constants[key] = self.add("Constant", value=onnx.numpy_helper.from_array(array))
@@ -51,7 +51,7 @@ class Writer:
         return self.cast(value, bool)
 
     def size(self, size: Size) -> str:
-        """As a vector of one cell. One that varies is worked out from the inputs' shapes."""
+        """As a vector of one element. One that varies is worked out from the inputs' shapes."""
         if isinstance(size, int):
             return self.constant([size])
         parts = [size.constant, *(factor for _, factor in size.terms)]

@@ -49,13 +49,17 @@ def combine(builder: Builder, word: str, left: Operand, right: Operand) -> Tenso
 
 
 def as_scalar(operand: Operand, beside: Value) -> float | None:
-    """A parameter stays one even if it has a single cell."""
+    """A parameter stays one even if it has a single element."""
     if isinstance(operand, Tensor):
         return None
     if isinstance(operand, Constant):
-        if operand.is_stored or operand.cells.size != 1 or operand.cells.ndim > len(beside.shape):
+        if (
+            operand.is_stored
+            or operand.elements.size != 1
+            or operand.elements.ndim > len(beside.shape)
+        ):
             return None
-        if operand.cells.dtype.kind in "iu" and abs(operand.cells.item()) > 2**24:
+        if operand.elements.dtype.kind in "iu" and abs(operand.elements.item()) > 2**24:
             return None  # as a tensor, it is checked against the type
     return number(operand, "operand")
 
@@ -139,10 +143,10 @@ def _where(builder: Builder, condition: Value, chosen: Value, other: Value) -> V
 def _cast(builder: Builder, x: Value, like: Value | None = None, *, to: int = 0) -> Value:
     wanted = builder.output_type
     if isinstance(x, Constant) and x.is_settled:
-        cells = x.cells.astype(wanted, copy=False)
+        elements = x.elements.astype(wanted, copy=False)
         if not (x.is_stored and wanted.kind in "fb"):
-            return Constant(builder.name, cells)
-        return Constant(builder.name, cells, is_stored=True, source=_converted(builder, x))
+            return Constant(builder.name, elements)
+        return Constant(builder.name, elements, is_stored=True, source=_converted(builder, x))
     return _converted(builder, x)
 
 

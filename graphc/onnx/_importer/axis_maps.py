@@ -6,25 +6,25 @@ that it sums over, cuts or slides a window along has None, as has any axis of an
 
 from collections.abc import Container, Sequence
 
-from backends.sizes import Shape
-from graphc._operators.activations import LeakyReLU, LogSoftmax, Softmax
-from graphc._operators.alignment import ROIAlign
-from graphc._operators.arrangement import Concat, Tile
-from graphc._operators.axes import ExpandDims, Repeat, Squeeze, Transpose
-from graphc._operators.borders import Pad
-from graphc._operators.broadcasting import BroadcastAxis, BroadcastLike, Where, _Pair
-from graphc._operators.convolution import Convolution, FullyConnected
-from graphc._operators.deconvolution import Deconvolution
-from graphc._operators.definition import Operator
-from graphc._operators.detection import ROIPooling
-from graphc._operators.elementwise import Dropout
-from graphc._operators.gathering import Take
-from graphc._operators.matrices import BatchDot, Dot
-from graphc._operators.normalization import LRN, BatchNorm, InstanceNorm, LayerNorm
-from graphc._operators.pooling import Pooling
-from graphc._operators.reductions import _Reducing
-from graphc._operators.slicing import Assign, Slice
-from graphc._operators.upsampling import UpSampling
+from graphc._frontend.operators.activations import LeakyReLU, LogSoftmax, Softmax
+from graphc._frontend.operators.alignment import ROIAlign
+from graphc._frontend.operators.arrangement import Concat, Tile
+from graphc._frontend.operators.axes import ExpandDims, Repeat, Squeeze, Transpose
+from graphc._frontend.operators.borders import Pad
+from graphc._frontend.operators.broadcasting import BroadcastAxis, BroadcastLike, Where, _Pair
+from graphc._frontend.operators.convolution import Convolution, FullyConnected
+from graphc._frontend.operators.deconvolution import Deconvolution
+from graphc._frontend.operators.definition import Operator
+from graphc._frontend.operators.detection import ROIPooling
+from graphc._frontend.operators.elementwise import Dropout
+from graphc._frontend.operators.gathering import Take
+from graphc._frontend.operators.matrices import BatchDot, Dot
+from graphc._frontend.operators.normalization import LRN, BatchNorm, InstanceNorm, LayerNorm
+from graphc._frontend.operators.pooling import Pooling
+from graphc._frontend.operators.reductions import _Reducing
+from graphc._frontend.operators.slicing import Assign, Slice
+from graphc._frontend.operators.upsampling import UpSampling
+from graphc._ir.types import Shape
 
 AxisMap = Sequence[int | None]
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from backends.backend import DTYPES
-from backends.sizes import Size
-from graphc._network.building import assemble_layer
-from graphc._network.layers import Entry, Layer
-from graphc._operators.slots import UNKNOWN, RuleError, ShapeSlot, TypeSlot, require
+from graphc._frontend.network.building import assemble_layer
+from graphc._frontend.network.inference import type_rule
+from graphc._frontend.network.layers import Entry, Layer
+from graphc._frontend.operators.slots import UNKNOWN, RuleError, ShapeSlot, TypeSlot, require
+from graphc._ir.types import COMPUTE_DTYPES, Size
 from graphc.base import MXNetError
 from graphc.onnx._importer.values import Constant, OpenSizeError, Tensor, Value
 from graphc.onnx._naming import Names
@@ -32,7 +32,7 @@ class Variables:
     def add_input(self, name: str, shape: Sequence[Size], dtype: str) -> Tensor:
         """One of another type is cast to the narrower float that holds it."""
         tensor = self._declare(name, shape, dtype)
-        if dtype not in DTYPES:
+        if dtype not in COMPUTE_DTYPES:
             held = np.promote_types(dtype, np.float32).name
             cast = assemble_layer("Cast", f"{name}/cast", [tensor.entry], {"dtype": held}, {})
             tensor = Tensor(Entry(cast, 0), tensor.shape, held)
@@ -48,12 +48,14 @@ class Variables:
     def add_constant(self, constant: Constant, dtype: str) -> Tensor:
         if not constant.is_settled:
             raise OpenSizeError
-        require(constant.cells.size, "a tensor cannot be empty")
-        cells = constant.cells.astype(dtype, copy=False)
-        is_exact = constant.cells.dtype.kind not in "iu" or np.array_equal(cells, constant.cells)
+        require(constant.elements.size, "a tensor cannot be empty")
+        elements = constant.elements.astype(dtype, copy=False)
+        is_exact = constant.elements.dtype.kind not in "iu" or np.array_equal(
+            elements, constant.elements
+        )
         require(is_exact, f"its integers are too large for {dtype}")
         tensor = self._declare(constant.name, constant.shape, dtype)
-        self.constants[tensor.entry.layer] = constant.holding(np.atleast_1d(cells))
+        self.constants[tensor.entry.layer] = constant.holding(np.atleast_1d(elements))
         return tensor
 
     def shared(self, constant: Constant, dtype: str) -> Tensor:
@@ -64,8 +66,8 @@ class Variables:
             raise OpenSizeError
         earlier = self._shared[constant.name, dtype]
         for tensor in earlier:
-            cells = self.constants[tensor.entry.layer].cells
-            if np.array_equal(cells, np.atleast_1d(constant.cells), equal_nan=True):
+            elements = self.constants[tensor.entry.layer].elements
+            if np.array_equal(elements, np.atleast_1d(constant.elements), equal_nan=True):
                 return tensor
         earlier.append(self.add_constant(constant, dtype))
         return earlier[-1]
@@ -100,7 +102,7 @@ class Builder:
         assert layer.operator
         shape, output_type = ShapeSlot(None), TypeSlot(None)
         layer.operator.infer_shapes([ShapeSlot(x.shape or (1,)) for x in tensors], [shape])
-        layer.operator.infer_types([TypeSlot(x.dtype) for x in tensors], [output_type])
+        type_rule(layer.operator, [TypeSlot(x.dtype) for x in tensors], [output_type])
         if not shape.value:
             raise OpenSizeError
         assert output_type.value
@@ -112,8 +114,10 @@ class Builder:
     def dtype_of(self, *operands: Value) -> str:
         """The type in which a layer on these operands computes."""
         held = [x.dtype for x in operands if isinstance(x, Tensor)]
-        given = [x.cells.dtype.name for x in operands if isinstance(x, Constant)]
-        return next(x for x in (*held, *given, self.output_type.name, "float32") if x in DTYPES)
+        given = [x.elements.dtype.name for x in operands if isinstance(x, Constant)]
+        return next(
+            x for x in (*held, *given, self.output_type.name, "float32") if x in COMPUTE_DTYPES
+        )
 
     def cast(self, x: Value, dtype: str) -> Tensor:
         tensor = self.tensor(x, dtype)
@@ -127,7 +131,7 @@ class Builder:
             return self.cast(self.variables.shared(value, self.dtype_of(value)), wanted)
         return self.variables.shared(value, wanted)
 
-    def table(self, purpose: str, cells: ArrayLike, like: Value) -> Tensor:
+    def table(self, purpose: str, elements: ArrayLike, like: Value) -> Tensor:
         """Numbers that are part of the operator itself, and so get no gradient."""
-        constant = Constant(f"{self.name}/{purpose}", np.asarray(cells))
+        constant = Constant(f"{self.name}/{purpose}", np.asarray(elements))
         return self.apply("BlockGrad", self.tensor(constant, self.dtype_of(like)))

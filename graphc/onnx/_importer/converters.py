@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import onnx
 from onnx.defs import OpSchema
 
-from backends.forking import cached_property
+from graphc._support.concurrency import cached_property
 from graphc.onnx._importer.values import Pieces, Value
 
 Function = Callable[..., Value | Pieces | Sequence[Value]]

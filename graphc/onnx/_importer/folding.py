@@ -1,7 +1,7 @@
 """Evaluates nodes whose inputs are all constants, by the onnx package's reference runtime.
 
 Constants that were read from a shape may hold expressions of the batch size. Those are moved about
-like any cell, and follow the few rules of arithmetic under which they stay linear.
+like any element, and follow the few rules of arithmetic under which they stay linear.
 """
 
 import math
@@ -14,19 +14,19 @@ import onnx
 from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
-from backends.sizes import Size, Varying
-from graphc._operators.slots import RuleError
+from graphc._frontend.operators.slots import RuleError
+from graphc._ir.types import Size, SymbolicSize
 from graphc.onnx._files import one_line
 from graphc.onnx._importer.slicing import slice_start
 from graphc.onnx._importer.values import Constant, OpenSizeError
 
-Cells = NDArray[Any]
+DeviceArray = NDArray[Any]
 
 # These have no converter, or one that takes only constants.
 CONSTANT_OPERATORS = frozenset(("Constant", "CumSum", "GatherElements", "Mod", "NonZero", "Range"))
 
 _RESHAPING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-# The inputs whose cells each of these only moves.
+# The inputs whose elements each of these only moves.
 _MOVED = {
     "Concat": slice(None),
     "Where": slice(1, None),
@@ -40,7 +40,7 @@ def fold(
     node: onnx.NodeProto, opset: int, inputs: Sequence[Constant | None], dtype: np.dtype[Any]
 ) -> list[Constant] | None:
     """The node's outputs, or None if their shape depends on the batch size."""
-    arrays = [x.cells if x else None for x in inputs]
+    arrays = [x.elements if x else None for x in inputs]
     unsettled = {number for number, x in enumerate(inputs) if x and not x.is_settled}
     if not unsettled:
         results = evaluate(node, opset, arrays)
@@ -48,36 +48,40 @@ def fold(
         positions = range(len(inputs))[moved]
         if not unsettled.issubset(positions):
             return None
-        # It is the cells' numbers that are moved, since the runtime knows no expressions.
+        # It is the elements' numbers that are moved, since the runtime knows no expressions.
         pool: list[Size] = []
         for position in positions:
-            cells = np.asarray(arrays[position])
-            arrays[position] = len(pool) + np.arange(cells.size).reshape(cells.shape)
-            pool += cells.ravel().tolist()
+            elements = np.asarray(arrays[position])
+            arrays[position] = len(pool) + np.arange(elements.size).reshape(elements.shape)
+            pool += elements.ravel().tolist()
         results = [
             _settled(np.array(pool, object)[x], dtype) for x in evaluate(node, opset, arrays)
         ]
     elif (rule := _ARITHMETIC.get(node.op_type)) and dtype.kind in "ib":
-        results = [_settled(rule(*(np.asarray(cells, object) for cells in arrays)), dtype)]
+        results = [_settled(rule(*(np.asarray(elements, object) for elements in arrays)), dtype)]
     elif node.op_type == "ReduceProd" and inputs[0] and len(inputs[0].shape) == 1:
-        (ones,) = evaluate(node, opset, [np.ones(inputs[0].cells.shape, dtype), *arrays[1:]])
-        product = _ARITHMETIC["Mul"].reduce(inputs[0].cells) if ones.size == 1 else inputs[0].cells
+        (ones,) = evaluate(node, opset, [np.ones(inputs[0].elements.shape, dtype), *arrays[1:]])
+        product = (
+            _ARITHMETIC["Mul"].reduce(inputs[0].elements) if ones.size == 1 else inputs[0].elements
+        )
         results = [np.full(ones.shape, product, object)]
     else:
         return None
     return [Constant(name, x) for name, x in zip(node.output, results, strict=True)]
 
 
-def evaluate(node: onnx.NodeProto, opset: int, arrays: Sequence[Cells | None]) -> list[Cells]:
+def evaluate(
+    node: onnx.NodeProto, opset: int, arrays: Sequence[DeviceArray | None]
+) -> list[DeviceArray]:
     try:
         with np.errstate(all="ignore"):
             results = _corrected(node, arrays) or _by_runtime(node, opset, arrays)
     except Exception as error:  # bad inputs are reported by whatever NumPy happens to raise
         raise RuleError(f"it fails on its constants: {one_line(error)}") from None
-    return [np.asarray(cells) for cells in results]
+    return [np.asarray(elements) for elements in results]
 
 
-def _corrected(node: onnx.NodeProto, arrays: Sequence[Any]) -> list[Cells]:
+def _corrected(node: onnx.NodeProto, arrays: Sequence[Any]) -> list[DeviceArray]:
     """The outputs in the cases where the reference runtime departs from the specification."""
     axes = next((tuple(x.ints) for x in node.attribute if x.name == "axes"), ())
     match node.op_type, arrays:
@@ -98,8 +102,8 @@ def _corrected(node: onnx.NodeProto, arrays: Sequence[Any]) -> list[Cells]:
     return []
 
 
-def _by_runtime(node: onnx.NodeProto, opset: int, arrays: Sequence[Cells | None]) -> Any:
-    feeds = {name: cells for name, cells in zip(node.input, arrays, strict=True) if name}
+def _by_runtime(node: onnx.NodeProto, opset: int, arrays: Sequence[DeviceArray | None]) -> Any:
+    feeds = {name: elements for name, elements in zip(node.input, arrays, strict=True) if name}
     inputs, outputs = (
         [onnx.helper.make_empty_tensor_value_info(name) for name in names]
         for names in (feeds, node.output)
@@ -108,19 +112,21 @@ def _by_runtime(node: onnx.NodeProto, opset: int, arrays: Sequence[Cells | None]
     return ReferenceEvaluator(graph, {"": opset}).run(None, feeds)
 
 
-def _settled(cells: Any, dtype: np.dtype[Any]) -> Cells:
-    objects = np.asarray(cells, object)
-    return objects if any(isinstance(x, Varying) for x in objects.flat) else objects.astype(dtype)
+def _settled(elements: Any, dtype: np.dtype[Any]) -> DeviceArray:
+    objects = np.asarray(elements, object)
+    return (
+        objects if any(isinstance(x, SymbolicSize) for x in objects.flat) else objects.astype(dtype)
+    )
 
 
 def _multiply(left: Size, right: Size) -> Size:
-    if isinstance(left, Varying) and isinstance(right, Varying):
+    if isinstance(left, SymbolicSize) and isinstance(right, SymbolicSize):
         raise OpenSizeError
     return left * right
 
 
 def _divide(left: Size, right: Size) -> Size:
-    if isinstance(right, Varying):
+    if isinstance(right, SymbolicSize):
         raise OpenSizeError
     if right == 0:
         raise RuleError("it divides a size by 0")
@@ -144,16 +150,16 @@ def _equal(left: Size, right: Size) -> bool:
     raise OpenSizeError
 
 
-def _cell_by_cell(function: Callable[..., object], operands: int) -> Any:
+def _element_by_element(function: Callable[..., object], operands: int) -> Any:
     return np.frompyfunc(function, operands, 1)
 
 
 _ARITHMETIC = {
-    "Add": _cell_by_cell(operator.add, 2),
-    "Sub": _cell_by_cell(operator.sub, 2),
-    "Mul": _cell_by_cell(_multiply, 2),
-    "Div": _cell_by_cell(_divide, 2),
-    "Equal": _cell_by_cell(_equal, 2),
-    "Neg": _cell_by_cell(lambda size: 0 - size, 1),
-    "Cast": _cell_by_cell(lambda size: size, 1),
+    "Add": _element_by_element(operator.add, 2),
+    "Sub": _element_by_element(operator.sub, 2),
+    "Mul": _element_by_element(_multiply, 2),
+    "Div": _element_by_element(_divide, 2),
+    "Equal": _element_by_element(_equal, 2),
+    "Neg": _element_by_element(lambda size: 0 - size, 1),
+    "Cast": _element_by_element(lambda size: size, 1),
 }

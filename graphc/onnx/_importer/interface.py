@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from backends.sizes import Shape, Size
 from graphc._files.access import FileName, expect
-from graphc._operators.slots import UNKNOWN
-from graphc._runtime.checks import checked_shape
+from graphc._frontend.checks import checked_shape
+from graphc._frontend.operators.slots import UNKNOWN
+from graphc._ir.types import Shape, Size
 from graphc.onnx._files import opened
 from graphc.onnx._importer.values import batch_size
 

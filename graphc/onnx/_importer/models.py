@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import onnx
 
-from backends.sizes import Leading, Shape, Varying
 from graphc._files.access import FileName, FormatError
-from graphc._network.building import substitute
-from graphc._network.layers import Entry, variables, walk
-from graphc._network.volumes import without_storage
-from graphc._operators.slots import UNKNOWN, RuleError
+from graphc._frontend.network.building import substitute
+from graphc._frontend.network.layers import Entry, variables, walk
+from graphc._frontend.network.volumes import without_storage
+from graphc._frontend.operators.slots import UNKNOWN, RuleError
+from graphc._ir.types import Shape, SizeVariable, SymbolicSize
 from graphc.context import cpu
 from graphc.ndarray import NDArray, array
 from graphc.onnx._files import completed, opened
@@ -40,7 +40,7 @@ def import_file(name: FileName, given: GivenShapes) -> tuple[Symbol, Params, Par
     annotate(outputs, made, buffer_names(model))
     held = made.constants
     arguments, states = (
-        {x.name: array(held[x].cells, cpu(), held[x].cells.dtype) for x in group if x in held}
+        {x.name: array(held[x].elements, cpu(), held[x].elements.dtype) for x in group if x in held}
         for group in variables(walk(without_storage(outputs)))
     )
     return Symbol(outputs), arguments, states
@@ -95,11 +95,15 @@ def _with_open_batch(shape: Shape) -> Shape:
 def _with_default_batch(shape: Shape) -> Shape:
     """Unlike an open one, it is recognised in the constant shape of a Reshape."""
     rows, *rest = shape
-    return (Varying.of(Leading(f"{rows} rows", rows)), *rest) if isinstance(rows, int) else shape
+    return (
+        (SymbolicSize.of(SizeVariable(f"{rows} rows", rows)), *rest)
+        if isinstance(rows, int)
+        else shape
+    )
 
 
 def _checked(x: Tensor, axes: slice) -> Entry:
-    """The same cells, through layers that refuse other sizes: each may change only one."""
+    """The same elements, through layers that refuse other sizes: each may change only one."""
     entry = x.entry
     for axis, size in list(enumerate(x.shape))[axes]:
         if isinstance(size, int) and size != UNKNOWN:

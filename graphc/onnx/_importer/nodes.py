@@ -11,10 +11,10 @@ from onnx.checker import ValidationError
 from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceError, infer_node_outputs
 
-from backends.backend import DTYPES
-from graphc._network.building import assemble_layer
-from graphc._network.layers import Entry
-from graphc._operators.slots import RuleError, require
+from graphc._frontend.network.building import assemble_layer
+from graphc._frontend.network.layers import Entry
+from graphc._frontend.operators.slots import RuleError, require
+from graphc._ir.types import COMPUTE_DTYPES
 from graphc.onnx._files import one_line
 from graphc.onnx._importer.builder import Builder, Variables
 from graphc.onnx._importer.catalogue import CONVERTERS
@@ -23,9 +23,9 @@ from graphc.onnx._importer.interface import numpy_type
 from graphc.onnx._importer.row_indices import convert_rows, involves_rows
 from graphc.onnx._importer.values import Constant, OpenSizeError, Pieces, RowIndices, Tensor, Value
 
-RUNTIME_TYPES = (*DTYPES, "bool", "uint8", "int8", "int32", "int64")
-_MOST_FOLDED_CELLS = 2**29  # 2 GiB of float32, which is also the most that one file holds
-_MOST_SETTING_CELLS = 64  # larger constants are not shapes or axes, which inference reads
+RUNTIME_TYPES = (*COMPUTE_DTYPES, "bool", "uint8", "int8", "int32", "int64")
+_MOST_FOLDED_ELEMENTS = 2**29  # 2 GiB of float32, which is also the most that one file holds
+_MOST_SETTING_ELEMENTS = 64  # larger constants are not shapes or axes, which inference reads
 
 
 class Typed(NamedTuple):
@@ -69,8 +69,10 @@ def convert_node(
         return [Typed(convert_rows(builder, node, opset, operands, settings), dtypes[0])]
     is_constant = all(isinstance(x, Constant | None) for x in operands)
     if is_constant and (converter is None or converter.folds):
-        cells = max(prod(max(axis.dim_value, 1) for axis in each.shape.dim) for each in types)
-        require(cells <= _MOST_FOLDED_CELLS, "it makes a constant of more than 2**29 cells")
+        elements = max(prod(max(axis.dim_value, 1) for axis in each.shape.dim) for each in types)
+        require(
+            elements <= _MOST_FOLDED_ELEMENTS, "it makes a constant of more than 2**29 elements"
+        )
         if folded := fold(node, opset, operands, dtypes[0]):
             if dtypes[0].kind in "fb" and any(x and x.is_stored for x in operands):
                 folded = _with_sources(node, folded, converted, variables)
@@ -92,7 +94,7 @@ def _with_sources(
     converted: Callable[[], Sequence[Value | Pieces]],
     variables: Variables,
 ) -> list[Constant]:
-    """With the layers that compute them. Where there are none, the cells still serve to predict."""
+    """With the layers that compute them. Where there are none, the elements still serve to predict."""
     try:
         made = converted()
     except RuleError as error:
@@ -115,7 +117,7 @@ def output_entry(name: str, typed: Typed, variables: Variables) -> Entry:
     if tensor.dtype == dtype and tensor.entry.layer.name == name:
         return tensor.entry
     function, settings = (
-        ("identity", {}) if tensor.dtype == dtype in DTYPES else ("Cast", {"dtype": dtype})
+        ("identity", {}) if tensor.dtype == dtype in COMPUTE_DTYPES else ("Cast", {"dtype": dtype})
     )
     return Entry(assemble_layer(function, name, [tensor.entry], settings, {}), 0)
 
@@ -137,9 +139,9 @@ def _output_types(
 ) -> Sequence[onnx.TypeProto.Tensor]:
     types = {name: _type_of(typed) for name, typed in inputs.items()}
     settings = {
-        name: onnx.numpy_helper.from_array(x.cells)
+        name: onnx.numpy_helper.from_array(x.elements)
         for name, (x, _) in inputs.items()
-        if isinstance(x, Constant) and x.is_settled and x.cells.size <= _MOST_SETTING_CELLS
+        if isinstance(x, Constant) and x.is_settled and x.elements.size <= _MOST_SETTING_ELEMENTS
     }
     imports = [onnx.helper.make_opsetid("", opset)]
     try:

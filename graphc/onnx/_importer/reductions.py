@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from graphc._operators.slots import axes_of
+from graphc._frontend.operators.slots import axes_of
 from graphc.onnx._importer.arithmetic import combine
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter

@@ -1,4 +1,4 @@
-"""Converters of Resize. Along each axis, a new cell is a weighted sum of a few old ones."""
+"""Converters of Resize. Along each axis, a new element is a weighted sum of a few old ones."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,16 +9,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.sizes import Size
-from graphc._operators.slots import UNKNOWN, axes_of, require
-from graphc._operators.upsampling import LARGEST_SCALE
+from graphc._frontend.operators.slots import UNKNOWN, axes_of, require
+from graphc._frontend.operators.upsampling import LARGEST_SCALE
+from graphc._ir.types import Size
 from graphc.onnx._importer.arrangement import transpose
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter
 from graphc.onnx._importer.slicing import gather
 from graphc.onnx._importer.values import OpenSizeError, Value, known, numbers, sizes
 
-Cells = NDArray[Any]
+DeviceArray = NDArray[Any]
 Alignment = Literal[
     "half_pixel",
     "half_pixel_symmetric",
@@ -30,7 +30,7 @@ Alignment = Literal[
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Policy = Literal["stretch", "not_larger", "not_smaller"]
 
-_MOST_CELLS = 2**20  # along an axis, so that float32 tells their positions apart
+_MOST_ELEMENTS = 2**20  # along an axis, so that float32 tells their positions apart
 _MOST_SHARES = 2**26
 _TIE = 1e-6  # a position this close to halfway has missed it only by rounding
 
@@ -45,13 +45,15 @@ class _Stretch:
     is_example: bool = False  # the size is open, and another stands in for it
 
     def __post_init__(self) -> None:
-        require(0 < self.count <= _MOST_CELLS, "it must give from 1 to 2**20 cells along an axis")
+        require(
+            0 < self.count <= _MOST_ELEMENTS, "it must give from 1 to 2**20 elements along an axis"
+        )
 
-    def positions(self, alignment: Alignment, dtype: type[np.floating[Any]]) -> Cells:
-        """Where each new cell lies among the old."""
-        cells: Cells = np.arange(self.count, dtype=dtype)
+    def positions(self, alignment: Alignment, dtype: type[np.floating[Any]]) -> DeviceArray:
+        """Where each new element lies among the old."""
+        elements: DeviceArray = np.arange(self.count, dtype=dtype)
         scale = float(dtype(self.scale))
-        centred: Cells = (cells + 0.5) / scale - 0.5
+        centred: DeviceArray = (elements + 0.5) / scale - 0.5
         match alignment:
             case "half_pixel":
                 return centred
@@ -60,19 +62,19 @@ class _Stretch:
             case "pytorch_half_pixel":
                 return centred * (self.count > 1)
             case "align_corners":
-                return np.asarray(cells * (self.size - 1) / max(self.count - 1, 1))
+                return np.asarray(elements * (self.size - 1) / max(self.count - 1, 1))
             case "asymmetric":
-                return cells / scale
+                return elements / scale
             case "tf_half_pixel_for_nn":
-                return (cells + 0.5) / scale
+                return (elements + 0.5) / scale
 
 
 def _by_scale(size: Size, scale: float, alignment: Alignment) -> _Stretch:
-    require(0 < scale <= _MOST_CELLS, "a scale must be above 0, and at most 2**20")
-    # A whole scale repeats cells at all sizes or at none, so a size that is open needs no value.
+    require(0 < scale <= _MOST_ELEMENTS, "a scale must be above 0, and at most 2**20")
+    # A whole scale repeats elements at all sizes or at none, so a size that is open needs no value.
     is_example = size == UNKNOWN and scale.is_integer() and alignment != "align_corners"
-    cells = 3 if is_example else known(size)
-    return _Stretch(cells, int(np.float32(scale) * np.float32(cells)), scale, is_example)
+    elements = 3 if is_example else known(size)
+    return _Stretch(elements, int(np.float32(scale) * np.float32(elements)), scale, is_example)
 
 
 def _by_sizes(x: Value, counts: dict[int, Any], policy: Policy) -> dict[int, _Stretch]:
@@ -85,8 +87,10 @@ def _by_sizes(x: Value, counts: dict[int, Any], policy: Policy) -> dict[int, _St
     return {axis: _Stretch(old, int(old * scale + 0.5), scale) for axis, (old, _) in pairs.items()}
 
 
-def _nearest_cells(stretch: _Stretch, alignment: Alignment, rounding: Rounding | None) -> Cells:
-    """In float32, as runtimes have it: that decides a position on the edge between two cells."""
+def _nearest_elements(
+    stretch: _Stretch, alignment: Alignment, rounding: Rounding | None
+) -> DeviceArray:
+    """In float32, as runtimes have it: that decides a position on the edge between two elements."""
     positions = stretch.positions(alignment, np.float32).astype(np.float64)
     nearest = {
         "round_prefer_floor": np.ceil(positions - 0.5 - _TIE),
@@ -97,8 +101,8 @@ def _nearest_cells(stretch: _Stretch, alignment: Alignment, rounding: Rounding |
     return np.asarray(nearest.clip(0, stretch.size - 1), np.int64)
 
 
-def _repeats(indices: Cells, size: int) -> int | None:
-    """How often each cell is repeated, if that is all that happens."""
+def _repeats(indices: DeviceArray, size: int) -> int | None:
+    """How often each element is repeated, if that is all that happens."""
     count = len(indices) // size
     return count if np.array_equal(indices, np.arange(size).repeat(count)) else None
 
@@ -121,12 +125,14 @@ def _nearest(
     alignment: Alignment,
     rounding: Rounding | None,
 ) -> Value:
-    indices = {axis: _nearest_cells(each, alignment, rounding) for axis, each in stretches.items()}
-    repeats = {axis: _repeats(cells, stretches[axis].size) for axis, cells in indices.items()}
+    indices = {
+        axis: _nearest_elements(each, alignment, rounding) for axis, each in stretches.items()
+    }
+    repeats = {axis: _repeats(elements, stretches[axis].size) for axis, elements in indices.items()}
     scale = repeats.get(2)
     if len(x.shape) == 4 and scale and repeats == {2: scale, 3: scale} and scale <= LARGEST_SCALE:
         return builder.apply("UpSampling", x, scale=scale, sample_type="nearest")
-    for axis, cells in indices.items():
+    for axis, elements in indices.items():
         # Gathering is fastest with few long rows, so the axis comes right after the batch.
         order, place = _channels_last(x, without=axis), min(axis, 1)
         order.insert(place, axis)
@@ -136,15 +142,15 @@ def _nearest(
         elif stretches[axis].is_example:
             raise OpenSizeError
         else:
-            x = _in_order(builder, x, order, partial(gather, builder, indices=cells, axis=place))
+            x = _in_order(builder, x, order, partial(gather, builder, indices=elements, axis=place))
     return x
 
 
-def _linear(distances: Cells) -> Cells:
+def _linear(distances: DeviceArray) -> DeviceArray:
     return np.asarray(np.maximum(1 - distances, 0))
 
 
-def _cubic(distances: Cells, a: float) -> Cells:
+def _cubic(distances: DeviceArray, a: float) -> DeviceArray:
     near = ((a + 2) * distances - (a + 3)) * distances**2 + 1
     far = a * (distances - 1) * (distances - 2) ** 2
     return np.asarray(np.select([distances <= 1, distances < 2], [near, far]))
@@ -152,13 +158,13 @@ def _cubic(distances: Cells, a: float) -> Cells:
 
 @dataclass(frozen=True)
 class _Filter:
-    weight: Callable[[Cells], Cells]  # by distance
+    weight: Callable[[DeviceArray], DeviceArray]  # by distance
     radius: int
     antialias: bool
     exclude_outside: bool
 
-    def matrix(self, stretch: _Stretch, alignment: Alignment) -> Cells:
-        """Each old cell's share in each new one. Cells off the edge repeat the edge."""
+    def matrix(self, stretch: _Stretch, alignment: Alignment) -> DeviceArray:
+        """Each old element's share in each new one. Elements off the edge repeat the edge."""
         if stretch.is_example:
             raise OpenSizeError
         require(stretch.size * stretch.count <= _MOST_SHARES, "an axis is too long to interpolate")
@@ -170,12 +176,12 @@ class _Filter:
         if self.exclude_outside:
             weights = weights * (taps >= 0) * (taps < stretch.size)
         shares = np.zeros((stretch.count, stretch.size))
-        cells = np.arange(stretch.count), taps.clip(0, stretch.size - 1)
-        np.add.at(shares, cells, weights / weights.sum(axis=0))
+        elements = np.arange(stretch.count), taps.clip(0, stretch.size - 1)
+        np.add.at(shares, elements, weights / weights.sum(axis=0))
         return shares
 
 
-def _interpolate(builder: Builder, x: Value, axis: int, shares: Cells) -> Value:
+def _interpolate(builder: Builder, x: Value, axis: int, shares: DeviceArray) -> Value:
     """The matrix is mostly zeros, but a product's gradient is far faster than a gather's."""
     table = builder.table("shares", shares, like=x)
 

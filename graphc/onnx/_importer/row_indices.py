@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from backends.sizes import Size, Varying
+from graphc._ir.types import Size, SymbolicSize
 from graphc.onnx._importer.arrangement import reshape, sizes_constant
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.folding import evaluate
@@ -52,39 +52,39 @@ def convert_rows(
         case "Gather", [Tensor() as x, RowIndices() as table] if settings["axis"] == 0:
             return _gather(builder, x, table)
         case "ScatterND", [Tensor() as x, RowIndices() as table, Tensor() | Constant() as updates]:
-            samples, others = table.cells[..., 0], table.cells[..., 1:]
+            samples, others = table.elements[..., 0], table.elements[..., 1:]
             _require(x.shape[0] == table.rows and np.array_equal(*others))
             _require((samples[0] == 0).all() and (samples[1] == 1).all())
             return assign(builder, x, others[0], updates, whole_axes=1)
         case "ScatterElements", [Tensor() as x, RowIndices() as table, Tensor() as updates]:
             _require(table.shape == updates.shape and settings["axis"] % len(table.shape))
-            return assign_along(builder, x, table.cells, updates, settings["axis"])
+            return assign_along(builder, x, table.elements, updates, settings["axis"])
     rows = _rows(node.op_type, operands)
     arrays = [_at_two_rows(x, rows) for x in operands]
-    (cells,) = evaluate(node, opset, arrays)
-    _require(cells.dtype.kind == "i" and cells.shape[:1] == (2,))
-    _require(_keeps_rows_apart(node.op_type, operands, cells.shape, settings))
-    return RowIndices(cells, rows)
+    (elements,) = evaluate(node, opset, arrays)
+    _require(elements.dtype.kind == "i" and elements.shape[:1] == (2,))
+    _require(_keeps_rows_apart(node.op_type, operands, elements.shape, settings))
+    return RowIndices(elements, rows)
 
 
-def _rows(operator: str, operands: Operands) -> Varying:
+def _rows(operator: str, operands: Operands) -> SymbolicSize:
     counts: set[Size] = {x.rows for x in operands if isinstance(x, RowIndices)}
     if operator in ("Range", "Expand") and isinstance(operands[1], Constant):
         counts.update(sizes(operands[1], "shape")[:1])
     rows, *others = counts - {1} or {1}
-    if others or not isinstance(rows, Varying):
+    if others or not isinstance(rows, SymbolicSize):
         raise OpenSizeError
     return rows
 
 
-def _at_two_rows(x: Value | RowIndices | None, rows: Varying) -> Any:
+def _at_two_rows(x: Value | RowIndices | None, rows: SymbolicSize) -> Any:
     if x is None or isinstance(x, Tensor):
         raise OpenSizeError
     if isinstance(x, RowIndices) or x.is_settled:
-        return x.cells
+        return x.elements
     first, *rest = sizes(x, "shape")
     _require(first == rows and all(isinstance(size, int) for size in rest))
-    return np.reshape([2, *rest], x.cells.shape)
+    return np.reshape([2, *rest], x.elements.shape)
 
 
 def _keeps_rows_apart(
@@ -102,22 +102,22 @@ def _keeps_rows_apart(
 
     match operator:
         case "Range":
-            start, _, step = (x.cells.item() for x in constants)
+            start, _, step = (x.elements.item() for x in constants)
             return bool(start == 0 and step == 1)
         case "Add" | "Sub" | "Mul":
             return all(map(broadcasts, operands)) and (operator != "Mul" or len(tables) == 1)
         case "Expand":
-            return broadcasts(operands[0]) and constants[-1].cells.size == len(shape)
+            return broadcasts(operands[0]) and constants[-1].elements.size == len(shape)
         case "Concat":
             return not constants and settings["axis"] % len(shape) != 0
         case "Reshape":
-            return len(tables) == len(constants) == 1 and constants[0].cells[0] != 2
+            return len(tables) == len(constants) == 1 and constants[0].elements[0] != 2
     return operator in ("Unsqueeze", "Identity") and operands[0] is tables[0] and len(tables) == 1
 
 
 def _gather(builder: Builder, x: Tensor, table: RowIndices) -> Value:
     """From a flattened batch, where each row of indices stays within its own sample."""
-    first, second = table.cells
+    first, second = table.elements
     width = int((second - first).max(initial=0))
     _require(width > 0 and x.shape == (table.rows * width,) and (second - first == width).all())
     _require(((first >= 0) & (first < width)).all())

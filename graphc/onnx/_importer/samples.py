@@ -14,15 +14,15 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from backends.sizes import Shape
-from graphc._network.building import assemble_layer
-from graphc._network.inference import infer_dtypes
-from graphc._network.layers import Entry, Layer, walk
-from graphc._operators.alignment import ROIAlign
-from graphc._operators.arrangement import Concat, Flatten, Reshape
-from graphc._operators.axes import ReshapeLike
-from graphc._operators.detection import ROIPooling
-from graphc._operators.slots import UNKNOWN, ShapeSlot
+from graphc._frontend.network.building import assemble_layer
+from graphc._frontend.network.inference import infer_dtypes
+from graphc._frontend.network.layers import Entry, Layer, walk
+from graphc._frontend.operators.alignment import ROIAlign
+from graphc._frontend.operators.arrangement import Concat, Flatten, Reshape
+from graphc._frontend.operators.axes import ReshapeLike
+from graphc._frontend.operators.detection import ROIPooling
+from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot
+from graphc._ir.types import Shape
 from graphc.onnx._importer.axis_maps import AxisMap, axis_maps
 from graphc.onnx._importer.values import Tensor
 from graphc.onnx._naming import Names
@@ -31,14 +31,14 @@ _OPEN_SIZE = 720_720  # stands in for one, and has many divisors since that may 
 
 
 class _Place(NamedTuple):
-    """In row-major order, a tensor holds a run of cells for each sample in turn, `rounds` times."""
+    """In row-major order, a tensor holds a run of elements for each sample in turn, `rounds` times."""
 
     axis: int  # the one that grows with the batch
     rounds: int
 
 
 def size_check(entry: Entry, name: str, rank: int, axis: int, size: int) -> Entry:
-    """The same cells, through a layer that refuses any other size along the axis."""
+    """The same elements, through a layer that refuses any other size along the axis."""
     codes = tuple(size if own == axis else 0 for own in range(rank))
     return Entry(assemble_layer("Reshape", name, [entry], {"shape": codes}, {}), 0)
 
@@ -65,7 +65,7 @@ def kept_apart(outputs: Sequence[Entry], inputs: Sequence[Tensor], batch: int) -
 
 
 def _tied(entry: Entry, dtype: str | None, x: Tensor, name: str, batch: int) -> Entry:
-    """The same cells, through layers that compute nothing and depend on a check of the input `x`.
+    """The same elements, through layers that compute nothing and depend on a check of the input `x`.
 
     A check of the tensor itself would also fix the sides that were merged with the batch.
     """
@@ -81,7 +81,7 @@ def _tied(entry: Entry, dtype: str | None, x: Tensor, name: str, batch: int) -> 
     return apply("squeeze", "data", tied, axis=(0,))
 
 
-def _cells(shape: Shape) -> int:
+def _elements(shape: Shape) -> int:
     return prod(size if isinstance(size, int) and size else _OPEN_SIZE for size in shape)
 
 
@@ -137,12 +137,12 @@ class _Trace:
         return first_column in self._live
 
     def _holder(self, shape: Shape, place: _Place) -> int | None:
-        """The axis whose position tells a cell's sample, if the samples lie along a single one."""
+        """The axis whose position tells an element's sample, if the samples lie along a single one."""
         holders = [
             axis
             for axis in range(len(shape))
-            if place.rounds % _cells(shape[:axis]) == 0
-            and _cells(shape[: axis + 1]) % (place.rounds * self._batch) == 0
+            if place.rounds % _elements(shape[:axis]) == 0
+            and _elements(shape[: axis + 1]) % (place.rounds * self._batch) == 0
         ]
         return place.axis if place.axis in holders else min(holders, default=None)
 
@@ -179,16 +179,16 @@ class _Trace:
     def _mapped(
         self, axis_map: AxisMap, shape: Shape, place: _Place, output: Shape
     ) -> tuple[_Place | None, range]:
-        """With the axes of the output along which a cell's sample may change."""
+        """With the axes of the output along which an element's sample may change."""
         if self._holder(shape, place) == place.axis:
             if (axis := axis_map[place.axis]) is None:
                 return None, range(0)
-            rounds = place.rounds // _cells(shape[: place.axis]) * _cells(output[:axis])
+            rounds = place.rounds // _elements(shape[: place.axis]) * _elements(output[:axis])
             return _Place(axis, rounds), range(axis, axis + 1)
         # A later Reshape can still sort the samples out, if the axes that they spread over stay.
         ends = range(place.axis + 1, len(shape))
         turns = place.rounds * self._batch
-        end = next((end for end in ends if _cells(shape[:end]) % turns == 0), len(shape))
+        end = next((end for end in ends if _elements(shape[:end]) % turns == 0), len(shape))
         stays = list(axis_map[:end]) == list(range(end)) and shape[:end] == output[:end]
         return place if stays else None, range(end)
 
@@ -206,7 +206,7 @@ class _Trace:
 def _reshaped(
     operator: Flatten | Reshape | ReshapeLike, growing: Mapping[int, _Place]
 ) -> _Place | None:
-    """The cells keep their order, but another axis may be the one to grow."""
+    """The elements keep their order, but another axis may be the one to grow."""
     if 0 not in growing:
         return None
     axis, rounds = growing[0]
@@ -220,7 +220,7 @@ def _reshaped(
 
 
 def _is_shared(axis_map: AxisMap, shape: Shape, axes: range) -> bool:
-    """Whether all samples meet the same cells of this input, or rows whose count is open."""
+    """Whether all samples meet the same elements of this input, or rows whose count is open."""
     return all(
         size in (1, UNKNOWN) for axis, size in zip(axis_map, shape, strict=True) if axis in axes
     )

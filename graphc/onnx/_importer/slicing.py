@@ -1,4 +1,4 @@
-"""Converters that read some cells of a tensor, replace them, or add a border."""
+"""Converters that read some elements of a tensor, replace them, or add a border."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,13 +9,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.sizes import Size, capacities, ceiling_division
-from graphc._operators.slots import UNKNOWN, axes_of, axis_of, require
-from graphc.onnx._importer.arithmetic import choose
+from graphc._frontend.operators.slots import UNKNOWN, axes_of, axis_of, require
+from graphc._ir.types import Size, capacities, ceiling_division
+from graphc.onnx._importer.arithmetic import choose, combine
 from graphc.onnx._importer.arrangement import reshape
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter
 from graphc.onnx._importer.values import (
+    Constant,
     Integers,
     OpenSizeError,
     Pieces,
@@ -51,7 +52,7 @@ def _is_whole(part: slice, size: object) -> bool:
 
 
 def _as_slice(indices: NDArray[Any]) -> slice | None:
-    """The slice that takes just these cells, which are counted from the front."""
+    """The slice that takes just these elements, which are counted from the front."""
     first, last = int(indices[0]), int(indices[-1])
     step = int(indices[1]) - first if len(indices) > 1 else 1
     if step == 0 or not np.array_equal(indices, np.arange(first, last + step, step)):
@@ -64,7 +65,10 @@ def gather(builder: Builder, x: Value, indices: NDArray[Any], axis: int) -> Valu
     """The slices along an axis at these indices, which are in range and counted from the front."""
     if indices.ndim == 1 and (part := _as_slice(indices)):
         return cut(builder, x, {axis: part})
-    return builder.apply("take", x, builder.table("indices", indices, like=x), axis=axis)
+    if indices.max() < 2**24:
+        return builder.apply("take", x, builder.table("indices", indices, like=x), axis=axis)
+    exact = builder.table("indices", indices, like=Constant("", np.zeros((), "float64")))
+    return builder.apply("take", x, builder.cast(exact, "int64"), axis=axis)
 
 
 def pad(
@@ -79,7 +83,7 @@ def pad(
 
 
 def slice_start(start: int, step: int, size: Size) -> int:
-    """Going backwards from before the first cell, ONNX takes that cell, and NumPy takes none."""
+    """Going backwards from before the first element, ONNX takes that element, and NumPy takes none."""
     limit = size if isinstance(size, int) and size != UNKNOWN else _FARTHEST - 1
     return 0 if step < 0 and start < -limit else start
 
@@ -122,7 +126,7 @@ def _widths(size: int, width: int) -> list[int]:
 
 
 def _with_row_check(builder: Builder, x: Tensor, rows: int) -> Tensor:
-    """The same cells, through a layer that refuses any other first size when it is bound."""
+    """The same elements, through a layer that refuses any other first size when it is bound."""
     sides = x.shape[1:]
     codes = (rows, *[0] * len(sides))
     checked = builder.apply("Reshape", replace(x, shape=(UNKNOWN, *sides)), shape=codes)
@@ -164,20 +168,35 @@ def _sequence_at(builder: Builder, pieces: Pieces, position: Value) -> Value:
     return pieces.items[index]
 
 
+def _counted_from_front(builder: Builder, indices: Tensor, x: Value, axis: int) -> Tensor:
+    """ONNX counts negative indices from the end, which `take` refuses like any out of range."""
+    exact = builder.cast(indices, "float64")
+    size: Tensor | Size = x.shape[axis]
+    if not isinstance(size, int) or size == UNKNOWN:
+        ones = builder.apply("ones_like", builder.cast(builder.apply("BlockGrad", x), "float64"))
+        size = builder.apply("max", builder.apply("sum", ones, axis=(axis,)))
+    shifted = combine(builder, "plus", exact, size)
+    is_negative = combine(builder, "lesser", exact, 0)
+    is_from_end = combine(
+        builder, "mul", is_negative, combine(builder, "greater_equal", shifted, 0)
+    )
+    return builder.apply("where", is_from_end, shifted, exact)
+
+
 @converter("Gather", takes_integers=True)
 def _gather(builder: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     axis = axis_of(axis, x.shape, "axis")
     if isinstance(indices, Tensor):
-        rows = builder.cast(indices, builder.dtype_of(x))
-        taken: Value = builder.apply("take", x, rows, axis=axis, mode="wrap")
+        rows = builder.cast(_counted_from_front(builder, indices, x, axis), "int64")
+        taken: Value = builder.apply("take", x, rows, axis=axis, mode="raise")
     elif len(named := integers(indices, "indices")) == 1 and len(indices.shape) < 2:
         taken = cut(builder, x, {axis: slice(named[0], named[0] + 1 or None)})
     else:
-        cells = settled(indices, "indices")
-        is_view = cells.ndim > 1 and capacities(x.shape) == (cells.size,)
-        if is_view and np.array_equal(cells.ravel(), np.arange(cells.size)):
-            return reshape(builder, x, (-1, *cells.shape[1:]))  # PyTorch's as_strided
-        taken = gather(builder, x, _from_front(cells, [known(x.shape[axis])]), axis)
+        elements = settled(indices, "indices")
+        is_view = elements.ndim > 1 and capacities(x.shape) == (elements.size,)
+        if is_view and np.array_equal(elements.ravel(), np.arange(elements.size)):
+            return reshape(builder, x, (-1, *elements.shape[1:]))  # PyTorch's as_strided
+        taken = gather(builder, x, _from_front(elements, [known(x.shape[axis])]), axis)
     return taken if indices.shape else builder.apply("squeeze", taken, axis=(axis,))
 
 
@@ -188,9 +207,9 @@ def _gather_points(builder: Builder, x: Value, indices: Value, *, batch_dims: in
     points = settled(indices, "indices")
     lengths = [known(size) for size in x.shape[: points.shape[-1]]]
     columns = np.moveaxis(_from_front(points, lengths), -1, 0)
-    cells = np.atleast_1d(np.ravel_multi_index(tuple(columns), lengths))
+    elements = np.atleast_1d(np.ravel_multi_index(tuple(columns), lengths))
     rows = reshape(builder, x, (prod(lengths), *x.shape[len(lengths) :])) if lengths[1:] else x
-    taken = gather(builder, rows, cells, 0)
+    taken = gather(builder, rows, elements, 0)
     return taken if points.ndim > 1 else builder.apply("squeeze", taken, axis=(0,))
 
 
@@ -223,14 +242,14 @@ def assign(
 
 @converter("ScatterND")
 def _scatter(builder: Builder, x: Value, indices: Value, updates: Value) -> Value:
-    """PyTorch writes an assignment to a slice so, with the index of each cell or row."""
+    """PyTorch writes an assignment to a slice so, with the index of each element or row."""
     return assign(builder, x, settled(indices, "indices"), updates)
 
 
 def assign_along(
     builder: Builder, x: Value, indices: NDArray[Any], updates: Value, axis: int
 ) -> Value:
-    """`indices` holds a place along the axis for each cell of `updates`, or of its first rows."""
+    """`indices` holds a place along the axis for each element of `updates`, or of its first rows."""
     axis = axis_of(axis, x.shape, "axis")
     require(indices.size, "a tensor cannot be empty")
     lines = np.moveaxis(indices, axis, 0).reshape(indices.shape[axis], -1)

@@ -6,10 +6,10 @@ It does so by their `lr_mult` and `wd_mult`, which a saved symbol keeps.
 import warnings
 from collections.abc import Sequence
 
-from graphc._network.annotations import hidden
-from graphc._network.layers import Entry, Layer, variables, walk
-from graphc._network.weights import weights
-from graphc._operators.catalogue import OPERATORS
+from graphc._frontend.network.annotations import hidden
+from graphc._frontend.network.layers import Entry, Layer, variables, walk
+from graphc._frontend.network.weights import weights
+from graphc._frontend.operators.catalogue import OPERATORS
 from graphc.onnx._importer.builder import Variables
 from graphc.onnx._importer.values import Constant
 from graphc.onnx._problems import listed
@@ -40,7 +40,7 @@ def annotate(outputs: Sequence[Entry], made: Variables, buffers: set[str]) -> No
 
 def _is_neutral(constant: Constant) -> bool:
     """PyTorch fills in ones and zeros for a scale and a bias that a layer does not have."""
-    return not constant.cells.any() or bool((constant.cells == 1).all())
+    return not constant.elements.any() or bool((constant.elements == 1).all())
 
 
 def _factors(layers: Sequence[Layer], made: Variables) -> set[Layer]:

@@ -9,11 +9,11 @@ import onnx
 from onnx.checker import ValidationError
 from onnx.defs import OpSchema
 
-from backends.sizes import Shape
 from graphc._files.access import FormatError, expect
-from graphc._names import printable
-from graphc._network.layers import Entry
-from graphc._operators.slots import RuleError
+from graphc._frontend.network.layers import Entry
+from graphc._frontend.operators.slots import RuleError
+from graphc._ir.types import Shape
+from graphc._support.text import printable
 from graphc.onnx._files import STANDARD_DOMAINS, one_line
 from graphc.onnx._importer.builder import Variables
 from graphc.onnx._importer.catalogue import CONVERTERS
@@ -69,11 +69,11 @@ class _Translation:
     def _enter(self, graph: onnx.GraphProto, *then: onnx.NodeProto) -> None:
         expect(not graph.sparse_initializer, "it has sparse initializers, which graphc lacks")
         for tensor in graph.initializer:
-            cells = _cells_of(tensor)
+            elements = _elements_of(tensor)
             # Many exporters store the numbers of a formula as initializers too.
-            is_number = cells.ndim == 0 and tensor.name not in self._parameters
-            constant = Constant(tensor.name, cells, cells.dtype.kind == "f" and not is_number)
-            self._values[tensor.name] = Typed(constant, cells.dtype)
+            is_number = elements.ndim == 0 and tensor.name not in self._parameters
+            constant = Constant(tensor.name, elements, elements.dtype.kind == "f" and not is_number)
+            self._values[tensor.name] = Typed(constant, elements.dtype)
         self._pending.extendleft(reversed([*graph.node, *then]))
 
     def outputs(self, names: list[str]) -> list[Entry]:
@@ -184,7 +184,7 @@ def _read_names(graph: onnx.GraphProto) -> Iterator[str]:
                 yield from _read_names(attribute.g)
 
 
-def _cells_of(tensor: onnx.TensorProto) -> np.ndarray:
+def _elements_of(tensor: onnx.TensorProto) -> np.ndarray:
     try:
         onnx.checker.check_tensor(tensor)
         expect(tensor.data_type != tensor.STRING, f"its initializer {tensor.name!r} holds text")

@@ -9,9 +9,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from backends.sizes import Leading, Shape, Size, Varying
-from graphc._network.layers import Entry
-from graphc._operators.slots import UNKNOWN, RuleError, require
+from graphc._frontend.network.layers import Entry
+from graphc._frontend.operators.slots import UNKNOWN, RuleError, require
+from graphc._ir.types import Shape, Size, SizeVariable, SymbolicSize
 
 # Shape rules compare sizes at capacity. No layer is this wide, so none passes for a batch.
 _BATCH_CAPACITY = 1_000_003
@@ -19,7 +19,7 @@ _BATCH_CAPACITY = 1_000_003
 
 @dataclass(frozen=True)
 class Tensor:
-    """Made at run time. Truth values and indices are held as floats, and a scalar as one cell."""
+    """Made at run time. Truth values and indices are held as floats, and a scalar as one element."""
 
     entry: Entry
     shape: Shape  # ONNX's, so () for a scalar
@@ -31,41 +31,41 @@ class Constant:
     """Known at import. One that was read from a shape may hold expressions, as objects.
 
     Any initializer of floats may be a weight or a setting, and only its readers tell which. So what
-    is computed from one has both `cells`, for settings, and a `source`, for gradients to reach it.
+    is computed from one has both `elements`, for settings, and a `source`, for gradients to reach it.
     """
 
     name: str
-    cells: NDArray[Any]
+    elements: NDArray[Any]
     is_stored: bool = False  # it comes from an initializer of floats, so it may have been learnt
     source: Tensor | None = None  # the layer that computes it from those initializers
 
     @property
     def shape(self) -> Shape:
-        return self.cells.shape
+        return self.elements.shape
 
     @property
     def is_settled(self) -> bool:
-        return self.cells.dtype != object
+        return self.elements.dtype != object
 
     @property
     def may_be_weight(self) -> bool:
         """Its variable must then have the file's layout, so only layers may rearrange it."""
-        return self.is_stored or self.cells.dtype.kind == "f"
+        return self.is_stored or self.elements.dtype.kind == "f"
 
-    def holding(self, cells: NDArray[Any]) -> "Constant":
-        return replace(self, cells=cells)
+    def holding(self, elements: NDArray[Any]) -> "Constant":
+        return replace(self, elements=elements)
 
 
 @dataclass(frozen=True)
 class RowIndices:
     """A constant with a row for each sample. Rows grow by a fixed step, and two are held."""
 
-    cells: NDArray[Any]
-    rows: Varying
+    elements: NDArray[Any]
+    rows: SymbolicSize
 
     @property
     def shape(self) -> Shape:
-        return (self.rows, *self.cells.shape[1:])
+        return (self.rows, *self.elements.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -86,13 +86,13 @@ class OpenSizeError(RuleError):
         super().__init__("it needs a size that the file leaves open")
 
 
-def batch_size(name: str) -> Varying:
-    return Varying.of(Leading(name, _BATCH_CAPACITY))
+def batch_size(name: str) -> SymbolicSize:
+    return SymbolicSize.of(SizeVariable(name, _BATCH_CAPACITY))
 
 
-def unknown_size(name: str) -> Varying:
-    """Stands for an UNKNOWN size in a constant, whose other cells may be all that is read."""
-    return Varying.of(Leading(name, UNKNOWN))
+def unknown_size(name: str) -> SymbolicSize:
+    """Stands for an UNKNOWN size in a constant, whose other elements may be all that is read."""
+    return SymbolicSize.of(SizeVariable(name, UNKNOWN))
 
 
 def known(size: Size) -> int:
@@ -110,11 +110,11 @@ def constant(value: Value, what: str) -> Constant:
 def sizes(value: Integers, what: str) -> list[Size]:
     if not isinstance(value, Value):
         return list(value)
-    cells: list[Size] = constant(value, what).cells.ravel().tolist()
-    terms = (term for size in cells if isinstance(size, Varying) for term, _ in size.terms)
+    elements: list[Size] = constant(value, what).elements.ravel().tolist()
+    terms = (term for size in elements if isinstance(size, SymbolicSize) for term, _ in size.terms)
     if any(term.capacity == UNKNOWN for term in terms):
         raise OpenSizeError
-    return cells
+    return elements
 
 
 def integers(value: Integers, what: str) -> list[int]:
@@ -124,7 +124,7 @@ def integers(value: Integers, what: str) -> list[int]:
 def settled(value: Value, what: str) -> NDArray[Any]:
     if not constant(value, what).is_settled:
         raise OpenSizeError
-    return constant(value, what).cells
+    return constant(value, what).elements
 
 
 def numbers(value: Value | Sequence[float], what: str) -> list[float]:
@@ -132,6 +132,6 @@ def numbers(value: Value | Sequence[float], what: str) -> list[float]:
 
 
 def number(value: Value | float, what: str) -> float:
-    cells = numbers(value, what) if isinstance(value, Value) else [value]
-    require(len(cells) == 1, f"its {what} must be one number")
-    return cells[0]
+    elements = numbers(value, what) if isinstance(value, Value) else [value]
+    require(len(elements) == 1, f"its {what} must be one number")
+    return elements[0]

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from backends.sizes import Size, ceiling_division
-from graphc._operators.slots import UNKNOWN, require
+from graphc._frontend.operators.slots import UNKNOWN, require
+from graphc._ir.types import Size, ceiling_division
 from graphc.onnx._importer.arithmetic import combine
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter
@@ -155,7 +155,7 @@ def _deconvolution(
     for number, given in enumerate(axes):
         extra = extras[number]
         axis = given.evenly(0) if auto_pad == "VALID" else given
-        # ONNX Runtime never pads by less than 0: it adds cells only at the end, and for SAME none.
+        # ONNX Runtime never pads by less than 0: it adds elements only at the end, and for SAME none.
         if output_shape:
             covered = (known(axis.size) - 1) * axis.stride + axis.reach + extra
             surplus = covered - output_shape[number]
@@ -199,21 +199,21 @@ def _pool_by_slices(
     is_max: bool,
     counts_padding: bool,
 ) -> Value:
-    """For windows that Pooling lacks. Along each axis, a strided slice holds one cell of each."""
+    """For windows that Pooling lacks. Along each axis, a strided slice holds one element of each."""
     word, border = ("maximum", -np.inf) if is_max else ("plus", 0)
     for later_axes, axis in enumerate(reversed(axes)):
         size, count = known(axis.size), axis.windows(round_up=round_up)
         require(count > 0, "its window is larger than the padded image")
         offsets, last = range(0, axis.reach, axis.dilation), (count - 1) * axis.stride
-        cells = np.add.outer(range(0, last + 1, axis.stride), offsets) - axis.before
+        elements = np.add.outer(range(0, last + 1, axis.stride), offsets) - axis.before
         low, high = (-axis.before, size + axis.after) if counts_padding else (0, size)
-        counted = ((low <= cells) & (cells < high)).sum(axis=1)
+        counted = ((low <= elements) & (elements < high)).sum(axis=1)
         require(counted.all(), "a window holds only padding")
-        # ONNX Runtime leaves those cells out, and ONNX's reference runtime counts them.
-        is_disputed = counts_padding and axis.dilation > 1 and cells.max() >= high
+        # ONNX Runtime leaves those elements out, and ONNX's reference runtime counts them.
+        is_disputed = counts_padding and axis.dilation > 1 and elements.max() >= high
         require(not is_disputed, "runtimes differ on a dilated window that passes counted padding")
 
-        widths = axis.before, max(int(cells.max()) + 1 - size, 0)
+        widths = axis.before, max(int(elements.max()) + 1 - size, 0)
         padded = pad(builder, x, [widths, *[(0, 0)] * later_axes], "constant", border)
         place = len(x.shape) - 1 - later_axes
         slices = (
@@ -242,8 +242,8 @@ def _pool(
         return _pool_by_slices(
             builder, x, axes, round_up=round_up, is_max=is_max, counts_padding=counts_padding
         )
-    has_cells = counts_padding or all(max(a.before, a.after) < a.kernel for a in axes)
-    require(has_cells, "a window holds only padding")
+    has_elements = counts_padding or all(max(a.before, a.after) < a.kernel for a in axes)
+    require(has_elements, "a window holds only padding")
     # MXNet keeps a last window that starts beyond the image.
     if all(a.before == a.after and (a.before + a.stride <= a.kernel or not round_up) for a in axes):
         convention = "full" if round_up else "valid"

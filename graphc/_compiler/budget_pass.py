@@ -1,0 +1,22 @@
+"""The last pass: gives up speed, the cheapest first, until an executable meets its budget."""
+
+from dataclasses import replace
+
+from graphc._compiler.budget import Budget
+from graphc._compiler.executable import Executable, assign_buffers
+from graphc._compiler.lowering import lower
+from graphc._compiler.recomputation_search import recompute_within
+from graphc._support.collector import collector_paused
+
+
+@collector_paused()
+def meet_budget(plain: Executable, budget: Budget) -> Executable:
+    """An executable that the budget admits, or else the smallest that can be found."""
+    if plain.pack_bytes and not budget.admits(plain):
+        lowered = lower(plain.fused, plain.target)
+        assignment = assign_buffers(lowered, plain.optimizations)
+        plain = replace(plain, lowered=lowered, assignment=assignment)
+    may_recompute = plain.optimizations.recompute and plain.optimizations.reuse_memory
+    if budget.admits(plain) or not may_recompute:
+        return plain
+    return recompute_within(plain, budget.working_bytes(plain))

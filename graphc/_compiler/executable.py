@@ -1,0 +1,93 @@
+"""What the compiler gives: instructions, their buffer assignment and their kernels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from backends import host
+from backends.backend import Backend, Code, Packer, Task
+from backends.devices import ALIGNMENT_BYTES
+from backends.instructions import relocate
+from graphc._compiler.fusion import FusedProgram
+from graphc._compiler.lowering import LoweredProgram
+from graphc._compiler.operations import Operation
+from graphc._compiler.options import Optimizations
+from graphc._ir.primitives.boundary import ArrayKey
+from graphc._ir.program import Phase, Program, Signature
+from graphc._support.collector import collector_paused
+from graphc._support.concurrency import cached_property
+from planner.assignment import BufferAssignment
+from planner.planning import plan_memory
+from planner.schedule import Copy
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    """It is tied to no address, so any number of executors can load it.
+
+    Kernels are generated only when they are first asked for, so planning needs no device.
+    """
+
+    target: Backend
+    optimizations: Optimizations
+    signature: Signature
+    graphs: Mapping[str, Program]  # after each pass that comes before fusion
+    fused: FusedProgram
+    lowered: LoweredProgram
+    assignment: BufferAssignment
+    extra_work: float = 0  # an estimate of what it recomputes, as a share of the plain step
+    _code: dict[Phase, Code] = field(default_factory=dict, init=False)
+
+    @property
+    def arena_bytes(self) -> int:
+        return self.assignment.arena_bytes
+
+    @property
+    def pack_bytes(self) -> int:
+        return self.lowered.packs.size_bytes
+
+    @cached_property
+    def recomputation_inputs(self) -> frozenset[ArrayKey]:
+        """The arrays that the backward pass reads in order to recompute."""
+        operations = self.lowered.operations
+        recomputed = (x for x in operations if x.is_recomputed and x.phase is Phase.BACKWARD)
+        names = {part.tensor.name for x in recomputed for part in x.step.all_reads}
+        return frozenset(array for array in self.signature.reads if str(array) in names)
+
+    def runs(self, operation: Operation) -> bool:
+        """False for a copy that the planner has elided."""
+        return not isinstance(operation.step, Copy) or operation.step in self.assignment.kept_copies
+
+    def task(self, operation: Operation) -> Task:
+        """The operation, with its views at their offsets in the arena or in a bound array."""
+        storage, assignment = self.lowered.storage, self.assignment
+        instruction = relocate(operation.instruction, lambda view: storage.placed(view, assignment))
+        if operation.scratch is None:
+            return Task(instruction, 0, 0)
+        scratch = assignment.regions[operation.scratch].offset_bytes, operation.scratch.size_bytes
+        return Task(instruction, *scratch, operation.pack_offset_bytes)
+
+    def tasks(self, *phases: Phase) -> list[Task]:
+        return [self.task(x) for x in self.lowered.operations if x.phase in phases and self.runs(x)]
+
+    def code(self, phase: Phase) -> Code:
+        if phase not in self._code:
+            with collector_paused():
+                self._code[phase] = host.assemble(self.target, self.tasks(phase))
+        return self._code[phase]
+
+    @cached_property
+    def packing_code(self) -> Code:
+        """Packs the constant weights."""
+        assert isinstance(self.target, Packer)
+        with collector_paused():
+            return self.target.assemble_packing(self.tasks(*Phase))
+
+
+def assign_buffers(lowered: LoweredProgram, optimizations: Optimizations) -> BufferAssignment:
+    return plan_memory(
+        lowered.schedule,
+        alignment_bytes=ALIGNMENT_BYTES,
+        elide_copies=optimizations.share_concats,
+        overwrite=optimizations.overwrite,
+        reuse=optimizations.reuse_memory,
+    )

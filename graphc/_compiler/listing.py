@@ -1,0 +1,51 @@
+"""Each stage of an executable as text."""
+
+from backends.instructions import Epilogue, Instruction, Prologue
+from graphc._compiler.executable import Executable
+from graphc._ir.program import Phase
+from graphc._support.text import printable
+
+
+def list_stage(executable: Executable, name: str) -> str:
+    stages = {**executable.graphs, "fused": executable.fused}
+    if name == "instructions":
+        return _list_instructions(executable)
+    if name == "kernels":
+        return executable.target.listing(executable.tasks(*Phase))
+    if name not in stages:
+        raise ValueError(f"{name!r} is not one of {[*stages, 'instructions', 'kernels']}")
+    return str(stages[name])
+
+
+def _list_instructions(executable: Executable) -> str:
+    """Steps are numbered as in the lifetimes of regions, so skipped copies leave gaps."""
+    lines = []
+    for number, operation in enumerate(executable.lowered.operations):
+        if executable.runs(operation):
+            task = executable.task(operation)
+            kind = type(task.instruction).__name__
+            lines.append(
+                f"{number}: {operation.phase.name.lower()} {kind}  # {operation.step.label}"
+            )
+            lines += [f"    {line}" for line in _details(task.instruction)]
+            if task.scratch_bytes:
+                lines.append(
+                    f"    scratch: {task.scratch_bytes} bytes at {task.scratch_offset_bytes}"
+                )
+    return "\n".join(map(printable, lines))
+
+
+def _details(instruction: Instruction) -> list[str]:
+    lines = []
+    for name, part in vars(instruction).items():
+        if isinstance(part, Prologue | Epilogue):
+            lines.append(f"{name}: {part.formula}")
+            first = part.formula.inputs - len(part.operands)
+            lines += [f"  ${slot} = {operand}" for slot, operand in enumerate(part.operands, first)]
+        else:
+            lines.append(f"{name}: {getattr(part, '__name__', part)}")
+        if isinstance(part, Epilogue):
+            for slot, output in zip(part.formula.results, part.outputs, strict=True):
+                value = f"{output.reduction.value}(${slot})" if output.reduction else f"${slot}"
+                lines.append(f"  {output.view} = {value}")
+    return lines

@@ -1,0 +1,64 @@
+"""Where the value of each node lies, as lowering goes through the program."""
+
+from collections.abc import Callable
+
+from backends.views import View
+from graphc._compiler.storage import Order, Storage, row_major
+from graphc._ir.graph import Node
+from graphc._ir.primitives.arrangement import ViewPrimitive
+from graphc._ir.primitives.boundary import ArrayKey, Input
+from planner.schedule import Tensor
+
+
+class Locations:
+    """A recomputed node gets a new tensor, which hides its old one from later readers."""
+
+    def __init__(
+        self, storage: Storage, emit_copy: Callable[[str, View, View, Order], None]
+    ) -> None:
+        """`emit_copy` is for a reshape that strides cannot express."""
+        self.tensors: dict[Node, Tensor] = {}  # of the stored nodes
+        self.orders: dict[Node, Order] = {}  # of their axes in memory
+        self.contiguous: set[Tensor] = set()  # those that a reshape needs without gaps
+        self._storage, self._emit_copy = storage, emit_copy
+        self._views: dict[Node, View] = {}
+        self._derived: dict[tuple[Node, str], View] = {}  # by view node and underlying buffer
+
+    def allocate(self, node: Node, order: Order) -> View:
+        self.orders[node] = order
+        return self._define(node, self._storage.new(node.layer, node.shape, node.dtype, order))
+
+    def bind(self, node: Node, array: ArrayKey) -> View:
+        """For a node that writes a bound array."""
+        return self._define(node, self._storage.bound(array, node.shape, node.dtype))
+
+    def _define(self, node: Node, view: View) -> View:
+        self._views[node], self.tensors[node] = view, self._storage.tensor(view)
+        return view
+
+    def locate(self, node: Node) -> View:
+        chain = []
+        while isinstance(node.primitive, ViewPrimitive):
+            chain.append(node)
+            (node,) = node.inputs
+        if node not in self._views:
+            assert isinstance(node.primitive, Input)
+            self._views[node] = self._storage.bound(node.primitive.array, node.shape, node.dtype)
+        view = self._views[node]
+        for link in reversed(chain):
+            key = link, view.buffer
+            view = self._derived[key] = self._derived.get(key) or self._derive(link, view)
+        return view
+
+    def _derive(self, node: Node, source: View) -> View:
+        assert isinstance(node.primitive, ViewPrimitive)
+        view = node.primitive.view(source, node.shape)
+        if view is None:
+            order = row_major(len(source.shape))
+            dense = self._storage.new(node.layer, source.shape, node.dtype, order)
+            self._emit_copy(node.layer, source, dense, order)
+            view = node.primitive.view(dense, node.shape)
+            assert view is not None
+        if node.primitive.regroups(node):
+            self.contiguous.add(self._storage.tensor(view))
+        return view

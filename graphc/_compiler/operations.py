@@ -1,0 +1,107 @@
+"""Operations: each is an instruction for the back end, and the same step for the planner."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from math import prod
+
+from backends.dtypes import conversion_dtype
+from backends.instructions import Epilogue, Instruction, Map
+from backends.sizes import capacities
+from backends.views import View
+from graphc._compiler.fusion import Group
+from graphc._compiler.selection import Selection, views_among
+from graphc._compiler.storage import Order, Storage
+from graphc._ir.program import Phase
+from planner.regions import Refusal
+from planner.schedule import Compute, Copy, Part, Step, Tensor
+
+LAYOUT_DIFFERS = "the layout differs"
+
+
+@dataclass(frozen=True)
+class Operation:
+    phase: Phase
+    step: Step
+    instruction: Instruction
+    is_recomputed: bool
+    scratch: Tensor | None = None
+    pack_offset_bytes: int = 0
+    concat_input: str | None = None  # the layer that it copies into a concat
+    why_copied: str | None = None  # for a copy that the planner is not asked to elide
+
+    @property
+    def copied_bytes(self) -> int:
+        """Of an operation that is a copy."""
+        assert isinstance(self.instruction, Map)
+        destination = self.instruction.epilogue.outputs[0].view
+        return prod(capacities(destination.shape)) * destination.item_bytes
+
+
+class Emitter:
+    """Collects operations in the order that they run, and tells the planner what each touches."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.operations: list[Operation] = []
+        self._storage = storage
+        self._elidable: set[Tensor] = set()  # the sources of the copies that the planner may elide
+        self._phase, self._is_recomputed = Phase.FORWARD, False
+
+    def begin(self, group: Group) -> None:
+        """What is emitted from now on is for this group."""
+        self._phase, self._is_recomputed = group.phase, group.is_recomputed
+
+    def copy(
+        self,
+        label: str,
+        source: View,
+        destination: View,
+        order: Order,
+        *,
+        why_needed: str | None = None,
+        concat_input: str | None = None,
+    ) -> None:
+        """The planner may elide it, unless there is a reason `why_needed`."""
+        storage, dtype = self._storage, conversion_dtype(source.dtype, destination.dtype)
+        read, written = storage.exact_part(source, order), storage.exact_part(destination, order)
+        if read and self._is_recomputed and read.tensor in self._elidable:
+            # Were the source made here, this region would be live from the forward pass on.
+            why_needed = why_needed or Refusal.HOUSED.value
+        step: Step
+        if read and written and not why_needed:
+            self._elidable.add(read.tensor)
+            step = Copy(label, read, written)
+        else:
+            why_needed = why_needed or LAYOUT_DIFFERS
+            step = Compute(label, (storage.part(source),), (storage.part(destination),))
+        operation = self._operation(step, Map(dtype, Epilogue.copying(source, destination)))
+        self.operations.append(replace(operation, concat_input=concat_input, why_copied=why_needed))
+
+    def kernel(self, label: str, selection: Selection, scratch_bytes: int) -> Operation:
+        """An epilogue's operand that is laid out like its result is streamed, so the planner may
+        let the result overwrite it."""
+        storage, epilogue = self._storage, selection.epilogue
+        reads, streamed_reads = [storage.part(view) for view in selection.loaded], []
+        for view in views_among(epilogue.operands):
+            if part := storage.exact_part(view, selection.order):
+                streamed_reads.append(part)
+            else:
+                reads.append(storage.part(view))
+        writes = self._whole(x.view for x in epilogue.outputs if x.reduction)
+        streamed_writes = self._whole(x.view for x in epilogue.outputs if not x.reduction)
+        scratch = Tensor(f"{label} (scratch)", scratch_bytes) if scratch_bytes else None
+        if scratch:
+            writes += (scratch.whole,)
+        step = Compute(label, tuple(reads), writes, tuple(streamed_reads), streamed_writes)
+        operation = replace(
+            self._operation(step, selection.instruction),
+            scratch=scratch,
+            pack_offset_bytes=selection.pack_offset_bytes,
+        )
+        self.operations.append(operation)
+        return operation
+
+    def _whole(self, views: Iterable[View]) -> tuple[Part, ...]:
+        return tuple(self._storage.tensor(view).whole for view in views)
+
+    def _operation(self, step: Step, instruction: Instruction) -> Operation:
+        return Operation(self._phase, step, instruction, self._is_recomputed)

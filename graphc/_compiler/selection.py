@@ -1,0 +1,79 @@
+"""Instruction selection: a fusion group becomes one instruction, and its results get a layout."""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from backends.instructions import Epilogue, Instruction, Map, Operand, Output, Prologue
+from backends.views import View
+from graphc._compiler.formulas import write_formula
+from graphc._compiler.fusion import Group
+from graphc._compiler.locations import Locations
+from graphc._compiler.storage import Order, channels_last, order_like, row_major
+from graphc._ir.graph import Node
+from graphc._ir.primitives.elementwise import Elementwise, Reduce
+from graphc._ir.primitives.roots import FusionRoot
+
+
+class Selection(NamedTuple):
+    instruction: Instruction
+    loaded: list[View]  # what it reads outside its epilogue
+    epilogue: Epilogue  # with the group's axes, which the instruction's need not be
+    order: Order  # of those axes in the memory of its results
+    pack_offset_bytes: int = 0
+
+
+def select_instruction(group: Group, inlined: Collection[Node], locations: Locations) -> Selection:
+    root, dtype = group.root, group.leader.primitive.compute_dtype(group.leader)
+    epilogue, order = _epilogue(group, inlined, locations)
+    if root is None:
+        return Selection(Map(dtype, epilogue), [], epilogue, order)
+
+    assert isinstance(root.primitive, FusionRoot)
+    root.primitive.check_limits(root)
+    count = root.primitive.prologue_count(root)
+    prologues = [
+        Prologue(x.shape, *write_formula([x], x.shape, inlined.__contains__, locations.locate))
+        for x in root.inputs[:count]
+    ]
+    views = [locations.locate(x) for x in root.inputs[count:]]
+    loaded = [*views, *(view for x in prologues for view in views_among(x.operands))]
+    instruction = root.primitive.instruction(dtype, prologues, views, epilogue)
+    return Selection(instruction, loaded, epilogue, order)
+
+
+def _epilogue(
+    group: Group, inlined: Collection[Node], locations: Locations
+) -> tuple[Epilogue, Order]:
+    results = [x.inputs[0] if isinstance(x.primitive, Reduce) else x for x in group.stored]
+    members = {node for node in group.members if isinstance(node.primitive, Elementwise)}
+    operands, formula = write_formula(
+        results, group.shape, lambda x: x in inlined or x in members, locations.locate, group.root
+    )
+    order = _choose_layout(group, operands, locations)
+    outputs = []
+    reduced_axes: tuple[int, ...] = ()
+    for node in group.stored:
+        view = locations.allocate(node, order)
+        if isinstance(node.primitive, Reduce):
+            outputs.append(Output(view, node.primitive.reduction))
+            reduced_axes = node.primitive.axes
+        else:
+            outputs.append(Output(view))
+    return Epilogue(group.shape, operands, formula, tuple(outputs), reduced_axes), order
+
+
+def _choose_layout(group: Group, operands: Iterable[Operand], locations: Locations) -> Order:
+    rank = len(group.shape)
+    if group.is_recomputed:
+        return locations.orders[group.stored[0]]
+    if group.root and isinstance(group.root.primitive, FusionRoot):
+        return channels_last(rank) if group.root.primitive.is_channels_last else row_major(rank)
+    return order_like((view for view in views_among(operands) if not _is_broadcast(view)), rank)
+
+
+def views_among(operands: Iterable[Operand]) -> list[View]:
+    return [operand for operand in operands if isinstance(operand, View)]
+
+
+def _is_broadcast(view: View) -> bool:
+    return any(size != 1 and not step for size, step in zip(view.shape, view.strides, strict=True))

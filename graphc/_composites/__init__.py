@@ -1,0 +1,4 @@
+"""Operations that are made of several primitives, as plain functions over nodes.
+
+Front ends call them, so each is written once whatever framework asks for it.
+"""

@@ -1,0 +1,59 @@
+"""Types and compiles one network, and remembers the results for the shapes that it has seen."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from graphc._compiler import pipeline
+from graphc._compiler.cache import ExecutableCache
+from graphc._compiler.executable import Executable
+from graphc._compiler.pipeline import CompileOptions
+from graphc._frontend.expansion import expand
+from graphc._frontend.network.layers import Entry, walk
+from graphc._frontend.network.typed import TypedNetwork, type_network
+from graphc._frontend.operators.definition import OpenEnded
+from graphc._ir.program import GradientRequest
+from graphc._runtime.targets import Backend
+from graphc._support.cache import LruCache
+
+_MOST_TYPED_TENSORS = 50_000
+_MOST_TYPED_NETWORKS = 64
+
+
+def _size(network: TypedNetwork) -> int:
+    return max(len(network.shapes), _MOST_TYPED_TENSORS // _MOST_TYPED_NETWORKS)
+
+
+class NetworkCompiler:
+    """A symbol has one, which its executors share. So the caches go when the last of them does."""
+
+    def __init__(self, outputs: Sequence[Entry]) -> None:
+        self.outputs = outputs
+        # Each executor has its own object of a user's operator, and its programs call that object.
+        self._may_share = not any(isinstance(x.operator, OpenEnded) for x in walk(outputs))
+        self._networks, self._executables = LruCache(_MOST_TYPED_TENSORS, _size), ExecutableCache()
+
+    def typed(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        dtypes: Mapping[str, str],
+        *,
+        drop_labels: bool = False,
+    ) -> TypedNetwork:
+        infer = partial(type_network, self.outputs, shapes, dtypes, drop_labels=drop_labels)
+        key = frozenset(shapes.items()), frozenset(dtypes.items()), drop_labels
+        return self._networks.get(key, infer) if self._may_share else infer()
+
+    def compile(
+        self,
+        network: TypedNetwork,
+        requests: Mapping[str, GradientRequest],
+        target: Backend,
+        options: CompileOptions,
+        *,
+        is_train: bool,
+    ) -> Executable:
+        build = partial(expand, network, is_train=is_train, requests=requests)
+        if not self._may_share:
+            return pipeline.compile(build(), target, options)
+        key = network.fingerprint, tuple(requests.items()), is_train
+        return self._executables.compile(key, build, target, options)

@@ -1,0 +1,60 @@
+"""Expands a network's operators into a Program of primitives."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from graphc._frontend.network.layers import Entry
+from graphc._frontend.network.typed import TypedNetwork
+from graphc._frontend.operators.definition import Expansion, Operator
+from graphc._ir.graph import Graph, Node, ancestors
+from graphc._ir.primitives.boundary import ArrayKey, Input, Role, load, store
+from graphc._ir.program import GradientRequest, Program
+from graphc.base import MXNetError
+
+Replacement = Callable[[Operator, Expansion, Sequence[Node]], Node | None]
+
+
+def expand(
+    network: TypedNetwork,
+    *,
+    is_train: bool,
+    requests: Mapping[str, GradientRequest] | None = None,
+    replacement: Replacement | None = None,
+) -> Program:
+    """An exporter whose format has operators of its own may replace some expansions."""
+    graph = Graph()
+    values: dict[Entry, Node] = {}
+    updates: dict[Node, Node] = {}
+    for number, layer in enumerate(network.layers):
+        graph.layer = layer.name
+        entry = Entry(layer, 0)
+        shape, dtype = network.shapes[entry], network.dtypes[entry]
+        if layer.operator is None:
+            role = Role.AUXILIARY if layer.name in network.auxiliaries else Role.ARGUMENT
+            values[entry] = load(graph, ArrayKey(role, layer.name), network.type_of(entry))
+            continue
+        inputs = [values[entry] for entry in layer.inputs]
+        context = Expansion(graph, is_train, shape, dtype, number, updates, network.kept)
+        replaced = replacement(layer.operator, context, inputs) if replacement else None
+        results = replaced or layer.operator.expand(context, *inputs)
+        for entry, result in zip(
+            layer.outputs, [results] if isinstance(results, Node) else results, strict=True
+        ):
+            assert result.shape == network.shapes[entry], f"{layer.name} broke its own shape rule"
+            values[entry] = result
+
+    outputs = []
+    for number, entry in enumerate(network.outputs):
+        graph.layer = entry.layer.name
+        outputs.append(store(values[entry], ArrayKey(Role.OUTPUT, str(number))))
+    read = set(ancestors(outputs, lambda node: True)) if updates else set()
+    stores = []
+    for state, value in updates.items():
+        assert isinstance(state.primitive, Input)
+        if state in read:
+            raise MXNetError(
+                f"One layer updates {state.layer!r} in training while another reads it, so the "
+                "backward pass would see a different value. Give each layer its own state."
+            )
+        graph.layer = state.layer
+        stores.append(store(value, state.primitive.array))
+    return Program(tuple(outputs), tuple(stores), requests=requests or {})

@@ -1,0 +1,142 @@
+"""A network with every shape and type known and checked: what expansion starts from."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+from graphc._frontend.network.building import without_labels
+from graphc._frontend.network.inference import infer_dtypes, infer_shapes, vary_leading_sizes
+from graphc._frontend.network.layers import Entry, Layer, variables, walk
+from graphc._frontend.operators.casting import Cast
+from graphc._ir.types import COMPUTE_DTYPES, STORAGE_DTYPES, Shape, TensorType
+from graphc._support.concurrency import cached_property
+from graphc._support.limits import MOST_AXES, MOST_ELEMENTS
+from graphc.base import MXNetError
+
+
+@dataclass(frozen=True)
+class TypedNetwork:
+    """It may be the declared network less some labels, and can then only predict."""
+
+    declared: Sequence[Entry]
+    argument_names: Sequence[str]  # of the declared network
+    predictor_names: frozenset[str]  # the variables that are more than part of a label
+    layers: Sequence[Layer]
+    outputs: Sequence[Entry]
+    arguments: Mapping[str, Entry]
+    auxiliaries: Mapping[str, Entry]
+    shapes: Mapping[Entry, Shape]
+    dtypes: Mapping[Entry, str]
+    kept: dict[int, Any] = field(default_factory=dict)  # what operators keep between programs
+
+    def type_of(self, entry: Entry) -> TensorType:
+        return TensorType(self.shapes[entry], self.dtypes[entry])
+
+    def size_bytes(self, entry: Entry) -> int:
+        return self.type_of(entry).size_bytes
+
+    @cached_property
+    def fingerprint(self) -> tuple[object, ...]:
+        """Of two that are typed from one declared network, it is equal if their programs are."""
+        return tuple((type(x.layer.operator), *self.type_of(x)) for x in self.shapes)
+
+
+def predictor_names(outputs: Sequence[Entry]) -> frozenset[str]:
+    layers = walk(without_labels(outputs, lambda label: True))
+    return frozenset(layer.name for layer in layers if layer.operator is None)
+
+
+def type_network(
+    declared: Sequence[Entry],
+    shapes: Mapping[str, tuple[int, ...]],
+    dtypes: Mapping[str, str],
+    *,
+    drop_labels: bool = False,
+) -> TypedNetwork:
+    """Shapes and types are by variable name. Names that the network lacks are ignored.
+
+    A label is dropped in any case if its shape is neither given nor implied.
+    """
+    declared_arguments, declared_states = variables(walk(declared))
+    leaves = declared_arguments + declared_states
+    for name, count in Counter(layer.name for layer in leaves).items():
+        if count > 1:
+            raise MXNetError(
+                f"{count} different variables are called {name!r}. "
+                "Give each its own name, or use one Variable in every place."
+            )
+    given = {layer: shapes[layer.name] for layer in leaves if layer.name in shapes}
+    outputs = without_labels(declared, lambda label: drop_labels)
+    inferred = infer_shapes(walk(outputs), given)
+    if not all(map(_is_complete, inferred.values())):
+        unsettled: set[Entry] = set()
+        for entry, shape in inferred.items():
+            if not (_is_complete(shape) and unsettled.isdisjoint(entry.layer.inputs)):
+                unsettled.add(entry)
+        outputs = without_labels(outputs, unsettled.__contains__)
+        inferred = infer_shapes(walk(outputs), given)
+
+    layers = walk(outputs)
+    arguments, auxiliaries = variables(layers)
+    return TypedNetwork(
+        declared,
+        [layer.name for layer in declared_arguments],
+        predictor_names(declared),
+        layers,
+        outputs,
+        {layer.name: Entry(layer, 0) for layer in arguments},
+        {layer.name: Entry(layer, 0) for layer in auxiliaries},
+        vary_leading_sizes(layers, _complete_shapes(layers, inferred)),
+        _complete_dtypes(layers, {x: dtypes[x.name] for x in leaves if x.name in dtypes}),
+    )
+
+
+def _is_complete(shape: tuple[int, ...] | None) -> bool:
+    return shape is not None and all(shape)
+
+
+def _complete_shapes(
+    layers: Sequence[Layer], inferred: Mapping[Entry, tuple[int, ...] | None]
+) -> dict[Entry, tuple[int, ...]]:
+    known = {entry: shape for entry, shape in inferred.items() if shape and all(shape)}
+    missing = [entry for entry in inferred if entry not in known]
+    if missing:
+        first = min(missing, key=lambda entry: entry.layer.operator is not None)
+        reader = next((layer for layer in layers if first in layer.inputs), None)
+        advice = "Give it" if first.layer.operator else f"Pass {first.name}=(...) with"
+        raise MXNetError(
+            f"The shape of {first.name!r} is {inferred[first] or 'not given'}"
+            f"{f', and {reader!r} cannot complete it' if reader else ''}. "
+            f"{advice} all of its sizes, each at least 1."
+        )
+    for entry, shape in known.items():
+        if len(shape) > MOST_AXES:
+            raise MXNetError(
+                f"{entry.layer!r} has {len(shape)} axes, and a tensor has at most {MOST_AXES}."
+            )
+        if prod(shape) > MOST_ELEMENTS:
+            raise MXNetError(
+                f"{entry.layer!r} has the shape {shape}, and a tensor holds at most 2**44 elements."
+            )
+    return known
+
+
+def _complete_dtypes(layers: Sequence[Layer], given: Mapping[Layer, str]) -> dict[Entry, str]:
+    dtypes = {entry: dtype or "float32" for entry, dtype in infer_dtypes(layers, given).items()}
+    for entry, dtype in dtypes.items():
+        if dtype not in STORAGE_DTYPES:
+            raise MXNetError(_wrong_type(entry, dtype))
+    for layer in layers:
+        if layer.operator and not isinstance(layer.operator, Cast):
+            indices = [x for name, x in layer.named_inputs if name in layer.operator.index_names]
+            for entry in (*(x for x in layer.inputs if x not in indices), *layer.outputs):
+                if dtypes[entry] not in COMPUTE_DTYPES:
+                    advice = f" Cast it for {layer!r}." * (entry.layer is not layer)
+                    raise MXNetError(_wrong_type(entry, dtypes[entry]) + advice)
+    return dtypes
+
+
+def _wrong_type(entry: Entry, dtype: str) -> str:
+    return f"{entry.layer!r} is {dtype}, and networks run in {' or '.join(COMPUTE_DTYPES)}."

@@ -1,0 +1,137 @@
+"""Operators that add a border to a tensor, or cut one off."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from graphc._frontend.operators.definition import Expansion, Shaping, operator
+from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, axes_of, require
+from graphc._ir.graph import Node
+from graphc._ir.primitives.arrangement import Range, along, concat, lengths, slice_of, whole
+from graphc._ir.primitives.elementwise import broadcast, constant
+from graphc._ir.types import Shape, capacity
+
+
+def padded(x: Node, axis: int, widths: Sequence[int], mode: str, value: float = 0) -> Node:
+    size = capacity(x.shape[axis])
+
+    def border(width: int, edge: int, mirrored_start: int) -> list[Node]:
+        if width == 0:
+            return []
+        if mode == "reflect":
+            return [
+                slice_of(
+                    x, along(x.shape, axis, Range(mirrored_start, width, -1 if width > 1 else 1))
+                )
+            ]
+        if mode == "edge":
+            elements = slice_of(x, along(x.shape, axis, Range(edge, 1)))
+        else:
+            elements = constant(value, x.graph, x.dtype)
+        return [broadcast(elements, lengths(along(x.shape, axis, Range(0, width))))]
+
+    before, after = widths
+    return concat([*border(before, 0, before), x, *border(after, size - 1, size - 2)], axis)
+
+
+@operator("Pad", "pad")
+class Pad(Shaping):
+    """Adds a border of `constant_value`, of the edge's elements, or of those mirrored at the edge.
+
+    `pad_width` has two widths for each axis: before, and after.
+    """
+
+    mode: Literal["constant", "edge", "reflect"]
+    pad_width: tuple[int, ...]
+    constant_value: float = 0.0
+
+    def __post_init__(self) -> None:
+        require(min(self.pad_width, default=0) >= 0, f"pad_width={self.pad_width} has a negative")
+
+    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+        (shape,), widths = shapes, self.pad_width
+        require(len(widths) == 2 * len(shape), f"pad_width must have {2 * len(shape)} widths")
+        if any(widths[:2]):
+            slot.fix(0)
+        sizes = []
+        for size, before, after in zip(shape, widths[::2], widths[1::2], strict=True):
+            if self.mode == "reflect" and size != UNKNOWN:
+                rule = f"an axis of {size} elements is too short to reflect {max(before, after)}"
+                require(max(before, after) < capacity(size), rule)
+            sizes.append(size and size + before + after)
+        return tuple(sizes)
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        (x,) = inputs
+        for axis in reversed(range(len(x.shape))):
+            widths = self.pad_width[2 * axis : 2 * axis + 2]
+            x = padded(x, axis, widths, self.mode, self.constant_value)
+        return x
+
+
+@operator("Crop")
+class Crop(Shaping):
+    """Cuts the first input's images to the size `h_w`, or to that of a second input.
+
+    The part starts at `offset`, or with `center_crop` lies in the middle.
+    """
+
+    inputs = None
+
+    offset: tuple[int, ...] = (0, 0)
+    h_w: tuple[int, ...] = (0, 0)
+    center_crop: bool = False
+
+    def __post_init__(self) -> None:
+        for name, pair in ("offset", self.offset), ("h_w", self.h_w):
+            require(len(pair) == 2 and min(pair) >= 0, f"{name} must be two sizes, not {pair}")
+
+    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+        data, *models = shapes
+        require(len(models) < 2, f"it takes one or two inputs, not {len(shapes)}")
+        require({len(shape) for shape in shapes} == {4}, "its inputs must have 4 axes")
+        require(models or all(self.h_w), "it needs h_w, or a second input to take that from")
+        sides = models[0][2:] if models else self.h_w
+        for size, side, start in zip(data[2:], sides, self.offset, strict=True):
+            end = capacity(side) + start * (not self.center_crop)
+            require(
+                size == UNKNOWN or end <= capacity(size), f"{end} elements do not fit in {size}"
+            )
+        return (*data[:2], *sides)
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        bounds = list(whole(inputs[0].shape))
+        for axis, start in enumerate(self.offset, 2):
+            side = context.output_shape[axis]
+            bounds[axis] = Range(
+                (bounds[axis].length - side) // 2 if self.center_crop else start, side
+            )
+        return slice_of(inputs[0], tuple(bounds))
+
+
+@operator("slice_like")
+class SliceLike(Shaping):
+    """The first elements of `data`, as many as `shape_like` has along `axes`, or along all axes."""
+
+    inputs = ("data", "shape_like")
+
+    axes: tuple[int, ...] = ()
+
+    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+        data, model = shapes
+        require(self.axes or len(data) == len(model), "without axes, its inputs need one rank")
+        sizes = list(data)
+        for axis in axes_of(self.axes, data, "axes") or range(len(data)):
+            require(axis < len(model), f"shape_like has no axis {axis}")
+            sizes[axis] = model[axis]
+            if data[axis] != model[axis] and UNKNOWN not in (data[axis], model[axis]):
+                wanted, size = capacity(model[axis]), capacity(data[axis])
+                require(
+                    wanted <= size, f"{wanted} elements do not fit in the {size} of axis {axis}"
+                )
+                # Equal batch sizes may vary together. Unequal ones have to stay as they are.
+                slot.equate(data[axis], model[axis] if wanted == size else size)
+                slot.equate(model[axis], data[axis] if wanted == size else wanted)
+        return tuple(sizes)
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        return slice_of(inputs[0], whole(context.output_shape))

@@ -1,0 +1,142 @@
+"""Operators that repeat elements along axes of size 1, to meet another shape."""
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+
+from graphc._frontend.operators.definition import (
+    Expansion,
+    Operator,
+    Shaping,
+    define_variant,
+    operator,
+)
+from graphc._frontend.operators.elementwise import BINARY, LOGICAL
+from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, axis_of, require, same_shape
+from graphc._ir.graph import Node
+from graphc._ir.primitives.arrangement import reshape
+from graphc._ir.primitives.elementwise import broadcast, select
+from graphc._ir.types import Shape, Size
+
+
+def _with_rank(x: Node, rank: int) -> Node:
+    return reshape(x, (*[1] * (rank - len(x.shape)), *x.shape))
+
+
+class _Pair(Shaping):
+    inputs = ("lhs", "rhs")
+
+    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+        rule = f"the shapes {shapes[0]} and {shapes[1]} do not broadcast"
+        sizes = []
+        for left, right in zip_longest(*map(reversed, shapes), fillvalue=1):
+            if not {left, right} & {1, UNKNOWN}:
+                slot.agree(left, right, rule)
+            sizes.append(right if left == 1 or (left == UNKNOWN and right != 1) else left)
+        return tuple(reversed(sizes))
+
+
+def _define(formula: Callable[..., Node], doc: str, *names: str) -> None:
+    def expand(self: Operator, context: Expansion, *operands: Node) -> Node:
+        return formula(*(_with_rank(x, len(context.output_shape)) for x in operands))
+
+    define_variant(_Pair, names, f"{doc} Shapes broadcast as in NumPy.", expand=expand)
+
+
+_NAMES = {"plus": ("add", "plus"), "minus": ("sub", "minus")}
+for _word, (_formula, _doc) in (BINARY | LOGICAL).items():
+    _define(_formula, _doc, *(f"broadcast_{name}" for name in _NAMES.get(_word, [_word])))
+
+
+def _stretched(slot: ShapeSlot, shape: Shape, sizes: dict[int, Size]) -> Shape:
+    for axis, size in sizes.items():
+        if shape[axis] != 1 and UNKNOWN not in (shape[axis], size):
+            slot.agree(
+                shape[axis], size, f"axis {axis} has {shape[axis]} elements, not 1 or {size}"
+            )
+    return tuple(sizes.get(axis, size) for axis, size in enumerate(shape))
+
+
+class _Stretching(Shaping):
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        return broadcast(inputs[0], context.output_shape)
+
+
+@operator("broadcast_to")
+class BroadcastTo(_Stretching):
+    """Repeats axes of size 1 to give `shape`, in which 0 keeps a size."""
+
+    shape: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(min(self.shape, default=0) >= 0, f"shape={self.shape} has a negative size")
+
+    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+        require(len(self.shape) == len(shapes[0]), f"shape={self.shape} must have the data's rank")
+        return _stretched(slot, shapes[0], {a: size for a, size in enumerate(self.shape) if size})
+
+
+@operator("broadcast_axis", "broadcast_axes")
+class BroadcastAxis(_Stretching):
+    """Repeats each `axis`, of size 1, to its `size`."""
+
+    axis: tuple[int, ...] = ()
+    size: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(len(self.axis) == len(self.size), "axis and size must be equally long")
+        require(min(self.size, default=1) > 0, f"every size in {self.size} must be at least 1")
+
+    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+        axes = (axis_of(axis, shapes[0], "axis") for axis in self.axis)
+        return _stretched(slot, shapes[0], dict(zip(axes, self.size, strict=True)))
+
+
+@operator("broadcast_like")
+class BroadcastLike(_Stretching):
+    """Repeats the axes of `lhs` to the sizes of `rhs`: all, or `lhs_axes` to match `rhs_axes`."""
+
+    inputs = ("lhs", "rhs")
+
+    lhs_axes: tuple[int, ...] | None = None
+    rhs_axes: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        is_paired = len(self.lhs_axes or ()) == len(self.rhs_axes or ())
+        require(is_paired, "lhs_axes and rhs_axes must be equally long")
+
+    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+        own, model = shapes
+        if not (self.lhs_axes and self.rhs_axes):
+            require(len(own) == len(model), "lhs and rhs must have one rank")
+            return _stretched(slot, own, dict(enumerate(model)))
+        sizes = {
+            axis_of(left, own, "lhs_axes"): model[axis_of(right, model, "rhs_axes")]
+            for left, right in zip(self.lhs_axes, self.rhs_axes, strict=True)
+        }
+        return _stretched(slot, own, sizes)
+
+
+@operator("where")
+class Where(Operator):
+    """x where `condition` is not 0, else y. A condition of one axis picks whole rows."""
+
+    inputs = ("condition", "x", "y")
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        condition, *choices = *inputs, *outputs
+        if condition.value and not condition.complete:
+            return  # as in MXNet, whose partial shapes users' code expects
+        same_shape(choices, "x, y and the output")
+        if condition.value and len(condition.value) == 1:
+            condition.unify(choices[0].value and choices[0].value[:1], "the condition")
+        elif condition.value:
+            same_shape([condition, *choices], "the condition, x and y")
+
+    def guess_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        if inputs[0].value is None:
+            inputs[0].unify(outputs[0].value, "the condition")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        condition, x, y = inputs
+        spare = [1] * (len(x.shape) - len(condition.shape))
+        return select(reshape(condition, (*condition.shape, *spare)), x, y)

@@ -1,0 +1,296 @@
+"""Operators that work element by element on tensors of one shape."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from graphc._composites import math as functions
+from graphc._frontend.operators.definition import Expansion, Operator, define_variant, operator
+from graphc._frontend.operators.slots import ShapeSlot, axis_of, require
+from graphc._ir.graph import Node
+from graphc._ir.primitives import elementwise
+from graphc._ir.primitives.custom import with_gradient, without_gradient
+from graphc._ir.primitives.elementwise import (
+    Uniform,
+    absolute,
+    add,
+    divide,
+    equal,
+    exp,
+    full,
+    generate,
+    greater,
+    greater_equal,
+    log,
+    maximum,
+    minimum,
+    multiply,
+    negate,
+    power,
+    select,
+    subtract,
+)
+
+
+def _define(formula: Callable[..., Node], doc: str, *names: str, inputs: tuple[str, ...]) -> None:
+    def expand(self: Operator, context: Expansion, *operands: Node) -> Node:
+        return formula(*operands)
+
+    define_variant(Operator, names, doc, inputs=inputs, expand=expand)
+
+
+def unary(*names: str) -> Callable[[Callable[[Node], Node]], Callable[[Node], Node]]:
+    """Defines an operator by a function of its one input."""
+
+    def register(formula: Callable[[Node], Node]) -> Callable[[Node], Node]:
+        _define(formula, formula.__doc__ or "", *names, inputs=("data",))
+        return formula
+
+    return register
+
+
+# The next two gradients read the result and not the input, which can then die early.
+
+
+@unary("relu")
+def relu(x: Node) -> Node:
+    """max(x, 0), with a gradient of 0 at 0."""
+    return with_gradient(maximum(x, 0), lambda head, y, _: select(greater(y, 0), head, 0), x)
+
+
+@unary("sigmoid")
+def sigmoid(x: Node) -> Node:
+    """1 / (1 + exp(-x))."""
+    value = divide(1, add(exp(negate(x)), 1))
+    return with_gradient(value, lambda head, y, _: multiply(head, multiply(y, subtract(1, y))), x)
+
+
+@unary("tanh")
+def tanh(x: Node) -> Node:
+    """The hyperbolic tangent."""
+    return elementwise.tanh(x)
+
+
+@unary("softsign")
+def softsign(x: Node) -> Node:
+    """x / (1 + |x|)."""
+    return divide(x, add(absolute(x), 1))
+
+
+@unary("BlockGrad", "stop_gradient")
+def block_gradient(x: Node) -> Node:
+    """Passes its input on, and no gradient back."""
+    return without_gradient(x)
+
+
+_define(lambda x: x, "Its input.", "_copy", "identity", inputs=("data",))
+
+_define(
+    lambda lhs, rhs: lhs,
+    "`lhs`, which has the shape and type of `rhs`.",
+    "_identity_with_attr_like_rhs",
+    inputs=("lhs", "rhs"),
+)
+
+_formula: Callable[..., Node]
+for _name, _formula, _doc in (
+    ("zeros_like", lambda x: full(0, like=x), "Zeros of its input's shape."),
+    ("ones_like", lambda x: full(1, like=x), "Ones of its input's shape."),
+    ("negative", negate, "-x."),
+    ("abs", absolute, "|x|."),
+    ("sign", functions.sign, "-1, 0 or 1."),
+    ("logical_not", lambda x: equal(x, 0), "1 where x is 0."),
+    ("floor", elementwise.floor, "Rounds down."),
+    ("ceil", functions.ceiling, "Rounds up."),
+    ("trunc", functions.truncated, "Rounds towards 0."),
+    ("fix", functions.truncated, "Rounds towards 0."),
+    ("round", functions.rounded, "Rounds to the nearest, and halves away from 0."),
+    ("rint", functions.rounded_down_at_halves, "Rounds to the nearest, and halves down."),
+    ("reciprocal", lambda x: divide(1, x), "1 / x."),
+    ("square", functions.square, "x * x."),
+    ("sqrt", elementwise.sqrt, "The square root."),
+    ("rsqrt", lambda x: divide(1, elementwise.sqrt(x)), "1 over the square root."),
+    ("cbrt", functions.cbrt, "The cube root."),
+    ("rcbrt", lambda x: divide(1, functions.cbrt(x)), "1 over the cube root."),
+    ("exp", exp, "e to the power of x."),
+    ("expm1", functions.expm1, "exp(x) - 1, accurate near 0."),
+    ("log", log, "The natural logarithm."),
+    ("log2", lambda x: divide(log(x), math.log(2)), "The logarithm to base 2."),
+    ("log10", lambda x: divide(log(x), math.log(10)), "The logarithm to base 10."),
+    ("log1p", functions.log1p, "log(1 + x), accurate near 0."),
+    ("degrees", lambda x: multiply(x, 180 / math.pi), "Radians as degrees."),
+    ("radians", lambda x: multiply(x, math.pi / 180), "Degrees as radians."),
+    ("sin", elementwise.sin, "The sine."),
+    ("cos", elementwise.cos, "The cosine."),
+    ("tan", lambda x: divide(elementwise.sin(x), elementwise.cos(x)), "The tangent."),
+    ("arcsin", functions.arcsin, "The inverse sine."),
+    ("arccos", functions.arccos, "The inverse cosine."),
+    ("arctan", elementwise.arctan, "The inverse tangent."),
+    ("sinh", functions.sinh, "The hyperbolic sine."),
+    ("cosh", functions.cosh, "The hyperbolic cosine."),
+    ("arcsinh", functions.arcsinh, "The inverse hyperbolic sine."),
+    ("arccosh", functions.arccosh, "The inverse hyperbolic cosine."),
+    ("arctanh", functions.arctanh, "The inverse hyperbolic tangent."),
+    ("erf", elementwise.erf, "The error function."),
+):
+    _define(_formula, _doc, _name, inputs=("data",))
+
+
+@operator("Activation")
+class Activation(Operator):
+    """Applies the activation function `act_type` to each element."""
+
+    act_type: Literal["relu", "sigmoid", "softrelu", "softsign", "tanh"]
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        by_name = {f.__name__: f for f in (relu, sigmoid, functions.softrelu, softsign, tanh)}
+        return by_name[self.act_type](inputs[0])
+
+
+@operator("clip")
+class Clip(Operator):
+    """Limits each element to the range from `a_min` to `a_max`. The gradient passes at both ends."""
+
+    a_min: float
+    a_max: float
+
+    def __post_init__(self) -> None:
+        require(self.a_min <= self.a_max, f"a_min={self.a_min} must not exceed a_max={self.a_max}")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        return minimum(maximum(inputs[0], self.a_min), self.a_max)
+
+
+@operator("hard_sigmoid")
+class HardSigmoid(Operator):
+    """alpha * x + beta, limited to the range from 0 to 1."""
+
+    alpha: float = 0.2
+    beta: float = 0.5
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        return minimum(1, maximum(0, add(multiply(inputs[0], self.alpha), self.beta)))
+
+
+@operator("smooth_l1")
+class SmoothL1(Operator):
+    """(scalar * x) ** 2 / 2 where |x| is below 1 / scalar ** 2, and of slope 1 beyond."""
+
+    scalar: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(self.scalar * self.scalar > 0, f"scalar must be away from 0, not {self.scalar}")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        (x,) = inputs
+        curvature = self.scalar * self.scalar
+        is_far = greater(absolute(x), 1 / curvature)
+        line = subtract(absolute(x), 0.5 / curvature)
+        return select(is_far, line, multiply(multiply(x, x), curvature / 2))
+
+
+@operator("add_n", "ElementWiseSum")
+class AddN(Operator):
+    """The sum of any number of tensors."""
+
+    inputs = None
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        return functools.reduce(add, inputs)
+
+
+@operator("Dropout")
+class Dropout(Operator):
+    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).
+
+    Elements that differ only along `axes` are kept or dropped together.
+    """
+
+    p: float = 0.5
+    mode: Literal["training", "always"] = "training"
+    axes: tuple[int, ...] = ()
+    cudnn_off: bool | None = False
+
+    def __post_init__(self) -> None:
+        require(0 <= self.p <= 1, f"p must be from 0 to 1, not {self.p}")
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        super().infer_shapes(inputs, outputs)
+        if shape := inputs[0].value:
+            for axis in self.axes:
+                axis_of(axis, shape, "axes")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        (x,) = inputs
+        if self.p == 0 or not (context.is_train or self.mode == "always"):
+            return x
+        shared = {axis % len(x.shape) for axis in self.axes}
+        shape = tuple(1 if axis in shared else size for axis, size in enumerate(x.shape))
+        kept = greater_equal(generate(Uniform(context.layer_number), shape, like=x), self.p)
+        return multiply(x, multiply(kept, 1 / (1 - self.p) if self.p < 1 else 0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WithScalar(Operator):
+    scalar: float
+
+
+def _with_scalar(formula: Callable[..., Node], doc: str, *names: str) -> None:
+    def expand(self: _WithScalar, context: Expansion, x: Node) -> Node:
+        return formula(x, self.scalar)
+
+    define_variant(_WithScalar, names, doc, expand=expand)
+
+
+def _swapped(formula: Callable[..., Node]) -> Callable[..., Node]:
+    return lambda left, right: formula(right, left)
+
+
+def _logical(combine: Callable[..., Node]) -> Callable[..., Node]:
+    return lambda left, right: combine(functions.is_nonzero(left), functions.is_nonzero(right))
+
+
+def _not_equal(left: Node, right: Node) -> Node:
+    return subtract(1, equal(left, right))
+
+
+# By the word that MXNet builds their names from.
+BINARY: dict[str, tuple[Callable[..., Node], str]] = {
+    "plus": (add, "The sum."),
+    "minus": (subtract, "The difference."),
+    "mul": (multiply, "The product."),
+    "div": (divide, "The quotient."),
+    "mod": (functions.remainder, "The remainder, with the divisor's sign."),
+    "power": (power, "The power."),
+    "maximum": (maximum, "The larger."),
+    "minimum": (minimum, "The smaller."),
+    "hypot": (functions.hypot, "The root of the sum of the squares."),
+    "equal": (equal, "1 where equal."),
+    "not_equal": (_not_equal, "1 where unequal."),
+    "greater": (greater, "1 where greater."),
+    "greater_equal": (greater_equal, "1 where at least."),
+    "lesser": (_swapped(greater), "1 where less."),
+    "lesser_equal": (_swapped(greater_equal), "1 where at most."),
+}
+# These come only in the form that broadcasts.
+LOGICAL = {
+    "logical_and": (_logical(multiply), "1 where neither is 0."),
+    "logical_or": (_logical(maximum), "1 where either is not 0."),
+    "logical_xor": (_logical(_not_equal), "1 where just one is 0."),
+}
+_FIRST_NAMES = {
+    "plus": ("elemwise_add", "_add", "_grad_add"),
+    "minus": ("elemwise_sub", "_sub"),
+    "mul": ("elemwise_mul",),
+    "div": ("elemwise_div",),
+}
+
+for _word, (_formula, _doc) in BINARY.items():
+    _names = *_FIRST_NAMES.get(_word, ()), f"_{_word}", f"_{_word.title()}"
+    _define(_formula, _doc, *_names, inputs=("lhs", "rhs"))
+    _old = _word.title().replace("_", "")
+    _with_scalar(_formula, _doc, f"_{_word}_scalar", f"_{_old}Scalar")
+    if _word in ("minus", "div", "mod", "power"):
+        _with_scalar(_swapped(_formula), _doc, f"_r{_word}_scalar", f"_R{_old}Scalar")

@@ -1,0 +1,215 @@
+"""Normalisation: over the batch, over each sample, and among neighbouring channels."""
+
+import functools
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+from graphc._composites.math import square
+from graphc._frontend.operators.borders import padded
+from graphc._frontend.operators.definition import Expansion, Operator, operator
+from graphc._frontend.operators.slots import (
+    ShapeSlot,
+    TypeSlot,
+    axis_of,
+    require,
+    same_shape,
+    same_type,
+)
+from graphc._ir.attributes import Reduction
+from graphc._ir.graph import Node
+from graphc._ir.primitives.arrangement import Range, along, reshape, slice_of
+from graphc._ir.primitives.custom import without_gradient
+from graphc._ir.primitives.elementwise import (
+    add,
+    divide,
+    multiply,
+    power,
+    reduce,
+    sqrt,
+    subtract,
+)
+from graphc._ir.types import Shape, capacity
+
+
+@operator("BatchNorm", "BatchNorm_v1")
+class BatchNorm(Operator):
+    """Normalises each channel by the batch's statistics in training, else by the running ones.
+
+    A training forward pass sets running = momentum * running + (1 - momentum) * batch. With
+    `fix_gamma`, the default, gamma counts as 1. `output_mean_var` adds two outputs: the mean and
+    1 / sqrt(variance + eps).
+    """
+
+    inputs = ("data", "gamma", "beta", "moving_mean", "moving_var")
+    auxiliary_names = ("moving_mean", "moving_var")
+    initializers = (("moving_mean", '["zero", {}]'), ("moving_var", '["one", {}]'))
+
+    eps: float = 1e-3
+    momentum: float = 0.9
+    fix_gamma: bool = True
+    use_global_stats: bool = False
+    output_mean_var: bool = False
+    axis: int = 1
+    cudnn_off: bool = False
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return ("output", "mean", "var") if self.output_mean_var else ("output",)
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        (data, *parameters), (output, *statistics) = inputs, outputs
+        same_shape([data, output], "the output")
+        if data.value:
+            channels = data.value[axis_of(self.axis, data.value, "axis")]
+            names = (*self.inputs[1:], "the mean", "the variance")
+            for name, slot in zip(names, (*parameters, *statistics), strict=False):
+                slot.unify((channels,), name)
+
+    def infer_types(self, inputs: Sequence[TypeSlot], outputs: Sequence[TypeSlot]) -> None:
+        (data, *parameters), (output, *statistics) = inputs, outputs
+        same_type([data, output])
+        leader = TypeSlot("float32") if data.value == "float16" else data
+        same_type([leader, *parameters, *statistics])
+
+    def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
+        data, gamma, beta, moving_mean, moving_var = inputs
+        others = [axis for axis in range(len(data.shape)) if axis != self.axis % len(data.shape)]
+        by_channel = tuple(1 if axis in others else size for axis, size in enumerate(data.shape))
+        if context.is_train and not self.use_global_stats:
+            mean, variance = (reduce(s, data, others) for s in (Reduction.MEAN, Reduction.VARIANCE))
+            context.update(moving_mean, partial(self._move, towards=mean))
+            context.update(moving_var, partial(self._move, towards=variance))
+        else:
+            mean, variance = reshape(moving_mean, by_channel), reshape(moving_var, by_channel)
+
+        deviation = sqrt(add(variance, self.eps))
+        scale = divide(1 if self.fix_gamma else reshape(gamma, by_channel), deviation)
+        # Centring comes first: folded into a shift, a large mean would cancel badly.
+        output = add(multiply(subtract(data, mean), scale), reshape(beta, by_channel))
+        statistics = [mean, divide(1, deviation)] if self.output_mean_var else []
+        return [output, *(without_gradient(reshape(each, beta.shape)) for each in statistics)]
+
+    def _move(self, running: Node, towards: Node) -> Node:
+        batch = multiply(reshape(towards, running.shape), 1 - self.momentum)
+        return add(multiply(running, self.momentum), batch)
+
+
+def _along(parameter: Node, axis: int, rank: int) -> Node:
+    return reshape(parameter, tuple(parameter.shape[0] if a == axis else 1 for a in range(rank)))
+
+
+def _standardised(
+    data: Node, gamma: Node, beta: Node, over: Sequence[int], channel_axis: int, eps: float
+) -> tuple[Node, Node, Node]:
+    """With the mean and the deviation that it was measured to have."""
+    mean, variance = (reduce(s, data, over) for s in (Reduction.MEAN, Reduction.VARIANCE))
+    deviation = sqrt(add(variance, eps))
+    scale, shift = (_along(x, channel_axis, len(data.shape)) for x in (gamma, beta))
+    standard = multiply(subtract(data, mean), divide(1, deviation))
+    return add(multiply(standard, scale), shift), mean, deviation
+
+
+def _match_channels(inputs: Sequence[ShapeSlot], output: ShapeSlot, axis: int) -> Shape | None:
+    data, gamma, beta = inputs
+    same_shape([data, output], "the output")
+    if data.value:
+        channels = data.value[axis_of(axis, data.value, "axis")]
+        gamma.unify((channels,), "gamma")
+        beta.unify((channels,), "beta")
+    return data.value
+
+
+@operator("InstanceNorm")
+class InstanceNorm(Operator):
+    """Normalises each channel of each sample by its own mean and variance."""
+
+    inputs = ("data", "gamma", "beta")
+
+    eps: float = 1e-3
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        if shape := inputs[0].value or outputs[0].value:
+            require(len(shape) > 2, "the data needs an axis after the channels")
+        _match_channels(inputs, outputs[0], 1)
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        data, gamma, beta = inputs
+        return _standardised(data, gamma, beta, range(2, len(data.shape)), 1, self.eps)[0]
+
+
+@operator("LayerNorm")
+class LayerNorm(Operator):
+    """Normalises along `axis`. `output_mean_var` adds the mean and the deviation as outputs."""
+
+    inputs = ("data", "gamma", "beta")
+
+    axis: int = -1
+    eps: float = 1e-5
+    output_mean_var: bool = False
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return ("output", "mean", "std") if self.output_mean_var else ("output",)
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        if shape := _match_channels(inputs, outputs[0], self.axis):
+            axis = self.axis % len(shape)
+            for slot in outputs[1:]:
+                slot.unify((*shape[:axis], 1, *shape[axis + 1 :]), "a statistic")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
+        data, gamma, beta = inputs
+        axis = self.axis % len(data.shape)
+        output, *statistics = _standardised(data, gamma, beta, [axis], axis, self.eps)
+        return [output, *map(without_gradient, statistics if self.output_mean_var else ())]
+
+
+@operator("L2Normalization")
+class L2Normalization(Operator):
+    """Divides by sqrt(sum of squares + eps) of each sample, each pixel or each channel's image."""
+
+    eps: float = 1e-10
+    mode: Literal["instance", "channel", "spatial"] = "instance"
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        super().infer_shapes(inputs, outputs)
+        if shape := inputs[0].value:
+            least = 3 if self.mode == "spatial" else 2
+            require(len(shape) >= least, f"in the mode {self.mode}, the data needs {least} axes")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        (x,) = inputs
+        rank = len(x.shape)
+        axes = {"instance": range(1, rank), "channel": range(1, 2), "spatial": range(2, rank)}
+        length = sqrt(add(reduce(Reduction.SUM, square(x), axes[self.mode]), self.eps))
+        return multiply(x, divide(1, length))
+
+
+@operator("LRN")
+class LRN(Operator):
+    """x / (knorm + alpha * the mean square of `nsize` channels around it) ** beta."""
+
+    alpha: float = 1e-4
+    beta: float = 0.75
+    knorm: float = 2.0
+    nsize: int
+
+    def __post_init__(self) -> None:
+        require(self.nsize > 0 and self.nsize % 2, f"nsize must be odd, not {self.nsize}")
+
+    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+        super().infer_shapes(inputs, outputs)
+        if shape := inputs[0].value:
+            require(len(shape) > 1, "the data has no channels")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Node:
+        (x,) = inputs
+        channels = x.shape[1]
+        reach = min(self.nsize // 2, capacity(channels) - 1)
+        squares = padded(square(x), 1, (reach, reach), "constant")
+        boxes = (along(squares.shape, 1, Range(start, channels)) for start in range(2 * reach + 1))
+        nearby = functools.reduce(add, (slice_of(squares, box) for box in boxes))
+        return multiply(
+            x, power(add(multiply(nearby, self.alpha / self.nsize), self.knorm), -self.beta)
+        )

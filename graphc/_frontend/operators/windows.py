@@ -1,0 +1,91 @@
+"""What convolution and pooling share: the checks and arithmetic of a sliding window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
+from graphc._ir.attributes import Window
+from graphc._ir.graph import Node
+from graphc._ir.primitives.arrangement import reshape
+from graphc._ir.types import Shape, Size, capacity, ceiling_division
+from graphc._support.limits import MOST_TAPS
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A window over one or two axes, with MXNet's defaults filled in."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    pad: tuple[int, ...]
+    dilate: tuple[int, ...]
+
+    @staticmethod
+    def checked(
+        kernel: tuple[int, ...],
+        stride: tuple[int, ...],
+        pad: tuple[int, ...],
+        dilate: tuple[int, ...] = (),
+        *,
+        layout: str | None,
+    ) -> "Geometry":
+        rank = len(kernel)
+        require(rank in (1, 2), f"kernel must have one or two sizes, not {kernel}")
+        geometry = Geometry(
+            kernel, stride or (1,) * rank, pad or (0,) * rank, dilate or (1,) * rank
+        )
+        for name, sizes in vars(geometry).items():
+            least = 0 if name == "pad" else 1
+            require(
+                len(sizes) == rank, f"{name}={sizes} must have as many sizes as kernel={kernel}"
+            )
+            require(min(sizes) >= least, f"every size of {name}={sizes} must be at least {least}")
+        require(prod(kernel) <= MOST_TAPS, f"kernel={kernel} has more than 2**24 elements")
+        letters = ("NCW", "NCHW")[rank - 1]
+        require(layout in (None, letters), f"layout must be {letters} for kernel={kernel}")
+        return geometry
+
+    @property
+    def window(self) -> Window:
+        """A window over one axis is one over images of a single row."""
+        extra = 2 - len(self.kernel)
+        ones, zeros = (1,) * extra, (0,) * extra
+        return Window(ones + self.kernel, ones + self.stride, zeros + self.pad, ones + self.dilate)
+
+    def images(self, slot: ShapeSlot, what: str) -> Shape:
+        """What is known of a tensor of (batch, channels, and an axis for each of the kernel's)."""
+        rank = 2 + len(self.kernel)
+        if slot.value:
+            require(
+                len(slot.value) == rank, f"{what} must have {rank} axes for kernel={self.kernel}"
+            )
+        return slot.value or (UNKNOWN,) * rank
+
+    def positions(self, sizes: Sequence[Size], *, round_up: bool = False) -> list[int]:
+        """How many places the window has along each axis."""
+        counts = []
+        axes = zip(
+            map(capacity, sizes), self.kernel, self.stride, self.pad, self.dilate, strict=True
+        )
+        for size, kernel, stride, pad, dilate in axes:
+            if size == UNKNOWN:
+                counts.append(UNKNOWN)
+                continue
+            reach = (kernel - 1) * dilate + 1
+            room = size + 2 * pad - reach
+            require(
+                room >= 0,
+                f"the kernel spans {reach} elements, and the padded input only {size + 2 * pad}",
+            )
+            counts.append(1 + (ceiling_division(room, stride) if round_up else room // stride))
+        return counts
+
+
+def image_shape(shape: Shape) -> Shape:
+    """The shape with four axes, by adding axes of size 1 after the first two."""
+    return (*shape[:2], *(1,) * (4 - len(shape)), *shape[2:])
+
+
+def as_image(x: Node) -> Node:
+    return reshape(x, image_shape(x.shape))

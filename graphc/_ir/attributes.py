@@ -1,0 +1,6 @@
+"""What primitives are parameterised by. The instruction set uses the same definitions."""
+
+from backends.formula import Function
+from backends.instructions import IndexMode, Pooling, Reduction, Window
+
+__all__ = ["Function", "IndexMode", "Pooling", "Reduction", "Window"]

@@ -1,0 +1,81 @@
+"""Graphs of immutable nodes, each one primitive applied to earlier nodes.
+
+Shapes are logical: an image is (batch, channel, row, column). Lowering chooses the layouts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from backends.sizes import Shape
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """What a node computes. Equal primitives on the same inputs must give the same value."""
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        """What `head`, the gradient of `node`, adds to the gradient of one input."""
+        raise NotImplementedError(f"{self} appears only in backward passes")
+
+    def simplified(self, inputs: Sequence[Node]) -> Node | None:
+        """An existing node that has the same value, once gradients have been taken."""
+        return None
+
+    def compute_dtype(self, node: Node) -> str:
+        """The type of the kernel that computes the node. Only nodes that agree on it are fused."""
+        return node.dtype
+
+    @property
+    def is_loss(self) -> bool:
+        """Whether it has a gradient to pass on even when it is given none."""
+        return False
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether its value may be dropped and computed again."""
+        return True
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Node:
+    graph: Graph
+    serial: int  # inputs always have lower ones
+    primitive: Primitive
+    inputs: tuple[Node, ...]
+    shape: Shape
+    dtype: str
+    layer: str
+
+    def __repr__(self) -> str:
+        return f"%{self.serial}"
+
+
+@dataclass
+class Graph:
+    """Makes nodes, with value numbering: asked for the same thing twice, it gives one node."""
+
+    layer: str = ""  # the user's name for what is being built
+    _nodes: dict[object, Node] = field(default_factory=dict)
+
+    def add(
+        self, primitive: Primitive, inputs: Sequence[Node], shape: Shape, dtype: str | None = None
+    ) -> Node:
+        key = primitive, tuple(inputs), shape, dtype or inputs[0].dtype
+        node = self._nodes.get(key)
+        if node is None:
+            node = self._nodes[key] = Node(self, len(self._nodes), *key, self.layer)
+        return node
+
+
+def ancestors(roots: Iterable[Node], enter: Callable[[Node], bool]) -> list[Node]:
+    """The roots and what they depend on, through nodes that pass `enter`, inputs first."""
+    pending = [root for root in roots if enter(root)]
+    found = set(pending)
+    while pending:
+        for operand in pending.pop().inputs:
+            if operand not in found and enter(operand):
+                found.add(operand)
+                pending.append(operand)
+    return sorted(found, key=lambda node: node.serial)

@@ -1,0 +1,1 @@
+"""The few operations that front ends expand into. Each has its gradient beside its definition."""

@@ -1,0 +1,46 @@
+"""Conversions between element types."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backends.dtypes import COMPUTE_DTYPES, conversion_dtype
+from backends.formula import Function
+from graphc._ir.graph import Node
+from graphc._ir.primitives.elementwise import Elementwise
+
+
+@dataclass(frozen=True)
+class Convert(Elementwise):
+    """A copy in the node's type, as `backends.dtypes` defines it.
+
+    Kernels convert only as they load and store. So a conversion to a compute type fuses with its
+    readers, and one to any other type fuses with its producer.
+    """
+
+    function: Function = Function.COPY
+
+    def compute_dtype(self, node: Node) -> str:
+        return conversion_dtype(node.inputs[0].dtype, node.dtype)
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        (x,) = node.inputs
+        if not np.dtype(x.dtype).kind == np.dtype(node.dtype).kind == "f":
+            return None
+        return convert(head, gradient_dtype(x.dtype))
+
+    def __str__(self) -> str:
+        return "convert"
+
+
+def gradient_dtype(dtype: str) -> str:
+    """Gradients are added together, so each has a type that kernels compute in."""
+    return dtype if dtype in COMPUTE_DTYPES else "float64"
+
+
+def convert(x: Node, dtype: str) -> Node:
+    if isinstance(x.primitive, Convert) and (x.inputs[0].dtype, x.dtype) == (dtype, "float64"):
+        is_lossless = np.dtype(dtype).itemsize < 8
+        if is_lossless:
+            return x.inputs[0]
+    return x if x.dtype == dtype else x.graph.add(Convert(), [x], x.shape, dtype)

@@ -1,0 +1,170 @@
+"""Convolution, pooling and their gradients, over images of (batch, channel, row, column)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from backends import instructions
+from backends.instructions import PER_CHANNEL, Epilogue, Instruction, Pooling, Prologue, Window
+from backends.sizes import capacities, capacity
+from backends.views import View
+from graphc._ir.graph import Node
+from graphc._ir.primitives.elementwise import add, coordinates, equal, multiply, select
+from graphc._ir.primitives.roots import Count, FusionRoot
+from graphc._support.limits import MOST_CHANNELS, MOST_GROUPS, MOST_PHASES, MOST_TAPS
+from graphc.base import MXNetError
+
+
+@dataclass(frozen=True)
+class Windowed(FusionRoot):
+    window: Window
+
+    def prologue_count(self, node: Node) -> int:
+        return len(node.inputs)
+
+    @property
+    def has_epilogue(self) -> bool:
+        return True
+
+    def reduction_axes(self, node: Node) -> tuple[int, ...] | None:
+        return PER_CHANNEL
+
+    @property
+    def is_channels_last(self) -> bool:
+        return True
+
+    def limited_counts(self, node: Node) -> Iterator[Count]:
+        for image in node.inputs[0], node:
+            yield "channels", capacity(image.shape[1]), MOST_CHANNELS
+
+    def _phases(self, node: Node) -> Count:
+        count = prod(map(min, self.window.stride, capacities(node.shape[2:])))
+        return "elements in one stride", count, MOST_PHASES
+
+    def _describe(self, name: str) -> str:
+        window = self.window
+        parts = ["x".join(map(str, window.kernel))]
+        parts += [
+            f"{label} {value}"
+            for label, value, plain in (
+                ("stride", window.stride, (1, 1)),
+                ("pad", window.padding, (0, 0)),
+                ("dilate", window.dilation, (1, 1)),
+                ("groups", getattr(self, "groups", 1), 1),
+            )
+            if value != plain
+        ]
+        return f"{name}[{' '.join(parts)}]"
+
+
+@dataclass(frozen=True)
+class Convolve(Windowed):
+    groups: int
+    transposed: bool = False
+
+    def prologue_count(self, node: Node) -> int:
+        return 1  # the weight is packed from memory
+
+    def limited_counts(self, node: Node) -> Iterator[Count]:
+        yield from super().limited_counts(node)
+        channels, filters = (capacity(image.shape[1]) for image in (node.inputs[0], node))
+        yield "terms in one sum", channels // self.groups * prod(self.window.kernel), MOST_CHANNELS
+        if not self.groups == channels == filters:
+            yield "groups", self.groups, MOST_GROUPS
+        if self.transposed:
+            yield self._phases(node)
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        data, weight = node.inputs
+        if index == 0:
+            opposite = Convolve(self.window, self.groups, not self.transposed)
+            return head.graph.add(opposite, [head, weight], data.shape)
+        pair = [head, data] if self.transposed else [data, head]
+        return head.graph.add(WeightGradient(self.window, self.groups), pair, weight.shape)
+
+    def instruction(
+        self, dtype: str, prologues: Sequence[Prologue], views: Sequence[View], epilogue: Epilogue
+    ) -> Instruction:
+        return instructions.Convolve(
+            dtype, prologues[0], views[0], self.window, self.groups, self.transposed, epilogue
+        )
+
+    def __str__(self) -> str:
+        return self._describe("convolve_transposed" if self.transposed else "convolve")
+
+
+@dataclass(frozen=True)
+class WeightGradient(Windowed):
+    """Takes a convolution's data, and the gradient of its result."""
+
+    groups: int
+
+    def reduction_axes(self, node: Node) -> tuple[int, ...] | None:
+        return None
+
+    @property
+    def is_channels_last(self) -> bool:
+        return False
+
+    def instruction(
+        self, dtype: str, prologues: Sequence[Prologue], views: Sequence[View], epilogue: Epilogue
+    ) -> Instruction:
+        data, gradient = prologues
+        return instructions.WeightGradient(
+            dtype, data, gradient, self.window, self.groups, epilogue
+        )
+
+    def __str__(self) -> str:
+        return self._describe("weight_gradient")
+
+
+@dataclass(frozen=True)
+class Pool(Windowed):
+    pooling: Pooling
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        (data,) = node.inputs
+        inputs = [head]
+        if self.pooling is Pooling.MAXIMUM:
+            if prod(self.window.kernel) > MOST_TAPS and node.dtype == "float32":
+                raise MXNetError(
+                    f"{node.layer!r} has no gradient in float32, since it takes the maximum of "
+                    "more than 2**24 elements. Pool in two steps."
+                )
+            # Found again in the backward pass, so that the forward pass saves nothing.
+            inputs.append(head.graph.add(Pool(self.window, Pooling.ARGMAX), [data], node.shape))
+            if (self.window.kernel, self.window.padding) == (data.shape[2:], (0, 0)):
+                # One window covers the map, so an element's tap number is its own position.
+                taps = add(multiply(coordinates(2, data), data.shape[3]), coordinates(3, data))
+                return select(equal(taps, inputs[1]), head, 0)
+        return head.graph.add(PoolGradient(self.window), inputs, data.shape)
+
+    def instruction(
+        self, dtype: str, prologues: Sequence[Prologue], views: Sequence[View], epilogue: Epilogue
+    ) -> Instruction:
+        return instructions.Pool(dtype, prologues[0], self.window, self.pooling, epilogue)
+
+    def __str__(self) -> str:
+        return self._describe(f"pool_{self.pooling.value}")
+
+
+@dataclass(frozen=True)
+class PoolGradient(Windowed):
+    """Takes the gradient of a pooling's result and, if that was a maximum, its argmax."""
+
+    def limited_counts(self, node: Node) -> Iterator[Count]:
+        yield from super().limited_counts(node)
+        yield self._phases(node)
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        (data,) = node.inputs  # the form with an argmax appears only in backward passes
+        return head.graph.add(Pool(self.window, Pooling.SUM), [head], data.shape)
+
+    def instruction(
+        self, dtype: str, prologues: Sequence[Prologue], views: Sequence[View], epilogue: Epilogue
+    ) -> Instruction:
+        argmax = prologues[1] if len(prologues) > 1 else None
+        return instructions.PoolGradient(dtype, prologues[0], argmax, self.window, epilogue)
+
+    def __str__(self) -> str:
+        return self._describe("pool_gradient")

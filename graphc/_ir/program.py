@@ -1,0 +1,119 @@
+"""What a front end gives the compiler: a graph's results, and the gradients that are wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+from backends.sizes import SymbolicSize
+from graphc._ir.graph import Graph, Node, ancestors
+from graphc._ir.primitives.boundary import ArrayKey, Input, Store
+from graphc._ir.primitives.host import HostCall
+from graphc._ir.types import TensorType
+from graphc._support.concurrency import cached_property
+from graphc._support.text import printable
+
+
+class Phase(IntEnum):
+    """The parts of a step. A forward pass that is only replayed leaves out UPDATE."""
+
+    FORWARD = 0
+    UPDATE = 1
+    BACKWARD = 2
+
+
+class GradientRequest(NamedTuple):
+    """It has the argument's type, since the program need not read the argument."""
+
+    type: TensorType
+    accumulates: bool = False
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The arrays that a program must be bound to, and the first phase that reads or writes each."""
+
+    types: Mapping[ArrayKey, TensorType]
+    reads: Mapping[ArrayKey, Phase]
+    writes: Mapping[ArrayKey, Phase]
+    symbolic_sizes: frozenset[SymbolicSize]  # a run must make each of these a whole number
+
+    @cached_property
+    def array_bytes(self) -> Mapping[ArrayKey, int]:
+        return {key: kind.size_bytes for key, kind in self.types.items()}
+
+
+@dataclass(frozen=True)
+class Program:
+    """Store nodes, with all that those depend on.
+
+    A front end gives the `outputs`, any `updates` of auxiliary states, and `requests` by argument
+    name. Differentiation adds the `gradients`. A state that is updated may be read only
+    elementwise and only for its update, which can then run in place.
+    """
+
+    outputs: tuple[Node, ...]
+    updates: tuple[Node, ...] = ()
+    gradients: tuple[Node, ...] = ()
+    requests: Mapping[str, GradientRequest] = field(default_factory=dict)
+
+    def phases(self) -> dict[Node, Phase]:
+        """Every live node with the first phase that needs it, in the order that they run."""
+        phases: dict[Node, Phase] = {}
+        for phase, roots in zip(Phase, (self.outputs, self.updates, self.gradients), strict=True):
+            phases.update(dict.fromkeys(ancestors(roots, lambda node: node not in phases), phase))
+        return phases
+
+    def rewrite(self, rule: Callable[[Node, list[Node]], Node | None]) -> Program:
+        """A copy in a new graph, where `rule(old node, new inputs)` may replace each node."""
+        graph = Graph()
+        copies: dict[Node, Node] = {}
+        for node in self.phases():
+            graph.layer = node.layer
+            inputs = [copies[operand] for operand in node.inputs]
+            copies[node] = rule(node, inputs) or graph.add(
+                node.primitive, inputs, node.shape, node.dtype
+            )
+        outputs, updates, gradients = (
+            tuple(copies[node] for node in nodes)
+            for nodes in (self.outputs, self.updates, self.gradients)
+        )
+        return Program(outputs, updates, gradients, self.requests)
+
+    def simplified(self) -> Program:
+        """Without the nodes that only differentiation needs."""
+        return self.rewrite(lambda node, inputs: node.primitive.simplified(inputs))
+
+    def signature(self) -> Signature:
+        phases = self.phases()
+        types: dict[ArrayKey, TensorType] = {}
+        reads: dict[ArrayKey, Phase] = {}
+        writes: dict[ArrayKey, Phase] = {}
+        for node, phase in phases.items():
+            match node.primitive:
+                case Input(array) | Store(array):
+                    types[array] = TensorType(node.shape, node.dtype)
+                    (reads if isinstance(node.primitive, Input) else writes).setdefault(
+                        array, phase
+                    )
+                case HostCall() as call:
+                    for array in call.updated_arrays(node):
+                        writes.setdefault(array, phase)
+        sizes = (size for node in phases for size in node.shape[:1])
+        symbolic = frozenset(size for size in sizes if isinstance(size, SymbolicSize))
+        return Signature(types, reads, writes, symbolic)
+
+    def __str__(self) -> str:
+        lines, current = [], None
+        for node, phase in self.phases().items():
+            if phase is not current:
+                lines.append(f"{phase.name.lower()}:")
+                current = phase
+            operands = "".join(f" {operand}" for operand in node.inputs)
+            kind = f"{node.shape}" + f" {node.dtype}" * (node.dtype != "float32")
+            lines.append(
+                printable(f"  {node} = {node.primitive}{operands} : {kind}  # {node.layer}")
+            )
+        return "\n".join(lines)

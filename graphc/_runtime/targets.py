@@ -1,0 +1,24 @@
+"""The back end that compiles for each kind of device."""
+
+from backends.backend import Backend
+from backends.cuda.backend import CudaBackend
+from backends.reference import ReferenceBackend
+from graphc._compiler.options import Optimizations
+from graphc._support.concurrency import fork_lock
+from graphc.context import Context
+
+__all__ = ["Backend", "backend_for"]
+
+
+def backend_for(context: Context, options: Optimizations) -> Backend:
+    if not isinstance(context, Context):
+        raise TypeError(f"ctx must be a Context, such as cpu(), not {context!r}")
+    if context.device_type == "reference":
+        return ReferenceBackend()
+    if context.device_type == "gpu":
+        return CudaBackend(uses_tensor_cores=options.tf32)
+    with fork_lock:
+        # Imported late, since loading LLVM would double the time that importing graphc takes.
+        from backends.cpu.backend import CpuBackend  # noqa: PLC0415
+
+        return CpuBackend(uses_winograd=options.winograd)

@@ -1,0 +1,5 @@
+"""A bound network."""
+
+from graphc.executor._executor import Executor
+
+__all__ = ["Executor"]

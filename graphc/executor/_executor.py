@@ -1,0 +1,302 @@
+"""The Executor class."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graphc._frontend.array import NDArray, _numbers
+from graphc._frontend.checks import checked_shapes, numbers_like
+from graphc._frontend.network.typed import TypedNetwork
+from graphc._frontend.specialization import Mode
+from graphc._ir.primitives.boundary import ArrayKey, Role
+from graphc._ir.types import Sizes
+from graphc._reports.plan import MemoryPlan
+from graphc._runtime.loaded import ForwardPass
+from graphc._runtime.profiling import Profile
+from graphc.base import MXNetError
+from graphc.executor._batches import fitted_sizes
+from graphc.executor._bound import BoundNetwork, explaining_shortage, front
+from graphc.executor._growth import BoundNetworks, regrown
+from graphc.executor._reshaping import reshaped_network
+from graphc.executor._views import Views
+from graphc.random import _next_seed
+
+
+class _Forward(NamedTuple):
+    mode: Mode
+    done: ForwardPass
+
+
+class Executor:
+    """Runs a symbol on arrays that it holds. `Symbol.simple_bind` and `Symbol.bind` make one.
+
+    Attributes:
+        arg_dict: The arguments by name. Write into these arrays, as in `arg_dict["w"][:] = value`.
+        grad_dict: Their gradients, with None where `grad_req` is "null".
+        aux_dict: The auxiliary states, such as BatchNorm's running statistics.
+        outputs: The results. Each forward pass writes into the same memory.
+    """
+
+    def __init__(self, bound: BoundNetwork) -> None:
+        self._views = Views(bound)
+        self._by_training: BoundNetworks = {False: bound, True: bound}
+        self._last_forward: _Forward | None = None
+        self.arg_dict: dict[str, NDArray] = {}
+        self.grad_dict: dict[str, NDArray | None] = {}
+        self.aux_dict: dict[str, NDArray] = {}
+        self.outputs: list[NDArray] = []
+        self._publish()
+
+    def _publish(self) -> None:
+        arrays, network = self._views.arrays, self._network
+        for name in network.argument_names:
+            self.arg_dict[name] = arrays[ArrayKey(Role.ARGUMENT, name)]
+            self.grad_dict[name] = arrays.get(ArrayKey(Role.GRADIENT, name))
+        self.aux_dict |= {
+            name: arrays[ArrayKey(Role.AUXILIARY, name)] for name in network.auxiliaries
+        }
+        self.outputs = [arrays[ArrayKey(Role.OUTPUT, str(n))] for n in range(len(network.outputs))]
+
+    @property
+    def _bound(self) -> BoundNetwork:
+        return self._views.bound
+
+    def _explaining_shortage(self) -> AbstractContextManager[None]:
+        return explaining_shortage(self._bound.specialization)
+
+    @property
+    def _network(self) -> TypedNetwork:
+        return self._bound.specialization.network
+
+    @property
+    def arg_arrays(self) -> list[NDArray]:
+        return list(self.arg_dict.values())
+
+    @property
+    def grad_arrays(self) -> list[NDArray | None]:
+        return list(self.grad_dict.values())
+
+    @property
+    def aux_arrays(self) -> list[NDArray]:
+        return list(self.aux_dict.values())
+
+    @property
+    def output_dict(self) -> dict[str, NDArray]:
+        return {
+            entry.name: out for entry, out in zip(self._network.outputs, self.outputs, strict=True)
+        }
+
+    @property
+    def memory_plan(self) -> MemoryPlan:
+        """The plan in use."""
+        networks = dict.fromkeys(self._by_training.values())
+        plans = [MemoryPlan(bound.specialization, bound.unplanned_bytes) for bound in networks]
+        return max(plans, key=lambda plan: plan.arena_bytes)
+
+    def debug_str(self) -> str:
+        """The memory plan, as text."""
+        return str(self.memory_plan)
+
+    def forward(self, is_train: bool = False, **inputs: ArrayLike) -> list[NDArray]:
+        """Copies `inputs` into the arguments of those names, and computes the outputs.
+
+        Each input may have another number of rows than it was bound with. Its entries in
+        `arg_dict` and `grad_dict`, and the outputs, then have the new size. More rows than ever
+        before need a new plan and a larger arena. If the inputs are refused, nothing has changed.
+        """
+        if not isinstance(is_train, int | np.bool):
+            raise TypeError("forward takes its inputs by name, as in forward(data=images)")
+        with self._bound.arena.lock, self._explaining_shortage():
+            mode = Mode(bool(is_train), bool(is_train and self._bound.specialization.requests))
+            values = {name: self._checked_input(name, value) for name, value in inputs.items()}
+            shapes = {name: value.shape for name, value in values.items()}
+            last = self._last_forward
+            # Serving repeats one call, and at batch 1 fitting it again would show in the time.
+            if last and last.mode == mode and shapes == self._views.shapes(shapes):
+                self._bound.prepare(mode)
+                sizes, self._last_forward = last.done.sizes, None
+                self._views.write(values)
+            else:
+                bound, sizes = self._fit(mode, shapes)
+                self._switch(bound, values, sizes)
+            self._last_forward = _Forward(mode, self._bound.forward(mode, sizes, _next_seed()))
+            return self.outputs
+
+    def backward(
+        self,
+        out_grads: ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike] | None = None,
+        is_train: bool = True,
+    ) -> None:
+        """Computes the gradients of the last forward pass, in the mode that it ran in.
+
+        `out_grads` are the gradients of the outputs, in order or by name. Losses need none.
+        `is_train` is accepted for MXNet's sake and has no effect.
+        """
+        with self._bound.arena.lock, self._explaining_shortage():
+            last = self._last_forward
+            if last is None:
+                raise MXNetError(
+                    "backward needs a forward pass first: call forward(is_train=True)."
+                )
+            if not self._bound.specialization.requests:
+                return
+            mode, forward = Mode(last.mode.is_train, has_backward=True), last.done
+            bound, sizes = self._fit(mode, {})
+            if bound is not self._bound:  # the forward pass was planned without labels
+                self._bound.check_unchanged(last.mode, forward)
+                self._switch(bound, {}, sizes)
+                forward = bound.forward(mode, sizes, forward.seed)
+                self._last_forward = _Forward(mode, forward)
+            for head, value in self._checked_heads(mode, out_grads).items():
+                front(bound.arrays[head], value.shape)[:] = value
+            bound.backward(mode, forward, sizes)
+
+    def profile(self, is_train: bool | None = None, repeats: int = 3) -> Profile:
+        """Times each instruction of a step on the present inputs, as the median of `repeats`.
+
+        `is_train` defaults to whether there are gradients, and then the backward pass is included,
+        with ones as any `out_grads`. It writes the outputs, and gradients whose `grad_req` is
+        "write". Those that accumulate, and the auxiliary states, keep their values. A
+        later `backward` needs a new `forward`.
+        """
+        if operator.index(repeats) < 1:
+            raise ValueError(f"repeats must be at least 1, not {repeats}")
+        with self._bound.arena.lock, self._explaining_shortage():
+            has_gradients = bool(self._bound.specialization.requests)
+            trains = has_gradients if is_train is None else bool(is_train)
+            mode = Mode(trains, trains and has_gradients)
+            bound, sizes = self._fit(mode, {})
+            self._switch(bound, {}, sizes)
+            return bound.profile(mode, sizes, repeats)
+
+    def reshape(
+        self,
+        /,
+        partial_shaping: bool = False,
+        allow_up_sizing: bool = False,
+        **shapes: Sequence[int],
+    ) -> Executor:
+        """A new executor for other input shapes, which shares the arena and the weights.
+
+        An array that does not grow shares its memory too, even an output. An argument that grows
+        needs `allow_up_sizing`, and one that changes without being named needs `partial_shaping`.
+        """
+        bound = self._bound
+        with bound.arena.lock:
+            shown = self._views.arrays
+            network = reshaped_network(
+                bound.specialization,
+                {
+                    key.name: x.shape
+                    for key, x in shown.items()
+                    if key.role in (Role.ARGUMENT, Role.AUXILIARY)
+                },
+                checked_shapes(shapes),
+                partial_shaping=partial_shaping,
+                allow_up_sizing=allow_up_sizing,
+            )
+            offered = {key: bound.arrays.get(key, x) for key, x in shown.items()}
+            held_bytes = {key: x._data.nbytes for key, x in offered.items()}
+            specialization = bound.specialization.with_network(
+                network, held_bytes=held_bytes if bound.specialization.budget.limit_bytes else None
+            )
+            return Executor(BoundNetwork(specialization, bound.arena, offered))
+
+    def copy_params_from(
+        self,
+        arg_params: Mapping[str, ArrayLike],
+        aux_params: Mapping[str, ArrayLike] | None = None,
+        allow_extra_params: bool = False,
+    ) -> None:
+        """Copies arguments and auxiliary states in by name. If one does not fit, none is copied."""
+        groups = (
+            (Role.ARGUMENT, arg_params, self.arg_dict),
+            (Role.AUXILIARY, aux_params or {}, self.aux_dict),
+        )
+        with self._bound.arena.lock, self._explaining_shortage():
+            copies = []
+            for role, given, held in groups:
+                for name, value in given.items():
+                    if name in held:
+                        elements = numbers_like(held[name], value, f"the {role.value} {name!r}")
+                        copies.append((held[name], elements))
+                    elif not allow_extra_params:
+                        raise ValueError(f"the network has no {role.value} called {name!r}")
+            for array, elements in copies:
+                array[:] = elements
+
+    def _reserve(self, reserved_bytes: Mapping[ArrayKey, int]) -> None:
+        """Leaves space in the budget for others' arrays, or raises and changes nothing."""
+        with self._bound.arena.lock, self._explaining_shortage():
+            networks = set(self._by_training.values())
+            replanned = {
+                x: x.specialization.holding(reserved_bytes=reserved_bytes) for x in networks
+            }
+            for bound, specialization in replanned.items():
+                bound.adopt(specialization)
+            self._bound.arena.clear()
+
+    def _fit(self, mode: Mode, given: Mapping[str, tuple[int, ...]]) -> tuple[BoundNetwork, Sizes]:
+        """A prepared network that can run inputs of these shapes. It is new if it has to be."""
+        bound, views = self._by_training[mode.is_train], self._views
+        names = views.changeable if bound is self._bound else self._network.argument_names
+        sizes = fitted_sizes(bound.specialization, mode, views.shapes(names) | dict(given))
+        if sizes is None:
+            shapes = views.shapes(self._network.argument_names) | dict(given)
+            self._by_training = regrown(self._by_training, mode, shapes, given, views.arrays)
+            bound = self._by_training[mode.is_train]
+            sizes = fitted_sizes(bound.specialization, mode, shapes)
+            assert sizes is not None
+        bound.prepare(mode)
+        return bound, sizes
+
+    def _switch(self, bound: BoundNetwork, values: Mapping[str, Any], sizes: Sizes) -> None:
+        self._last_forward = None
+        try:
+            if self._views.show(bound, values, sizes):
+                self._publish()
+        except BaseException:  # such as Ctrl-C: the user must not hold arrays that no step uses
+            self._views.show(bound, {}, sizes, afresh=True)
+            self._publish()
+            raise
+
+    def _checked_input(self, name: str, value: ArrayLike) -> Any:
+        held = self._views.arrays.get(ArrayKey(Role.ARGUMENT, name))
+        if held is None:
+            raise TypeError(f"forward got {name!r}, which is not an argument of the network")
+        elements = _numbers(value, repr(name))
+        if not (elements.ndim and elements.size):
+            raise MXNetError(f"{name!r} got the shape {elements.shape}, which has no rows.")
+        if name in self._network.predictor_names and elements.shape[1:] != held.shape[1:]:
+            raise MXNetError(
+                f"{name!r} got the shape {elements.shape}, but has {held.shape} and forward changes "
+                "only the first size. Use reshape for others."
+            )
+        return elements
+
+    def _checked_heads(self, mode: Mode, out_grads: Any) -> dict[ArrayKey, Any]:
+        names = [entry.name for entry in self._network.outputs]
+        if isinstance(out_grads, Mapping):
+            out_grads = [out_grads.get(name) for name in names]
+        elif not isinstance(out_grads, list | tuple):
+            out_grads = [out_grads]
+        if len(out_grads) > len(names):
+            raise MXNetError(f"backward got {len(out_grads)} gradients for the outputs {names}.")
+        heads = {}
+        for number, (name, output) in enumerate(zip(names, self.outputs, strict=True)):
+            head = ArrayKey(Role.HEAD, str(number))
+            if head not in self._bound.specialization.executable(mode).signature.reads:
+                continue
+            if number >= len(out_grads) or out_grads[number] is None:
+                raise MXNetError(
+                    f"backward needs the gradient of {name!r}, which is not a loss. "
+                    "Pass it in out_grads, or wrap that output in MakeLoss or BlockGrad."
+                )
+            heads[head] = numbers_like(output, out_grads[number], f"the gradient of {name!r}")
+        return heads

@@ -1,0 +1,115 @@
+"""The processes of an MPI job, which train one network together.
+
+Before each exchange, every rank says what it is about to do. A rank that ends says so in the same
+way, so one that is out of step gives the others an error where MPI would leave them waiting.
+A process that a rank forks is no rank, and must never touch MPI.
+"""
+
+import atexit
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import accumulate, groupby
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from graphc._frontend.array import NDArray
+from graphc._runtime.devices import HOST, DeviceArray
+from graphc.base import MXNetError
+from graphc.kvstore._mpi import start_mpi
+
+# Large enough that latency does not count, and small beside a network's memory.
+_MESSAGE_BYTES = 16 * 2**20
+_ENDED = "has ended"
+
+
+class Cluster:
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self._world = mpi, mpi.COMM_WORLD.Dup()  # apart from the user's own messages
+        self.rank: int = self._world.rank
+        self.size: int = self._world.size
+        self._report, self._pid = sys.excepthook, os.getpid()
+        if self.size > 1:
+            sys.excepthook = self._abort
+            atexit.register(self._leave)
+
+    def _abort(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        self._report(kind, error, trace)
+        if os.getpid() == self._pid:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            self._world.Abort(1)
+
+    def _leave(self) -> None:
+        while os.getpid() == self._pid and not self._mpi.Is_finalized():
+            if all(task == _ENDED for task, _ in self._world.allgather((_ENDED, None))):
+                return
+
+    def gather(self, task: str, value: Any = None) -> list[Any]:
+        """Each rank's value. All must be at the same task."""
+        if os.getpid() != self._pid:
+            raise MXNetError(
+                f"This process is a fork of rank {self.rank}, so it cannot train with the others."
+            )
+        tasks, values = zip(*self._world.allgather((task, value)), strict=True)
+        for rank, other in enumerate(tasks):
+            if other != task:
+                raise MXNetError(
+                    f"Rank {self.rank} {task}, but rank {rank} {other}. "
+                    "Every rank must train the same network for the same number of steps."
+                )
+        return list(values)
+
+    def broadcast(self, arrays: Sequence[NDArray]) -> None:
+        """Gives every rank the arrays of rank 0."""
+        self._exchange("is broadcasting", arrays, self._world.Bcast)
+
+    def sum(self, arrays: Sequence[NDArray]) -> None:
+        """Replaces each array by its sum over the ranks."""
+        self._exchange("is summing", arrays, lambda x: self._world.Allreduce(self._mpi.IN_PLACE, x))
+
+    def _exchange(
+        self, task: str, arrays: Sequence[NDArray], call: Callable[[DeviceArray], None]
+    ) -> None:
+        size_bytes = sum(array._data.nbytes for array in arrays)
+        self.gather(f"{task} {len(arrays)} arrays of {size_bytes:,} bytes")
+        if self.size == 1:
+            return
+        memory = HOST.allocate(min(size_bytes, _MESSAGE_BYTES))
+        for pieces in _messages(arrays):
+            ends = list(accumulate(piece.size for piece in pieces))
+            dtype = pieces[0]._data.dtype
+            message = memory[: ends[-1] * dtype.itemsize].view(dtype)
+            parts = list(zip(pieces, np.split(message, ends[:-1]), strict=True))
+            for piece, elements in parts:
+                HOST.copy(piece._data, elements)
+            call(message)
+            for piece, elements in parts:
+                piece[:] = elements
+
+
+def _messages(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:
+    """Flat views of one type. Small arrays share a message, and large ones span several."""
+    for dtype, group in groupby(arrays, lambda array: array._data.dtype):
+        room = capacity = _MESSAGE_BYTES // dtype.itemsize
+        pieces: list[NDArray] = []
+        for array in group:
+            rest = array._data.reshape(-1)
+            while rest.size:
+                pieces.append(array._view(rest[:room]))
+                rest, room = rest[room:], room - pieces[-1].size
+                if not room:
+                    yield pieces
+                    pieces, room = [], capacity
+        if pieces:
+            yield pieces
+
+
+@cache
+def join_cluster() -> Cluster:
+    return Cluster(start_mpi())

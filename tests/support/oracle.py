@@ -1,0 +1,100 @@
+"""Layers written straight from their definitions, sharing no code with graphc."""
+
+import math
+
+import numpy as np
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def join(*parts):
+    return np.concatenate(parts, axis=1)
+
+
+def softmax(x, axis=1):
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def convolve(x, weight, stride=(1, 1), pad=(0, 0), dilate=(1, 1), num_group=1):
+    padded = np.pad(x, [(0, 0), (0, 0), (pad[0], pad[0]), (pad[1], pad[1])])
+    reach = [(size - 1) * step + 1 for size, step in zip(weight.shape[2:], dilate, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=(2, 3))
+    windows = windows[:, :, :: stride[0], :: stride[1], :: dilate[0], :: dilate[1]]
+    groups = zip(np.split(windows, num_group, 1), np.split(weight, num_group), strict=True)
+    return join(
+        *(np.einsum("nchwij,fcij->nfhw", elements, filters) for elements, filters in groups)
+    )
+
+
+def deconvolve(x, weight, stride=(1, 1), pad=(0, 0), dilate=(1, 1), adj=(0, 0), num_group=1):
+    """Each element stamps its filters on a canvas, from which the padding is then cut."""
+    reach = (np.array(weight.shape[2:]) - 1) * dilate + 1
+    sides = (np.array(x.shape[2:]) - 1) * stride + reach + adj
+    canvas = np.zeros((len(x), num_group, weight.shape[1], *sides))
+    for channel, row, column in np.ndindex(x.shape[1:]):
+        top, left = row * stride[0], column * stride[1]
+        elements = np.s_[top : top + reach[0] : dilate[0], left : left + reach[1] : dilate[1]]
+        stamp = np.multiply.outer(x[:, channel, row, column], weight[channel])
+        canvas[:, channel * num_group // x.shape[1], :, *elements] += stamp
+    kept = np.s_[pad[0] : sides[0] - pad[0], pad[1] : sides[1] - pad[1]]
+    return canvas.reshape(len(x), -1, *sides)[:, :, *kept]
+
+
+def enlarge(x, factor):
+    return x.repeat(factor, axis=2).repeat(factor, axis=3)
+
+
+def normalize(x, gamma, beta, mean=None, variance=None, eps=1e-3, axis=1):
+    last = np.moveaxis(x, axis, -1)
+    if mean is None:
+        rows = last.reshape(-1, last.shape[-1])
+        mean, variance = rows.mean(0), rows.var(0)
+    return np.moveaxis((last - mean) / np.sqrt(variance + eps) * gamma + beta, -1, axis)
+
+
+def pool(
+    x,
+    pool_type,
+    kernel,
+    stride=(1, 1),
+    pad=(0, 0),
+    pooling_convention="valid",
+    count_include_pad=True,
+):
+    rounding = math.ceil if pooling_convention == "full" else math.floor
+    axes = list(zip(x.shape[2:], kernel, stride, pad, strict=True))
+    counts = [rounding((size + 2 * p - k) / s) + 1 for size, k, s, p in axes]
+    result = np.zeros((*x.shape[:2], *counts))
+    for position in np.ndindex(*counts):
+        spans, area = [], 1
+        for index, (size, k, s, p) in zip(position, axes, strict=True):
+            start = index * s - p
+            spans.append(slice(max(start, 0), max(start + k, 0)))
+            area *= min(start + k, size + p) - start
+        elements = x[:, :, *spans].reshape(*x.shape[:2], -1)
+        if elements.size:
+            divisor = {"avg": area if count_include_pad else elements.shape[2], "sum": 1}
+            pooled = elements.max(2) if pool_type == "max" else elements.sum(2) / divisor[pool_type]
+            result[:, :, *position] = pooled
+    return result
+
+
+def pool_rois(x, rois, pooled_size, scale):
+    result = np.zeros((len(rois), x.shape[1], *pooled_size))
+    for box, (image, *corners) in enumerate(rois):
+        left, top, right, bottom = (int(math.copysign(abs(c) * scale + 0.5, c)) for c in corners)
+        for place in np.ndindex(*pooled_size):
+            spans = []
+            for index, count, first, last in zip(
+                place, pooled_size, (top, left), (bottom, right), strict=True
+            ):
+                extent = max(last - first + 1, 1)
+                start, stop = index * extent // count, math.ceil((index + 1) * extent / count)
+                spans.append(slice(max(first + start, 0), max(first + stop, 0)))
+            elements = x[int(image), :, *spans]
+            if image >= 0 and elements.size:
+                result[box, :, *place] = elements.max((1, 2))
+    return result
