@@ -4,23 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from backends.backend import ARENA, PACKS, Code, PackFormat, Routine, Task
-from backends.cpu.boxes import lower_boxes
+from backends.cpu.arguments import PACK, SCRATCH, Address, Bases, Stage
 from backends.cpu.builder import Kernel
+from backends.cpu.convolution.convolve import lower_convolution
+from backends.cpu.convolution.weight_gradient import lower_weight_gradient
+from backends.cpu.lowering import MIN_ELEMENTS_PER_THREAD, LoweringContext, Resources
 from backends.cpu.maps import lower_map
-from backends.cpu.records import (
-    MIN_ELEMENTS_PER_THREAD,
-    PACK,
-    SCRATCH,
-    Address,
-    Bases,
-    Resources,
-    Stage,
-    Workshop,
-)
+from backends.cpu.roi_pooling import lower_roi_pool
 from backends.cpu.runner import NativeRoutine, Worker
 from backends.cpu.target import Target, host_target, host_threads
-from backends.cpu.windowed.correlation import lower_correlation
-from backends.cpu.windowed.sweeps import lower_sweeps
 from backends.devices import Device, Memory
 from backends.instructions import (
     Convolve,
@@ -52,8 +44,8 @@ class CpuBackend:
         return _Code(self, tasks, packing=False)
 
     def pack_format(self, instruction: Instruction) -> PackFormat:
-        shop = self._lower(instruction)[1]
-        return PackFormat(shop.pack_bytes, tuple(shop.pack_orders))
+        context = self._lower(instruction)[1]
+        return PackFormat(context.pack_bytes, tuple(context.pack_orders))
 
     def assemble_packing(self, tasks: Sequence[Task]) -> Code:
         return _Code(self, tasks, packing=True)
@@ -77,29 +69,31 @@ class CpuBackend:
         self, tasks: Sequence[Task], *, packing: bool = False
     ) -> Iterator[tuple[Stage, Bases]]:
         if packing:  # once for each packed copy, which several tasks may share
-            steady = (task for task in tasks if _keeps_pack(task.instruction))
-            tasks = list({task.pack_offset_bytes: task for task in steady}.values())
+            constant = (task for task in tasks if _keeps_pack(task.instruction))
+            tasks = list({task.pack_offset_bytes: task for task in constant}.values())
         for task in tasks:
-            stages, shop = self._lower(task.instruction)
-            assert shop.scratch_bytes <= task.scratch_bytes
+            stages, context = self._lower(task.instruction)
+            assert context.scratch_bytes <= task.scratch_bytes
             bases = {
                 SCRATCH: Address(ARENA, task.scratch_offset_bytes),
                 PACK: Address(PACKS, task.pack_offset_bytes),
             }
-            for stage in filter(None, shop.packing if packing else stages):
+            for stage in filter(None, context.packing if packing else stages):
                 yield stage, bases
 
-    def _lower(self, instruction: Instruction) -> tuple[list[Stage], Workshop]:
+    def _lower(self, instruction: Instruction) -> tuple[list[Stage], LoweringContext]:
         settings = self.uses_winograd, self.min_elements_per_thread
-        shop = Workshop(Resources(self.target, self.threads, instruction.dtype, *settings))
-        pieces = sharing_scratch(shop, self._split(instruction, shop))
-        return [stage for piece in pieces for stage in _lower_piece(shop, piece)], shop
+        context = LoweringContext(
+            Resources(self.target, self.threads, instruction.dtype, *settings)
+        )
+        pieces = sharing_scratch(context, self._split(instruction, context))
+        return [stage for piece in pieces for stage in _lower_piece(context, piece)], context
 
-    def _split(self, instruction: Instruction, shop: Workshop) -> list[Instruction]:
+    def _split(self, instruction: Instruction, context: LoweringContext) -> list[Instruction]:
         # Each block ends in a barrier, so many threads get larger ones.
-        most_bytes = max(self.weight_block_bytes, self.threads * self.weight_block_bytes // 8)
+        max_bytes = max(self.weight_block_bytes, self.threads * self.weight_block_bytes // 8)
         if isinstance(instruction, Convolve | WeightGradient) and not _keeps_pack(instruction):
-            return split_by_weight(instruction, most_bytes, shop.reserve_view)
+            return split_by_weight(instruction, max_bytes, context.reserve_view)
         return [instruction]
 
 
@@ -118,15 +112,15 @@ def _keeps_pack(instruction: Instruction) -> bool:
     return isinstance(instruction, Convolve) and instruction.weight_is_constant
 
 
-def _lower_piece(shop: Workshop, instruction: Instruction) -> list[Stage]:
+def _lower_piece(context: LoweringContext, instruction: Instruction) -> list[Stage]:
     match instruction:
         case Map():
-            return lower_map(shop, instruction.epilogue)
+            return lower_map(context, instruction.epilogue)
         case WeightGradient():
-            return lower_correlation(shop, instruction)
+            return lower_weight_gradient(context, instruction)
         case RoiPool():
-            return lower_boxes(shop, instruction)
+            return lower_roi_pool(context, instruction)
         case HostCall():
             return []
     assert isinstance(instruction, Convolve | Pool | PoolGradient)
-    return lower_sweeps(shop, instruction)
+    return lower_convolution(context, instruction)

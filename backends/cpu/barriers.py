@@ -12,8 +12,8 @@ from backends.cpu.builder import WORD_BYTES, Builder
 from backends.cpu.values import INT32, WORD, Pointer, Value, call_external
 
 _SPINS = 2000
-_TAKEN_NS = 500_000  # an offer that lasts this long has let something else run
-_NAPS = 1000
+_PREEMPTED_NS = 500_000  # an offer that lasts this long has let something else run
+_SLEEPS = 1000
 _FULL_SYSTEM = 15  # the option of aarch64's isb, which serves there as x86's pause does
 _TIME_UTC = 1
 
@@ -23,7 +23,7 @@ class Waiter:
 
     def __init__(self, code: Builder) -> None:
         self._code, self._time = code, code.local_words(2)
-        self._naps_left = code.variable(code.word(0))
+        self._sleeps_left = code.variable(code.word(0))
 
     def wait_until(self, word: Pointer, least: Value | int) -> Value:
         """The word's value, once it has reached `least`."""
@@ -37,7 +37,7 @@ class Waiter:
             spins.value += 1
             self._pause()
             with code.when(spins.value > _SPINS):
-                self._give_way()
+                self._yield()
         return current()
 
     def _pause(self) -> None:
@@ -47,17 +47,17 @@ class Waiter:
         elif code.target.is_arm:
             call_external(code.raw, "llvm.aarch64.isb", ir.VoidType(), [INT32(_FULL_SYSTEM)])
 
-    def _give_way(self) -> None:
-        code, naps_left = self._code, self._naps_left
-        is_crowded = naps_left.value > 0
-        with code.when(is_crowded):
+    def _yield(self) -> None:
+        code, sleeps_left = self._code, self._sleeps_left
+        is_contended = sleeps_left.value > 0
+        with code.when(is_contended):
             call_external(code.raw, "usleep", INT32, [INT32(1)])
-            naps_left.value -= 1
-        with code.when(~is_crowded):
+            sleeps_left.value -= 1
+        with code.when(~is_contended):
             start_ns = self._now_ns()
             call_external(code.raw, "sched_yield", INT32, [])
-            with code.when(self._now_ns() - start_ns > _TAKEN_NS):
-                naps_left.value = code.word(_NAPS)
+            with code.when(self._now_ns() - start_ns > _PREEMPTED_NS):
+                sleeps_left.value = code.word(_SLEEPS)
 
     def _now_ns(self) -> Value:
         call_external(self._code.raw, "timespec_get", INT32, [self._time.raw, INT32(_TIME_UTC)])

@@ -118,7 +118,7 @@ class Builder:
         signature = ir.FunctionType(WORD, [WORD])
         return Value(self.raw, self.raw.asm(signature, "", "=r,0", [bound.raw], side_effect=False))
 
-    def settle(self, vector: Variable) -> None:
+    def scheduling_barrier(self, vector: Variable) -> None:
         """Has the vector worked out before any later load.
 
         LLVM might otherwise move all the loads of a loop to its top, and run out of registers.
@@ -137,7 +137,7 @@ class Builder:
             body(whole, self.first_lanes(count - whole))
 
 
-def share(count: Value, thread: Value, threads: Value) -> tuple[Value, Value]:
+def thread_range(count: Value, thread: Value, threads: Value) -> tuple[Value, Value]:
     """The range of `count` jobs that a thread takes. It is fixed, so results repeat exactly."""
     return count * thread // threads, count * (thread + 1) // threads
 

@@ -56,8 +56,8 @@ def _erf(x: Value) -> Value:
     element, result = element_of(x.raw.type), x.raw
     for lane in range(x.raw.type.count):
         name = "erf" if element == DOUBLE else "erff"
-        cell = call_external(x.builder, name, element, [x.lane(lane).raw])
-        result = x.builder.insert_element(result, cell, INT32(lane))
+        value = call_external(x.builder, name, element, [x.lane(lane).raw])
+        result = x.builder.insert_element(result, value, INT32(lane))
     return Value(x.builder, result)
 
 

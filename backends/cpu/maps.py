@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
-from backends.cpu.blocks import Span, call_block
-from backends.cpu.builder import Builder, Kernel, share
+from backends.cpu.arguments import Field, Launch, Stage
+from backends.cpu.builder import Builder, Kernel, thread_range
+from backends.cpu.elementwise import Span, call_elementwise
 from backends.cpu.epilogues import LoweredEpilogue
-from backends.cpu.records import Field, Launch, Stage, Workshop
+from backends.cpu.lowering import LoweringContext
 from backends.cpu.values import Value
 from backends.instructions import Epilogue
 from backends.loops import PADDING, Loop, Strides, memory_order, merged_loops
@@ -16,17 +17,17 @@ from backends.sizes import capacities, capacity
 
 F = TypeVar("F")
 
-_LEAST_RANK = 4  # so that most Maps, and convolutions, can share block kernels
-_MOST_CELLS_TO_TALLY_APART = 4096
+_MIN_RANK = 4  # so that most Maps, and convolutions, can share block kernels
+_MAX_PARTIAL_ELEMENTS = 4096
 
 
-def lower_map(shop: Workshop, epilogue: Epilogue) -> list[Stage]:
-    threads = shop.threads_for(prod(capacities(epilogue.shape)))
+def lower_map(context: LoweringContext, epilogue: Epilogue) -> list[Stage]:
+    threads = context.threads_for(prod(capacities(epilogue.shape)))
     kept = prod(capacities(epilogue.kept_shape))
     # Many results are shared out among the threads. A few are tallied by each and then merged.
-    tally_apart = kept <= _MOST_CELLS_TO_TALLY_APART
+    has_partials = kept <= _MAX_PARTIAL_ELEMENTS
     order = memory_order(epilogue)
-    lowered = LoweredEpilogue(shop, epilogue, order, copies=threads if tally_apart else 1)
+    lowered = LoweredEpilogue(context, epilogue, order, copies=threads if has_partials else 1)
     loops = _loops(epilogue, order, lowered.all_strides)
 
     def along_loops(strides: Strides) -> Strides:
@@ -34,31 +35,31 @@ def lower_map(shop: Workshop, epilogue: Epilogue) -> list[Stage]:
 
     def parallelism(number: int) -> int:
         extent, axis = loops[number]
-        if axis in epilogue.reduced_axes and not tally_apart:
+        if axis in epilogue.reduced_axes and not has_partials:
             return 0
-        return min(capacity(extent) // _grain(shop, number, loops), 8 * threads)
+        return min(capacity(extent) // _grain(context, number, loops), 8 * threads)
 
     split = max(range(len(loops)), key=lambda number: (parallelism(number), -number))
-    record = _Mapping[Field](
+    record = _MapRecord[Field](
         *lowered.call(along_loops, from_tile=False),
         extents=tuple(loop.extent for loop in loops),
         split=split,
-        grain=_grain(shop, split, loops),
-        copy_step=int(tally_apart),
+        grain=_grain(context, split, loops),
+        copy_step=int(has_partials),
     )
-    launch = Launch(SplitBlock(len(loops)), record, threads if parallelism(split) > 1 else 1)
-    return [lowered.prepare, [launch], *finish_statistics(shop, lowered)]
+    launch = Launch(ParallelMap(len(loops)), record, threads if parallelism(split) > 1 else 1)
+    return [lowered.prepare, [launch], *finish_reductions(context, lowered)]
 
 
-def finish_statistics(shop: Workshop, lowered: LoweredEpilogue) -> list[Stage]:
+def finish_reductions(context: LoweringContext, lowered: LoweredEpilogue) -> list[Stage]:
     stages = [lowered.finish]
     for dense, destination in lowered.to_scatter:
-        stages += lower_map(shop, Epilogue.copying(dense, destination))
+        stages += lower_map(context, Epilogue.copying(dense, destination))
     return stages
 
 
-def _grain(shop: Workshop, number: int, loops: Sequence[Loop]) -> int:
-    return shop.lanes if number == len(loops) - 1 else 1
+def _grain(context: LoweringContext, number: int, loops: Sequence[Loop]) -> int:
+    return context.lanes if number == len(loops) - 1 else 1
 
 
 def _loops(epilogue: Epilogue, order: Sequence[int], all_strides: Sequence[Strides]) -> list[Loop]:
@@ -68,12 +69,12 @@ def _loops(epilogue: Epilogue, order: Sequence[int], all_strides: Sequence[Strid
         reduced = [loop for loop in outer_loops if loop.axis in epilogue.reduced_axes]
         outer_loops = [loop for loop in outer_loops if loop not in reduced[-1:]]
         outer_loops += reduced[-1:] or [PADDING]
-    return [*[PADDING] * (_LEAST_RANK - 1 - len(outer_loops)), *outer_loops, lanes]
+    return [*[PADDING] * (_MIN_RANK - 1 - len(outer_loops)), *outer_loops, lanes]
 
 
-class _Mapping(NamedTuple, Generic[F]):
-    block: F
-    ports: F
+class _MapRecord(NamedTuple, Generic[F]):
+    elementwise: F
+    descriptors: F
     extents: F
     split: F  # the loop that is shared out, in multiples of `grain`
     grain: F
@@ -81,7 +82,7 @@ class _Mapping(NamedTuple, Generic[F]):
 
 
 @dataclass(frozen=True)
-class SplitBlock(Kernel):
+class ParallelMap(Kernel):
     """Calls a block kernel on this thread's share of the cells."""
 
     rank: int
@@ -89,19 +90,24 @@ class SplitBlock(Kernel):
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
-        job = code.record(_Mapping[Value], address)
-        extents = code.words(job.extents)
-        whole = extents[job.split]
-        first, last = share(whole.ceiling_division(job.grain), thread, threads)
-        start, stop = first * job.grain, (last * job.grain).minimum(whole)
-        box = [
+        args = code.record(_MapRecord[Value], address)
+        extents = code.words(args.extents)
+        whole = extents[args.split]
+        first, last = thread_range(whole.ceiling_division(args.grain), thread, threads)
+        start, stop = first * args.grain, (last * args.grain).minimum(whole)
+        spans = [
             Span(
-                origin=job.split.equals(axis).choose(start, 0),
-                extent=job.split.equals(axis).choose(stop - start, extents[axis]),
+                origin=args.split.equals(axis).choose(start, 0),
+                extent=args.split.equals(axis).choose(stop - start, extents[axis]),
             )
             for axis in range(self.rank)
         ]
         with code.when(start < stop):
-            call_block(
-                code, job.block, job.ports, box, copy=thread * job.copy_step, tile=code.word(0)
+            call_elementwise(
+                code,
+                args.elementwise,
+                args.descriptors,
+                spans,
+                copy=thread * args.copy_step,
+                tile=code.word(0),
             )

@@ -11,10 +11,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from backends.cpu.arguments import ArgumentTable, Bases, Field, Stage
 from backends.cpu.barriers import Waiter
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.jit import address_of
-from backends.cpu.records import Bases, Field, Image, Stage
 from backends.cpu.target import Target
 from backends.cpu.values import INT32, WORD, Pointer, Value, call_external
 from backends.devices import Memory
@@ -33,7 +33,7 @@ class _Entry(NamedTuple, Generic[F]):
     kernel: F
     record: F
     threads: F
-    then_wait: F
+    barrier_after: F
 
 
 class _Team(NamedTuple, Generic[F]):
@@ -82,7 +82,7 @@ class Worker(Kernel):
             entry = code.record(_Entry[Value], team.entries, index)
             with code.when(thread < entry.threads):
                 code.call(entry.kernel, entry.record, thread, entry.threads)
-            with code.when(entry.then_wait > 0):
+            with code.when(entry.barrier_after > 0):
                 due.value += team.threads
                 _increment(code, arrivals)
                 waiter.wait_until(arrivals, due.value)
@@ -96,16 +96,16 @@ class NativeRoutine:
             raise DeviceError(
                 "its kernels need POSIX threads. On Windows, run under WSL or on mx.reference()."
             )
-        self._image = Image(target, buffers)
+        self._table = ArgumentTable(target, buffers)
         entries: list[_Entry[Field]] = []
         threads = earlier_width = 1
         for stage, bases in stages:
             width = max(launch.threads for launch in stage)
             # Work that stays on thread 0 is in order without a barrier.
             if entries and max(earlier_width, width) > 1:
-                entries[-1] = entries[-1]._replace(then_wait=1)
+                entries[-1] = entries[-1]._replace(barrier_after=1)
             entries += [
-                _Entry(launch.kernel, self._image.add(launch.record, bases), launch.threads, 0)
+                _Entry(launch.kernel, self._table.add(launch.record, bases), launch.threads, 0)
                 for launch in stage
             ]
             threads, earlier_width = max(threads, width), width
@@ -113,15 +113,15 @@ class NativeRoutine:
         self._shared = np.zeros(_SHARED_WORDS + threads, np.int64)
         shared = self._shared.ctypes.data
         handles = shared + _SHARED_WORDS * WORD_BYTES
-        team = self._image.add(
+        team = self._table.add(
             _Team[Field](entries, len(entries), threads, Worker(), shared, handles), {}
         )
-        self._team = self._image.seal() + team.offset_bytes
-        self._lead = ctypes.CFUNCTYPE(None, ctypes.c_int64)(address_of(Worker(), target))
+        self._team = self._table.seal() + team.offset_bytes
+        self._worker = ctypes.CFUNCTYPE(None, ctypes.c_int64)(address_of(Worker(), target))
 
     def run(self, sizes: Sizes, seed: int) -> None:
-        self._image.update(sizes, seed)
+        self._table.update(sizes, seed)
         self._shared[:] = 0
-        self._lead(self._team)
+        self._worker(self._team)
         if self._shared[_STARTED] >= _CANCELLED:
             raise OSError("could not start a thread; set OMP_NUM_THREADS to use fewer")

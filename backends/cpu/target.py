@@ -16,7 +16,7 @@ CACHE_LINE_BYTES = 64
 
 _CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 # Larger second-level caches are shared by several cores.
-_MOST_CACHE_BYTES = 2 * 2**20
+_MAX_CACHE_BYTES = 2 * 2**20
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,16 @@ def host_target() -> Target:
     target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
     with suppress(OSError, ValueError):  # only Linux tells
         kibibytes = int(_CACHE_SIZE_FILE.read_text().removesuffix("K\n"))
-        return replace(target, cache_bytes=min(kibibytes * 1024, _MOST_CACHE_BYTES))
+        return replace(target, cache_bytes=min(kibibytes * 1024, _MAX_CACHE_BYTES))
     return target
 
 
 def host_threads() -> int:
     """As many as the process may use cores, within its CPU quota and OMP_NUM_THREADS."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1, *_quotas()]
+    microkernels = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    )
+    limits = [microkernels or 1, *_quotas()]
     # OpenMP allows a list, one count for each level of nesting.
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if limit.isdecimal() and int(limit) > 0:

@@ -19,7 +19,7 @@ import pytest
 
 import graphc as mx
 from backends.cpu import jit
-from backends.cpu.maps import SplitBlock
+from backends.cpu.maps import ParallelMap
 from backends.cpu.runner import Worker
 from backends.cpu.target import host_target
 from graphc._support.collector import collector_paused
@@ -225,7 +225,7 @@ def test_kernels_load_after_an_interrupt_in_the_linker(monkeypatch):
         link(*arguments)
         raise KeyboardInterrupt
 
-    kernel = SplitBlock(rank=13)  # one that nothing else has loaded
+    kernel = ParallelMap(rank=13)  # one that nothing else has loaded
     monkeypatch.setattr(jit.llvm.JITLibraryBuilder, "link", interrupted_link)
     with pytest.raises(KeyboardInterrupt):
         jit.address_of(kernel, host_target())

@@ -49,9 +49,9 @@ LARGE = {
         (2, 6, 23, 14),
     ),
     "a stride past the image": (convolution(3, (2, 2), stride=(9, 1), pad=(1, 0)), (4, 2, 5, 3)),
-    "cores that store": (residual(96, (3, 3), stride=(2, 1), pad=(1, 1)), (3, 32, 21, 11)),
-    "cores that store long sums": (residual(528, (1, 1)), (2, 304, 7, 7)),
-    "depthwise cores that store": (residual(48, (3, 3), num_group=48), (2, 48, 30, 31)),
+    "microkernels that store": (residual(96, (3, 3), stride=(2, 1), pad=(1, 1)), (3, 32, 21, 11)),
+    "microkernels that store long sums": (residual(528, (1, 1)), (2, 304, 7, 7)),
+    "depthwise microkernels that store": (residual(48, (3, 3), num_group=48), (2, 48, 30, 31)),
     "groups": (convolution(330, (3, 3), num_group=11, pad=(1, 1)), (3, 55, 12, 13)),
     "depthwise": (
         convolution(300, (3, 3), num_group=300, pad=(1, 1), stride=(2, 1)),

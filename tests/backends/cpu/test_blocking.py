@@ -7,11 +7,11 @@ import pytest
 
 import graphc as mx
 from backends.cpu.backend import CpuBackend
-from backends.cpu.records import Resources
+from backends.cpu.convolution.blocking import Problem, block_convolution, block_weight_gradient
+from backends.cpu.convolution.microkernels import Operation
+from backends.cpu.convolution.tiling import phases_of
+from backends.cpu.lowering import Resources
 from backends.cpu.target import Target
-from backends.cpu.windowed.blocking import Work, block_correlation, block_sweep
-from backends.cpu.windowed.cores import Combination
-from backends.cpu.windowed.tiling import sweeps_of
 from backends.instructions import Window
 from benchmarks.networks import NETWORKS
 from graphc._runtime import targets
@@ -21,10 +21,10 @@ from tests.support.large_cases import LARGE
 SERVER = Target("x86_64-unknown-linux-gnu", "znver4", "+avx2,+fma,+avx512f")
 
 
-def work(images, side, channels, filters, kernel):
+def problem(images, side, channels, filters, kernel):
     window = Window((kernel, kernel), (1, 1), (kernel // 2, kernel // 2))
-    (sweep,) = sweeps_of(window, (side, side), transposed=False)
-    return Work(Combination.PRODUCT, sweep, images, channels, filters, 1, (1, 1))
+    (phase,) = phases_of(window, (side, side), transposed=False)
+    return Problem(Operation.GEMM, phase, images, channels, filters, 1, (1, 1))
 
 
 @pytest.mark.parametrize(
@@ -32,14 +32,16 @@ def work(images, side, channels, filters, kernel):
     [(112, 3, 64, 7), (56, 128, 32, 3), (28, 256, 128, 1), (14, 256, 256, 3), (7, 512, 2048, 1)],
 )
 def test_one_image_keeps_most_of_64_cores_busy(layer):
-    assert block_sweep(Resources(SERVER, 64, "float32", True), work(1, *layer)).threads >= 48
+    assert (
+        block_convolution(Resources(SERVER, 64, "float32", True), problem(1, *layer)).threads >= 48
+    )
 
 
-@pytest.mark.parametrize("block", [block_sweep, block_correlation])
+@pytest.mark.parametrize("block", [block_convolution, block_weight_gradient])
 def test_tiles_follow_the_cache(block):
     def pixels(cache_bytes):
         resources = Resources(replace(SERVER, cache_bytes=cache_bytes), 2, "float32", True)
-        return block(resources, work(16, 56, 256, 128, 1)).tile.pixels
+        return block(resources, problem(16, 56, 256, 128, 1)).tile.pixels
 
     assert pixels(2**18) < pixels(2**21)
 
@@ -50,9 +52,9 @@ def test_the_epilogue_has_no_say_in_how_sums_are_rounded(features, cache_bytes):
     target = replace(SERVER, features=features, cache_bytes=cache_bytes)
     resources = Resources(target, 2, "float32", True)
     for images, side, channels in product((1, 8), (7, 14, 28), (128, 256)):
-        plain = work(images, side, channels, channels, 3)
-        ways = (block_sweep(resources, replace(plain, tensors=(1, n))) for n in range(5))
-        assert len({(way.side, way.strip_vectors) for way in ways}) == 1
+        plain = problem(images, side, channels, channels, 3)
+        ways = (block_convolution(resources, replace(plain, tensors=(1, n))) for n in range(5))
+        assert len({(way.winograd_m, way.panel_vectors) for way in ways}) == 1
 
 
 @pytest.mark.parametrize("name", ["densenet-121", "resnet-50", "mobilenet"])
@@ -68,6 +70,6 @@ def test_a_thread_adds_at_most_twice_its_cache_to_a_plan(name, monkeypatch):
 @pytest.mark.parametrize(("cache_bytes", "threads"), [(2**14, 2), (2**20, 24)])
 @pytest.mark.parametrize(("symbol", "shape"), LARGE.values(), ids=LARGE)
 @pytest.mark.sampled(3)
-def test_other_cuts_give_the_same_values(symbol, shape, cache_bytes, threads, use_cpu):
+def test_other_blockings_give_the_same_values(symbol, shape, cache_bytes, threads, use_cpu):
     use_cpu(threads=threads, cache_bytes=cache_bytes)
     check_against_reference(symbol, fill_like_a_network(symbol, data=shape), mx.cpu())

@@ -12,12 +12,12 @@ import pytest
 
 import graphc as mx
 from backends.cpu import jit
+from backends.cpu.convolution.microkernels import Operation, max_panel_vectors, microkernels_for
+from backends.cpu.convolution.register_epilogue import RegisterEpilogue
 from backends.cpu.epilogues import Fill
 from backends.cpu.jit import object_code
 from backends.cpu.runner import Worker
 from backends.cpu.target import Target, host_target
-from backends.cpu.windowed.cores import Combination, cores_for, widest_strip
-from backends.cpu.windowed.outlets import Outlet
 from backends.formula import Formula, Function
 from benchmarks.networks import NETWORKS
 from tests.support.harness import bind, check_against_reference, fill_like_a_network, run_step
@@ -61,10 +61,10 @@ def test_many_boxes(source, width, threads, use_cpu):
     check_against_reference(*many_boxes(source), mx.cpu())
 
 
-@pytest.mark.parametrize("name", [name for name in LARGE if "cores that store" in name])
-def test_cores_store_through_simple_epilogues(name):
+@pytest.mark.parametrize("name", [name for name in LARGE if "microkernels that store" in name])
+def test_microkernels_store_through_simple_epilogues(name):
     symbol, shape = LARGE[name]
-    assert any("Outlet(" in kernel for kernel in kernels_of(symbol.plan(data=shape)))
+    assert any("RegisterEpilogue(" in kernel for kernel in kernels_of(symbol.plan(data=shape)))
 
 
 def test_results_repeat_bit_for_bit(use_cpu):
@@ -104,18 +104,24 @@ def test_layers_of_other_sizes_share_kernels():
 
 @pytest.mark.parametrize("name", TARGETS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("outlet", [None, Outlet(RECTIFIED_SUM, (4, 0))], ids=["tile", "outlet"])
+@pytest.mark.parametrize(
+    "register_epilogue",
+    [None, RegisterEpilogue(RECTIFIED_SUM, (4, 0))],
+    ids=["tile", "register_epilogue"],
+)
 @pytest.mark.sampled(3)
-def test_products_keep_their_totals_in_registers(name, dtype, outlet):
+def test_products_keep_their_accumulators_in_registers(name, dtype, register_epilogue):
     target = TARGETS[name]
-    for vectors in range(1, 1 + widest_strip(target, Combination.PRODUCT)):
+    for vectors in range(1, 1 + max_panel_vectors(target, Operation.GEMM)):
         columns = vectors * target.lanes(dtype)
-        (core,) = cores_for(target, dtype, Combination.PRODUCT, columns, vectors)
-        core = replace(core, outlet=outlet)
-        listing = jit._machine(target).emit_assembly(jit._optimised(core.source(target), target))
+        (microkernel,) = microkernels_for(target, dtype, Operation.GEMM, columns, vectors)
+        microkernel = replace(microkernel, register_epilogue=register_epilogue)
+        listing = jit._machine(target).emit_assembly(
+            jit._optimised(microkernel.source(target), target)
+        )
         loops = [part for part in re.split(r"\n\.L", listing) if re.search("vfmadd|fmla", part)]
         assert loops
-        assert not re.search(r"\b([yz]mm|q)\d+\b.*sp\b|sp\b.*[yz]mm", "".join(loops)), core
+        assert not re.search(r"\b([yz]mm|q)\d+\b.*sp\b|sp\b.*[yz]mm", "".join(loops)), microkernel
 
 
 def test_reading_in_place_stays_inside_the_array():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphc as mx
-from backends.cpu.windowed import blocking, winograd
+from backends.cpu.convolution import blocking, winograd
 from tests.support.harness import (
     PLAIN,
     TOLERANCES,
@@ -25,7 +25,7 @@ CASES = {
     "no padding": (convolution(70, (3, 3)), (2, 12, 9, 14)),
     "more padding than it reads": (convolution(10, (3, 3), pad=(4, 0)), (2, 35, 6, 11)),
     "parts of a row": (convolution(12, (3, 3), pad=(1, 1)), (1, 100, 3, 700)),
-    "several bands": (convolution(300, (3, 3), pad=(1, 1)), (5, 140, 7, 7)),
+    "several chunks": (convolution(300, (3, 3), pad=(1, 1)), (5, 140, 7, 7)),
     "groups": (convolution(54, (3, 3), pad=(1, 1), num_group=3), (2, 30, 10, 9)),
     "a deconvolution": (S.Deconvolution(smooth(data), kernel=(3, 3), num_filter=9), (2, 20, 7, 6)),
     "the phases of a stride": (convolution(17, (6, 5), stride=(2, 2), pad=(2, 1)), (2, 9, 21, 18)),
@@ -40,16 +40,16 @@ SAME = S.Convolution(data, kernel=(3, 3), pad=(1, 1), num_filter=32, no_bias=Tru
 
 
 @pytest.fixture(params=[2, 4])
-def forced_side(request, monkeypatch):
-    def sides(resources, work):
-        is_possible = work.mixes and request.param in winograd.sides_for(work.sweep)
+def forced_m(request, monkeypatch):
+    def sizes(resources, problem):
+        is_possible = problem.is_gemm and request.param in winograd.sizes_for(problem.phase)
         return [request.param if is_possible else 1]
 
     def forget():
-        blocking.block_sweep.cache_clear()
-        blocking.block_correlation.cache_clear()
+        blocking.block_convolution.cache_clear()
+        blocking.block_weight_gradient.cache_clear()
 
-    monkeypatch.setattr(blocking, "_sides", sides)
+    monkeypatch.setattr(blocking, "_winograd_sizes", sizes)
     forget()
     yield request.param
     forget()
@@ -61,13 +61,13 @@ def forced_side(request, monkeypatch):
 )
 @pytest.mark.parametrize(("symbol", "shape"), CASES.values(), ids=CASES)
 @pytest.mark.sampled(5)
-def test_matches_the_reference(symbol, shape, width, threads, dtype, forced_side, use_cpu):
+def test_matches_the_reference(symbol, shape, width, threads, dtype, forced_m, use_cpu):
     use_cpu(width, threads)
-    assert f"side={forced_side}" in symbol.plan(data=shape).stage("kernels")
+    assert f"winograd_m={forced_m}" in symbol.plan(data=shape).stage("kernels")
     check_against_reference(symbol, fill_like_a_network(symbol, data=shape), mx.cpu(), dtype)
 
 
-@pytest.mark.usefixtures("forced_side")
+@pytest.mark.usefixtures("forced_m")
 @pytest.mark.parametrize("rows", [1, 4])
 def test_takes_fewer_rows_than_were_bound(rows):
     symbol, _ = CASES["whole blocks"]
@@ -78,7 +78,7 @@ def test_takes_fewer_rows_than_were_bound(rows):
     assert_same_results(actual, expected, TOLERANCES["float32"])
 
 
-@pytest.mark.usefixtures("forced_side")
+@pytest.mark.usefixtures("forced_m")
 def test_the_error_is_a_few_roundings():
     values = fill_like_a_network(SAME, data=(4, 128, 28, 28))
     values["data"] = np.maximum(values["data"], 0)

@@ -15,7 +15,7 @@ from backends.instructions import Reduction
 
 
 @dataclass(frozen=True)
-class Fields:
+class Partials:
     """The float64 state behind one vector of cells: a state for each lane, or one for all."""
 
     code: Builder
@@ -41,112 +41,114 @@ class Fields:
 
     def sum(self, vector: Value) -> Value:
         """Over the lanes that share a state."""
-        return self._pooled(vector, 0, Value.sum_of_lanes)
+        return self._across_lanes(vector, 0, Value.sum_of_lanes)
 
-    def _pooled(self, vector: Value, neutral: float, pool: Callable[[Value], Value]) -> Value:
+    def _across_lanes(
+        self, vector: Value, neutral: float, combine: Callable[[Value], Value]
+    ) -> Value:
         vector = vector.to(DOUBLE)
         if self.per_lane:
             return vector
-        return pool(self.mask.choose(vector, neutral) if self.mask else vector)
+        return combine(self.mask.choose(vector, neutral) if self.mask else vector)
 
     def add(self, field: int, vector: Value) -> None:
         self.write(field, self.read(field) + self.sum(vector))
 
     def raise_to(self, field: int, vector: Value) -> None:
-        highest = self._pooled(vector, -math.inf, Value.maximum_of_lanes)
+        highest = self._across_lanes(vector, -math.inf, Value.maximum_of_lanes)
         self.write(field, self.read(field).maximum(highest))
 
 
-ForEachCopy = Callable[[Callable[[Fields], None]], None]
+ForEachCopy = Callable[[Callable[[Partials], None]], None]
 
 
-class Tally(ABC):
+class Accumulator(ABC):
     """Made before a run of rows, given each of them, and then closed."""
 
     field_count: ClassVar[int] = 1
     initial: ClassVar[float] = 0.0
 
-    def __init__(self, code: Builder, fields: Fields) -> None:
+    def __init__(self, code: Builder, fields: Partials) -> None:
         self.code, self.fields = code, fields
         self.total = code.variable(code.vector(self.initial))
 
     @abstractmethod
-    def take(self, vector: Value) -> None: ...
+    def update(self, vector: Value) -> None: ...
 
     @abstractmethod
     def close(self, rows: Value) -> None: ...
 
     @staticmethod
     @abstractmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Reduction) -> Value: ...
+    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Value: ...
 
 
-class Sum(Tally):
-    def take(self, vector: Value) -> None:
+class Sum(Accumulator):
+    def update(self, vector: Value) -> None:
         self.total.value += vector
 
     def close(self, rows: Value) -> None:
         self.fields.add(0, self.total.value)
 
     @staticmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Reduction) -> Value:
+    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Value:
         total = code.variable(code.vector(0).to(DOUBLE))
 
-        def include(fields: Fields) -> None:
+        def include(fields: Partials) -> None:
             total.value += fields.read(0)
 
         for_each_copy(include)
         return total.value
 
 
-class Maximum(Tally):
+class Maximum(Accumulator):
     initial = -math.inf
 
-    def take(self, vector: Value) -> None:
+    def update(self, vector: Value) -> None:
         self.total.value = self.total.value.maximum(vector)
 
     def close(self, rows: Value) -> None:
         self.fields.raise_to(0, self.total.value)
 
     @staticmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Reduction) -> Value:
+    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Value:
         highest = code.variable(code.vector(-math.inf).to(DOUBLE))
 
-        def include(fields: Fields) -> None:
+        def include(fields: Partials) -> None:
             highest.value = highest.value.maximum(fields.read(0))
 
         for_each_copy(include)
         return highest.value
 
 
-class _Sample(NamedTuple):
+class _Welford(NamedTuple):
     size: Value
     mean: Value
-    scatter: Value  # the sum of squared distances from the mean
+    m2: Value  # the sum of squared distances from the mean
 
-    def joined(self, other: "_Sample") -> "_Sample":
+    def joined(self, other: "_Welford") -> "_Welford":
         """The pairwise update of Chan, Golub and LeVeque."""
         size, gap = self.size + other.size, other.mean - self.mean
         step = gap * (other.size / size.maximum(1))
-        scatter = (self.size * step).multiply_add(gap, self.scatter + other.scatter)
-        return _Sample(size, self.mean + step, scatter)
+        m2 = (self.size * step).multiply_add(gap, self.m2 + other.m2)
+        return _Welford(size, self.mean + step, m2)
 
 
-class Moments(Tally):
+class Moments(Accumulator):
     """Sums distances from a pivot, so that a large mean costs no precision.
 
     Each lane's pivot is its first value in the run. An outlier is a poor pivot, but a run is so
     short that the rounding error stays small beside the variance which that outlier brings.
     """
 
-    field_count = len(_Sample._fields)
+    field_count = len(_Welford._fields)
 
-    def __init__(self, code: Builder, fields: Fields) -> None:
+    def __init__(self, code: Builder, fields: Partials) -> None:
         super().__init__(code, fields)
         self.squares, self.pivot = (code.variable(code.vector(0)) for _ in range(2))
         self.is_first = code.variable(code.word(1))
 
-    def take(self, vector: Value) -> None:
+    def update(self, vector: Value) -> None:
         self.pivot.value = self.is_first.value.equals(1).choose(vector, self.pivot.value)
         self.is_first.value = self.code.word(0)
         distance = vector - self.pivot.value
@@ -163,27 +165,27 @@ class Moments(Tally):
             total, squares = moved, shift.multiply_add(total + moved, squares)
             count, total, squares = map(fields.sum, (count, total, squares))
         offset = total * (count.constant(1) / count)
-        run = _Sample(count, pivot + offset, (-total).multiply_add(offset, squares))
+        run = _Welford(count, pivot + offset, (-total).multiply_add(offset, squares))
         for field, value in enumerate(self._read(fields).joined(run)):
             fields.write(field, value)
 
     @staticmethod
-    def _read(fields: Fields) -> _Sample:
-        return _Sample(*map(fields.read, range(Moments.field_count)))
+    def _read(fields: Partials) -> _Welford:
+        return _Welford(*map(fields.read, range(Moments.field_count)))
 
     @staticmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, statistic: Reduction) -> Value:
-        count, mean, scatter = (code.variable(code.vector(0).to(DOUBLE)) for _ in _Sample._fields)
+    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Value:
+        count, mean, m2 = (code.variable(code.vector(0).to(DOUBLE)) for _ in _Welford._fields)
 
-        def include(fields: Fields) -> None:
-            earlier = _Sample(count.value, mean.value, scatter.value)
-            count.value, mean.value, scatter.value = earlier.joined(Moments._read(fields))
+        def include(fields: Partials) -> None:
+            earlier = _Welford(count.value, mean.value, m2.value)
+            count.value, mean.value, m2.value = earlier.joined(Moments._read(fields))
 
         for_each_copy(include)
-        return mean.value if statistic is Reduction.MEAN else scatter.value.maximum(0) / count.value
+        return mean.value if reduction is Reduction.MEAN else m2.value.maximum(0) / count.value
 
 
-TALLIES: dict[Reduction, type[Tally]] = {
+ACCUMULATORS: dict[Reduction, type[Accumulator]] = {
     Reduction.SUM: Sum,
     Reduction.MAXIMUM: Maximum,
     Reduction.MEAN: Moments,

@@ -10,15 +10,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from backends.cpu.builder import Builder, Kernel, share
-from backends.cpu.records import Address, Field, Launch, Stage, Workshop
+from backends.cpu.arguments import Address, Field, Launch, Stage
+from backends.cpu.builder import Builder, Kernel, thread_range
+from backends.cpu.lowering import LoweringContext
 from backends.cpu.values import WORD, Pointer, Value, lane_numbers
 from backends.instructions import RoiPool
 from backends.sizes import capacities
 
 F = TypeVar("F")
 
-_CELLS_PER_BIN = 8  # a guess, only to choose a number of threads
+_ELEMENTS_PER_BIN = 8  # a guess, only to choose a number of threads
 
 
 class _Tensor(NamedTuple, Generic[F]):
@@ -29,27 +30,27 @@ class _Tensor(NamedTuple, Generic[F]):
     by_column: F
 
 
-class _Pooling(NamedTuple, Generic[F]):
+class _RoiRecord(NamedTuple, Generic[F]):
     tensors: F  # the images, the pooled cells, the five bounds and any gradient
     images: F
     channels: F
     height: F
     width: F
-    boxes: F
+    rois: F
     bin_rows: F
     bin_columns: F
 
 
-def lower_boxes(shop: Workshop, instruction: RoiPool) -> list[Stage]:
+def lower_roi_pool(context: LoweringContext, instruction: RoiPool) -> list[Stage]:
     images, pooled, gradient = instruction.images, instruction.pooled, instruction.gradient
     views = [images, pooled, *instruction.bounds, gradient or images]
-    tensors = [_Tensor[Field](Address.of(view, shop.dtype), *view.strides) for view in views]
-    (count, channels, height, width), (boxes, _, rows, columns) = images.shape, pooled.shape
-    record = _Pooling[Field](tensors, count, channels, height, width, boxes, rows, columns)
-    kernel = UnpoolBins if gradient else PoolBins
+    tensors = [_Tensor[Field](Address.of(view, context.dtype), *view.strides) for view in views]
+    (count, channels, height, width), (rois, _, rows, columns) = images.shape, pooled.shape
+    record = _RoiRecord[Field](tensors, count, channels, height, width, rois, rows, columns)
+    kernel = RoiMaxPoolGradient if gradient else RoiMaxPool
     is_contiguous = images.strides[1] == pooled.strides[1] == views[-1].strides[1] == 1
-    threads = shop.threads_for(math.prod(capacities(pooled.shape)) * _CELLS_PER_BIN)
-    return [[Launch(kernel(shop.dtype, is_contiguous), record, threads)]]
+    threads = context.threads_for(math.prod(capacities(pooled.shape)) * _ELEMENTS_PER_BIN)
+    return [[Launch(kernel(context.dtype, is_contiguous), record, threads)]]
 
 
 class _Emitter:
@@ -57,22 +58,24 @@ class _Emitter:
 
     def __init__(self, code: Builder, is_contiguous: bool) -> None:
         self.code, self._is_contiguous = code, is_contiguous
-        self.job = job = code.record(_Pooling[Value], code.arguments[0])
-        tensors = [code.record(_Tensor[Value], job.tensors, index) for index in range(8)]
+        self.args = args = code.record(_RoiRecord[Value], code.arguments[0])
+        tensors = [code.record(_Tensor[Value], args.tensors, index) for index in range(8)]
         self.images, self.pooled, *self._bounds, self.gradient = tensors
-        self.vectors = job.channels.ceiling_division(code.lanes)
+        self.vectors = args.channels.ceiling_division(code.lanes)
         self.channel = code.word(0)
 
     @contextmanager
-    def jobs(self, items: Value) -> Iterator[Value]:
+    def work_items(self, items: Value) -> Iterator[Value]:
         """Loops over this thread's share of items times vectors of channels."""
-        with self.code.loop(*share(items * self.vectors, *self.code.arguments[1:])) as number:
+        with self.code.loop(
+            *thread_range(items * self.vectors, *self.code.arguments[1:])
+        ) as number:
             self.channel = number % self.vectors * self.code.lanes
             yield number // self.vectors
 
     @property
     def mask(self) -> Value:
-        return self.code.first_lanes(self.job.channels - self.channel)
+        return self.code.first_lanes(self.args.channels - self.channel)
 
     def at(
         self, tensor: _Tensor[Value], item: Value, row: Value | int, column: Value | int
@@ -80,24 +83,24 @@ class _Emitter:
         offset = tensor.by_item * item + tensor.by_row * row + tensor.by_column * column
         return self.code.pointer(tensor.address) + offset + tensor.by_channel * self.channel
 
-    def load(self, tensor: _Tensor[Value], *cell: Value) -> Value:
+    def load(self, tensor: _Tensor[Value], *index: Value) -> Value:
         if self._is_contiguous:
-            return self.at(tensor, *cell).load(self.code.lanes, self.mask)
-        return self.at(tensor, *cell).gather(tensor.by_channel, self.code.lanes, self.mask)
+            return self.at(tensor, *index).load(self.code.lanes, self.mask)
+        return self.at(tensor, *index).gather(tensor.by_channel, self.code.lanes, self.mask)
 
-    def store(self, vector: Value, tensor: _Tensor[Value], *cell: Value) -> None:
+    def store(self, vector: Value, tensor: _Tensor[Value], *index: Value) -> None:
         if self._is_contiguous:
-            self.at(tensor, *cell).store(vector, self.mask)
+            self.at(tensor, *index).store(vector, self.mask)
         else:
-            self.at(tensor, *cell).scatter(tensor.by_channel, vector, self.mask)
+            self.at(tensor, *index).scatter(tensor.by_channel, vector, self.mask)
 
-    def bounds(self, *place: Value) -> tuple[Value, Value, list[Value]]:
+    def bounds(self, *index: Value) -> tuple[Value, Value, list[Value]]:
         """Whether a bin has cells, its image, and its top, bottom, left and right."""
-        job = self.job
-        image, *edges = (self.at(tensor, *place)[0] for tensor in self._bounds)
+        args = self.args
+        image, *edges = (self.at(tensor, *index)[0] for tensor in self._bounds)
         # Comparisons with NaN fail, so these also turn it into a harmless number.
-        exists = (image >= 0) & (image < job.images.to(self.code.element))
-        limits = job.height, job.height, job.width, job.width
+        exists = (image >= 0) & (image < args.images.to(self.code.element))
+        limits = args.height, args.height, args.width, args.width
         clipped = []
         for edge, limit in zip(edges, limits, strict=True):
             exists &= ~edge.is_nan()
@@ -114,53 +117,55 @@ class _Emitter:
 
         highest, where = code.variable(code.vector(-math.inf)), code.variable(offset(top, left))
         with code.loop(top, bottom) as row, code.loop(left, right) as column:
-            cells = self.load(self.images, image, row, column)
-            wins = cells.beats(highest.value)
-            highest.value = wins.choose(cells, highest.value)
+            elements = self.load(self.images, image, row, column)
+            wins = elements.beats(highest.value)
+            highest.value = wins.choose(elements, highest.value)
             where.value = wins.choose(offset(row, column), where.value)
         return highest.value, where.value
 
 
 @dataclass(frozen=True)
-class PoolBins(Kernel):
+class RoiMaxPool(Kernel):
     dtype: str
     is_contiguous: bool
 
     def emit(self, code: Builder) -> None:
         emitter = _Emitter(code, self.is_contiguous)
-        job = emitter.job
+        args = emitter.args
         with (
-            emitter.jobs(job.boxes) as box,
-            code.loop(0, job.bin_rows) as row,
-            code.loop(0, job.bin_columns) as column,
+            emitter.work_items(args.rois) as roi,
+            code.loop(0, args.bin_rows) as row,
+            code.loop(0, args.bin_columns) as column,
         ):
-            exists, image, edges = emitter.bounds(box, row, column)
+            exists, image, edges = emitter.bounds(roi, row, column)
             result = code.variable(code.vector(0))
             with code.when(exists):
                 result.value, _ = emitter.search(image, edges)
-            emitter.store(result.value, emitter.pooled, box, row, column)
+            emitter.store(result.value, emitter.pooled, roi, row, column)
 
 
 @dataclass(frozen=True)
-class UnpoolBins(Kernel):
+class RoiMaxPoolGradient(Kernel):
     dtype: str
     is_contiguous: bool
 
     def emit(self, code: Builder) -> None:
         emitter = _Emitter(code, self.is_contiguous)
-        job, gradient = emitter.job, emitter.gradient
-        with emitter.jobs(job.images) as own_image:
-            with code.loop(0, job.height) as row, code.loop(0, job.width) as column:
+        args, gradient = emitter.args, emitter.gradient
+        with emitter.work_items(args.images) as own_image:
+            with code.loop(0, args.height) as row, code.loop(0, args.width) as column:
                 emitter.store(code.vector(0), gradient, own_image, row, column)
             with (
-                code.loop(0, job.boxes) as box,
-                code.loop(0, job.bin_rows) as row,
-                code.loop(0, job.bin_columns) as column,
+                code.loop(0, args.rois) as roi,
+                code.loop(0, args.bin_rows) as row,
+                code.loop(0, args.bin_columns) as column,
             ):
-                exists, image, edges = emitter.bounds(box, row, column)
+                exists, image, edges = emitter.bounds(roi, row, column)
                 with code.when(exists & image.equals(own_image)):
                     _, where = emitter.search(image, edges)
                     offsets = where + lane_numbers(code.raw, code.lanes) * gradient.by_channel
                     corner, mask = emitter.at(gradient, image, 0, 0), emitter.mask
-                    head = emitter.load(emitter.pooled, box, row, column)
-                    corner.scatter(offsets, corner.gather(offsets, code.lanes, mask) + head, mask)
+                    gradient_in = emitter.load(emitter.pooled, roi, row, column)
+                    corner.scatter(
+                        offsets, corner.gather(offsets, code.lanes, mask) + gradient_in, mask
+                    )

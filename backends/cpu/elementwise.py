@@ -17,9 +17,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from backends import noise
 from backends.cpu import functions
+from backends.cpu.accumulators import Accumulator, Partials
+from backends.cpu.arguments import Address, Field, Seed
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
-from backends.cpu.records import Address, Field, Seed
-from backends.cpu.tallies import Fields, Tally
 from backends.cpu.target import CACHE_LINE_BYTES
 from backends.cpu.values import DOUBLE, INT32, Value, lane_numbers
 from backends.formula import Formula
@@ -34,13 +34,13 @@ _CACHED_ROWS_AT_A_TIME = 16  # beside a tile, where a line list has fetched all 
 
 class Kind(Enum):
     CONTIGUOUS = auto()  # these three are memory, by how the lanes lie in it
-    REPEATED = auto()
+    BROADCAST = auto()
     STRIDED = auto()
     TILE = auto()  # scratch of the caller, padded to whole vectors
-    NUMBER = auto()
-    COUNT = auto()
-    POSITION = auto()
-    NOISE = auto()
+    FLOAT = auto()
+    INTEGER = auto()
+    IOTA = auto()
+    RANDOM = auto()
 
 
 class Access(NamedTuple):
@@ -48,10 +48,10 @@ class Access(NamedTuple):
 
     kind: Kind
     varies_by_row: bool = True
-    tally: type[Tally] | None = None
+    accumulator: type[Accumulator] | None = None
 
 
-class Port(NamedTuple):
+class Descriptor(NamedTuple):
     """An access with its run-time side: a base and two extra words, and a stride for each axis."""
 
     access: Access
@@ -59,46 +59,50 @@ class Port(NamedTuple):
     strides: tuple[int, ...]
 
 
-TILE = Port(Access(Kind.TILE), (0, 0, 0), (0, 0, 0, 0))
+TILE = Descriptor(Access(Kind.TILE), (0, 0, 0), (0, 0, 0, 0))
 
 
-def memory_port(
-    words: tuple[Field, Field, Field], strides: tuple[int, ...], tally: type[Tally] | None = None
-) -> Port:
-    kind = {0: Kind.REPEATED, 1: Kind.CONTIGUOUS}.get(strides[-1], Kind.STRIDED)
-    return Port(Access(kind, strides[-2] != 0, tally), words, strides)
+def memory_descriptor(
+    words: tuple[Field, Field, Field],
+    strides: tuple[int, ...],
+    accumulator: type[Accumulator] | None = None,
+) -> Descriptor:
+    kind = {0: Kind.BROADCAST, 1: Kind.CONTIGUOUS}.get(strides[-1], Kind.STRIDED)
+    return Descriptor(Access(kind, strides[-2] != 0, accumulator), words, strides)
 
 
-def operand_port(operand: Operand, strides: tuple[int, ...], dtype: str) -> Port:
+def operand_descriptor(operand: Operand, strides: tuple[int, ...], dtype: str) -> Descriptor:
     """`strides` are the operand's along the kernel's axes."""
     match operand:
         case View():
-            return memory_port((Address.of(operand, dtype), 0, 0), strides)
+            return memory_descriptor((Address.of(operand, dtype), 0, 0), strides)
         case Scalar(value):
-            kind = Kind.NUMBER if isinstance(value, float) else Kind.COUNT
-            return Port(Access(kind, varies_by_row=False), (value, 0, 0), strides)
+            kind = Kind.FLOAT if isinstance(value, float) else Kind.INTEGER
+            return Descriptor(Access(kind, varies_by_row=False), (value, 0, 0), strides)
         case Iota(offset=offset):
-            return Port(Access(Kind.POSITION), (0, 0, offset), strides)
+            return Descriptor(Access(Kind.IOTA), (0, 0, offset), strides)
         case Random(stream, offset=offset):
-            return Port(Access(Kind.NOISE), (stream, Seed.FIELD, offset), strides)
+            return Descriptor(Access(Kind.RANDOM), (stream, Seed.FIELD, offset), strides)
 
 
-class BlockCall(NamedTuple, Generic[F]):
+class ElementwiseCall(NamedTuple, Generic[F]):
     kernel: F
-    ports: F
+    descriptors: F
 
 
-def block_call(
-    dtype: str, formula: Formula, inputs: Sequence[Port], outputs: Sequence[Port]
-) -> BlockCall[Field]:
-    kernel = Block(
+def elementwise_call(
+    dtype: str, formula: Formula, inputs: Sequence[Descriptor], outputs: Sequence[Descriptor]
+) -> ElementwiseCall[Field]:
+    kernel = Elementwise(
         dtype,
         len(outputs[0].strides),
         formula,
-        tuple(port.access for port in inputs),
-        tuple(port.access for port in outputs),
+        tuple(descriptor.access for descriptor in inputs),
+        tuple(descriptor.access for descriptor in outputs),
     )
-    return BlockCall(kernel, [(*port.words, *port.strides) for port in (*inputs, *outputs)])
+    return ElementwiseCall(
+        kernel, [(*descriptor.words, *descriptor.strides) for descriptor in (*inputs, *outputs)]
+    )
 
 
 class Span(NamedTuple):
@@ -110,15 +114,21 @@ class Span(NamedTuple):
     tile_stride: Value | int = 0
 
 
-def call_block(
-    code: Builder, kernel: Value, ports: Value, box: Sequence[Span], *, copy: Value, tile: Value
+def call_elementwise(
+    code: Builder,
+    kernel: Value,
+    descriptors: Value,
+    spans: Sequence[Span],
+    *,
+    copy: Value,
+    tile: Value,
 ) -> None:
     """`copy` picks the copy of the tallies to add to. The last axis must have step 1."""
-    code.call(kernel, ports, copy, tile, *(word for span in box for word in span))
+    code.call(kernel, descriptors, copy, tile, *(word for span in spans for word in span))
 
 
 @dataclass(frozen=True)
-class Block(Kernel):
+class Elementwise(Kernel):
     dtype: str
     rank: int
     formula: Formula
@@ -131,15 +141,15 @@ class Block(Kernel):
 
     def emit(self, code: Builder) -> None:
         is_cached = any(access.kind is Kind.TILE for access in self.inputs + self.outputs)
-        at_a_time = _CACHED_ROWS_AT_A_TIME if is_cached else _ROWS_AT_A_TIME
-        ports, copy, tile, *words = code.arguments
-        box = [Span(*words[axis * 4 : axis * 4 + 4]) for axis in range(self.rank)]
-        port_bytes = (3 + self.rank) * WORD_BYTES  # its words, and then its strides
+        row_step = _CACHED_ROWS_AT_A_TIME if is_cached else _ROWS_AT_A_TIME
+        descriptors, copy, tile, *words = code.arguments
+        spans = [Span(*words[axis * 4 : axis * 4 + 4]) for axis in range(self.rank)]
+        descriptor_bytes = (3 + self.rank) * WORD_BYTES  # its words, and then its strides
         cursors = [
-            _Cursor.open(code, access, ports + number * port_bytes, box, copy, tile)
+            _Cursor.open(code, access, descriptors + number * descriptor_bytes, spans, copy, tile)
             for number, access in enumerate(self.inputs + self.outputs)
         ]
-        *outer_extents, rows, width = (code.word(span.extent) for span in box)
+        *outer_extents, rows, width = (code.word(span.extent) for span in spans)
         for axis in reversed(range(len(outer_extents))):
             # The rows of a small image would be too few, so an axis that continues them joins in.
             joins = reduce(and_, (x.strides[axis].equals(x.strides[-2] * rows) for x in cursors))
@@ -149,9 +159,9 @@ class Block(Kernel):
             for axis, extent in enumerate(outer_extents):
                 index = loops.enter_context(code.loop(0, extent))
                 cursors = [cursor.moved(axis, index) for cursor in cursors]
-            first_row = loops.enter_context(code.loop(0, rows, at_a_time))
+            first_row = loops.enter_context(code.loop(0, rows, row_step))
             cursors = [cursor.moved(-2, first_row) for cursor in cursors]
-            count = (rows - first_row).minimum(at_a_time)
+            count = (rows - first_row).minimum(row_step)
             code.for_vectors(
                 width,
                 lambda start, mask: self._emit_rows(
@@ -168,23 +178,25 @@ class Block(Kernel):
         is_cached: bool,
     ) -> None:
         inputs, outputs = cursors[: len(self.inputs)], cursors[len(self.inputs) :]
-        steady = [None if cursor.access.varies_by_row else cursor.load(mask) for cursor in inputs]
-        tallies = [cursor.open_tally(mask) for cursor in outputs]
+        invariant = [
+            None if cursor.access.varies_by_row else cursor.load(mask) for cursor in inputs
+        ]
+        accumulators = [cursor.open_accumulator(mask) for cursor in outputs]
         with code.loop(0, count) as row:
             for cursor in cursors:
                 cursor.moved(-2, row).prefetch(is_cached=is_cached)
             values = [
                 value or cursor.moved(-2, row).load(mask)
-                for cursor, value in zip(inputs, steady, strict=True)
+                for cursor, value in zip(inputs, invariant, strict=True)
             ]
             results = self.formula.evaluate(values, functions.apply)
-            for cursor, tally, result in zip(outputs, tallies, results, strict=True):
-                if tally:
-                    tally.take(result)
+            for cursor, accumulator, result in zip(outputs, accumulators, results, strict=True):
+                if accumulator:
+                    accumulator.update(result)
                 else:
                     cursor.moved(-2, row).store(result, mask)
-        for tally in filter(None, tallies):
-            tally.close(count)
+        for accumulator in filter(None, accumulators):
+            accumulator.close(count)
 
 
 class _Cursor(NamedTuple):
@@ -198,26 +210,31 @@ class _Cursor(NamedTuple):
 
     @staticmethod
     def open(
-        code: Builder, access: Access, port: Value, box: list[Span], copy: Value, tile: Value
+        code: Builder,
+        access: Access,
+        descriptor: Value,
+        spans: list[Span],
+        copy: Value,
+        tile: Value,
     ) -> "_Cursor":
         if access.kind is Kind.TILE:
-            strides = [code.word(span.tile_stride) for span in box[:-1]]
+            strides = [code.word(span.tile_stride) for span in spans[:-1]]
             return _Cursor(code, access, [tile], [*strides, code.word(1)], code.word(0))
-        table = code.words(port)
+        table = code.words(descriptor)
         words = [table[index] for index in range(3)]
-        strides = [table[3 + axis] for axis in range(len(box))]
-        if access.kind in (Kind.CONTIGUOUS, Kind.REPEATED):
+        strides = [table[3 + axis] for axis in range(len(spans))]
+        if access.kind in (Kind.CONTIGUOUS, Kind.BROADCAST):
             strides[-1] = code.word(int(access.kind is Kind.CONTIGUOUS))
-        offset = words[2] if access.kind in (Kind.POSITION, Kind.NOISE) else code.word(0)
-        if access.tally:
+        offset = words[2] if access.kind in (Kind.IOTA, Kind.RANDOM) else code.word(0)
+        if access.accumulator:
             offset = copy * words[2]
-        for stride, span in zip(strides, box, strict=True):
+        for stride, span in zip(strides, spans, strict=True):
             offset += stride * span.origin
-        steps = [stride * span.step for stride, span in zip(strides[:-1], box, strict=False)]
+        steps = [stride * span.step for stride, span in zip(strides[:-1], spans, strict=False)]
         return _Cursor(code, access, words, [*steps, strides[-1]], offset)
 
-    def moved(self, axis: int, cells: Value) -> "_Cursor":
-        return self._replace(offset=self.offset + self.strides[axis] * cells)
+    def moved(self, axis: int, count: Value) -> "_Cursor":
+        return self._replace(offset=self.offset + self.strides[axis] * count)
 
     def load(self, mask: Value | None) -> Value:
         code, base = self.code, self.words[0]
@@ -225,24 +242,24 @@ class _Cursor(NamedTuple):
         match self.access.kind:
             case Kind.CONTIGUOUS:
                 return pointer.load(code.lanes, mask)
-            case Kind.REPEATED:
+            case Kind.BROADCAST:
                 return pointer[0].splat(code.lanes)
             case Kind.STRIDED:
                 return pointer.gather(self.strides[-1], code.lanes, mask)
             case Kind.TILE:
                 return pointer.load(code.lanes)
-            case Kind.NUMBER:
+            case Kind.FLOAT:
                 return base.reinterpret(DOUBLE).to(code.element).splat(code.lanes)
-            case Kind.COUNT:
+            case Kind.INTEGER:
                 return base.to(code.element).splat(code.lanes)
-            case Kind.POSITION:
-                return self._positions().to(code.element)
-            case Kind.NOISE:
+            case Kind.IOTA:
+                return self._indices().to(code.element)
+            case Kind.RANDOM:
                 seed = self.words[1]
-                words = (word.to(INT32) for word in (self._positions(), base, seed, seed >> 32))
+                words = (word.to(INT32) for word in (self._indices(), base, seed, seed >> 32))
                 return noise.random_bits(*words).to(code.element) * 2.0**-noise.BITS
 
-    def _positions(self) -> Value:
+    def _indices(self) -> Value:
         return lane_numbers(self.code.raw, self.code.lanes) * self.strides[-1] + self.offset
 
     def prefetch(self, *, is_cached: bool) -> None:
@@ -251,7 +268,7 @@ class _Cursor(NamedTuple):
         if (
             access.kind in (Kind.CONTIGUOUS, Kind.TILE)
             and access.varies_by_row
-            and not access.tally
+            and not access.accumulator
         ):
             if is_cached:
                 (pointer + 2 * CACHE_LINE_BYTES // self.code.item_bytes).prefetch(cache_level=1)
@@ -268,9 +285,11 @@ class _Cursor(NamedTuple):
             case _:
                 pointer.scatter(self.strides[-1], vector, mask)
 
-    def open_tally(self, mask: Value | None) -> Tally | None:
-        if self.access.tally is None:
+    def open_accumulator(self, mask: Value | None) -> Accumulator | None:
+        if self.access.accumulator is None:
             return None
         start = self.code.pointer(self.words[0], DOUBLE) + self.offset
         per_lane = self.access.kind is Kind.CONTIGUOUS
-        return self.access.tally(self.code, Fields(self.code, start, self.words[1], mask, per_lane))
+        return self.access.accumulator(
+            self.code, Partials(self.code, start, self.words[1], mask, per_lane)
+        )

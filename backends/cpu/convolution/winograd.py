@@ -19,8 +19,8 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from backends.cpu.builder import Builder, Kernel
+from backends.cpu.convolution.tiling import Phase, PhaseAxis
 from backends.cpu.values import Value
-from backends.cpu.windowed.tiling import Sweep, Walk
 from backends.sizes import ceiling_division
 
 F = TypeVar("F")
@@ -32,51 +32,56 @@ TAPS = 3
 _POINTS = {2: (1.0,), 4: (0.75, 1.5)}
 
 
-def sides_for(sweep: Sweep) -> tuple[int, ...]:
+def sizes_for(phase: Phase) -> tuple[int, ...]:
     """The sides of block that can compute a sweep."""
     fits = all(
-        walk.advance == 1 and np.diff(walk.offsets).tolist() == [1] * (TAPS - 1) for walk in sweep
+        axis.input_step == 1 and np.diff(axis.offsets).tolist() == [1] * (TAPS - 1)
+        for axis in phase
     )
     return (1, *_POINTS) if fits else (1,)
 
 
-def point_count(side: int) -> int:
-    return (side + TAPS - 1) ** 2 if side > 1 else 1
+def point_count(winograd_m: int) -> int:
+    return (winograd_m + TAPS - 1) ** 2 if winograd_m > 1 else 1
 
 
-def patches(sweep: Sweep, side: int) -> Sweep:
+def patches(phase: Phase, winograd_m: int) -> Phase:
     """A sweep from block to block, over the source cells that each one needs."""
-    if side == 1:
-        return sweep
-    down, across = (_by_block(walk, side, side + TAPS - 1, walk.offsets[0]) for walk in sweep)
+    if winograd_m == 1:
+        return phase
+    down, across = (
+        _by_block(axis, winograd_m, winograd_m + TAPS - 1, axis.offsets[0]) for axis in phase
+    )
     return down, across
 
 
-def blocks(sweep: Sweep, side: int) -> Sweep:
+def blocks(phase: Phase, winograd_m: int) -> Phase:
     """A sweep from block to block, over the outputs in each."""
-    down, across = (_by_block(walk, side, side, 0) for walk in sweep)
+    down, across = (_by_block(axis, winograd_m, winograd_m, 0) for axis in phase)
     return down, across
 
 
-def _by_block(walk: Walk, side: int, reach: int, lowest: int) -> Walk:
+def _by_block(axis: PhaseAxis, winograd_m: int, reach: int, lowest: int) -> PhaseAxis:
     offsets = tuple(range(lowest, lowest + reach))
-    return Walk(ceiling_division(walk.positions, side), 0, 1, side, tuple(range(reach)), offsets)
+    return PhaseAxis(
+        ceiling_division(axis.positions, winograd_m), 0, 1, winograd_m, tuple(range(reach)), offsets
+    )
 
 
-class Change(Enum):
+class TransformKind(Enum):
     """A convolution is TO_BLOCK of the products of FROM_PATCH and FROM_TAPS.
 
     The weight's gradient is TO_TAPS of the products of FROM_PATCH and FROM_BLOCK.
     """
 
-    FROM_PATCH = auto()
-    FROM_TAPS = auto()
-    FROM_BLOCK = auto()
-    TO_TAPS = auto()
-    TO_BLOCK = auto()
+    INPUT = auto()
+    WEIGHT = auto()
+    OUTPUT_GRADIENT = auto()
+    WEIGHT_GRADIENT = auto()
+    OUTPUT = auto()
 
 
-class Lattice(NamedTuple, Generic[F]):
+class Squares(NamedTuple, Generic[F]):
     """Squares of cells, each cell a row of channels. Strides count elements."""
 
     address: F
@@ -86,54 +91,56 @@ class Lattice(NamedTuple, Generic[F]):
 
 
 @dataclass(frozen=True)
-class Transform(Kernel):
+class WinogradTransform(Kernel):
     """Applies a change down and across each square of a lattice, for whole vectors of channels."""
 
     dtype: str
-    side: int
-    change: Change
-    arity = 2 + 2 * len(Lattice._fields)
+    winograd_m: int
+    kind: TransformKind
+    arity = 2 + 2 * len(Squares._fields)
 
     def emit(self, code: Builder) -> None:
         squares, channels, *words = code.arguments
-        source, target = Lattice(*words[:4]), Lattice(*words[4:])
-        lengths = {Change.FROM_TAPS: TAPS, Change.FROM_BLOCK: self.side}
-        length = lengths.get(self.change, self.side + TAPS - 1)
+        source, target = Squares(*words[:4]), Squares(*words[4:])
+        lengths = {TransformKind.WEIGHT: TAPS, TransformKind.OUTPUT_GRADIENT: self.winograd_m}
+        length = lengths.get(self.kind, self.winograd_m + TAPS - 1)
         with code.loop(0, squares) as square, code.loop(0, channels, code.lanes) as channel:
             read, write = (
-                code.pointer(lattice.address) + square * lattice.by_square + channel
-                for lattice in (source, target)
+                code.pointer(operand.address) + square * operand.by_square + channel
+                for operand in (source, target)
             )
             rows = []
             for row in range(length):
                 places = (read + source.by_row * row + source.by_column * n for n in range(length))
                 rows.append(self._apply([place.load(code.lanes) for place in places]))
-            for column, cells in enumerate(zip(*rows, strict=True)):
-                for row, cell in enumerate(self._apply(cells)):
-                    (write + target.by_column * column + target.by_row * row).store(cell)
+            for column, values in enumerate(zip(*rows, strict=True)):
+                for row, value in enumerate(self._apply(values)):
+                    (write + target.by_column * column + target.by_row * row).store(value)
 
-    def _apply(self, cells: Sequence[Value]) -> list[Value]:
-        points = _POINTS[self.side]
-        match self.change:
-            case Change.FROM_PATCH:
-                return _interpolation_transposed(cells, points)
-            case Change.FROM_TAPS:
-                return _normalised(_evaluation(cells, points), points)
-            case Change.FROM_BLOCK:
-                return _evaluation(cells, points)
-            case Change.TO_TAPS:
-                return _evaluation_transposed(_normalised(cells, points), points, TAPS)
-            case Change.TO_BLOCK:
-                return _evaluation_transposed(cells, points, self.side)
+    def _apply(self, values: Sequence[Value]) -> list[Value]:
+        points = _POINTS[self.winograd_m]
+        match self.kind:
+            case TransformKind.INPUT:
+                return _interpolation_transposed(values, points)
+            case TransformKind.WEIGHT:
+                return _normalised(_evaluation(values, points), points)
+            case TransformKind.OUTPUT_GRADIENT:
+                return _evaluation(values, points)
+            case TransformKind.WEIGHT_GRADIENT:
+                return _evaluation_transposed(_normalised(values, points), points, TAPS)
+            case TransformKind.OUTPUT:
+                return _evaluation_transposed(values, points, self.winograd_m)
 
 
-def _dot(factors: Sequence[float], cells: Sequence[Value]) -> Value:
+def _dot(factors: Sequence[float], values: Sequence[Value]) -> Value:
     """A factor of 1 goes first, so that each other term is one fused multiply and add."""
-    terms = [(float(factor), cell) for factor, cell in zip(factors, cells, strict=True) if factor]
-    (factor, cell), *others = sorted(terms, key=lambda term: term[0] != 1)
-    total = cell * factor
-    for factor, cell in others:
-        total = cell.multiply_add(factor, total)
+    terms = [
+        (float(factor), value) for factor, value in zip(factors, values, strict=True) if factor
+    ]
+    (factor, value), *others = sorted(terms, key=lambda term: term[0] != 1)
+    total = value * factor
+    for factor, value in others:
+        total = value.multiply_add(factor, total)
     return total
 
 
@@ -143,20 +150,20 @@ def _powers(base: float, count: int) -> list[float]:
 
 def _evaluation(coefficients: Sequence[Value], points: Sequence[float]) -> list[Value]:
     """A polynomial's values. Opposite points share the sums of its even and its odd terms."""
-    values = [coefficients[0]]
+    results = [coefficients[0]]
     for point in points:
         even, odd = (
             _dot(_powers(point**2, len(part)), part)
             for part in (coefficients[::2], coefficients[1::2])
         )
-        values += [odd.multiply_add(point, even), odd.multiply_add(-point, even)]
-    return [*values, coefficients[-1]]
+        results += [odd.multiply_add(point, even), odd.multiply_add(-point, even)]
+    return [*results, coefficients[-1]]
 
 
 def _evaluation_transposed(
-    values: Sequence[Value], points: Sequence[float], count: int
+    results: Sequence[Value], points: Sequence[float], count: int
 ) -> list[Value]:
-    at_zero, *pairs, at_infinity = values
+    at_zero, *pairs, at_infinity = results
     by_parity = [
         list(map(combine, pairs[::2], pairs[1::2])) for combine in (operator.add, operator.sub)
     ]
@@ -169,23 +176,23 @@ def _evaluation_transposed(
     ]
 
 
-def _interpolation_transposed(cells: Sequence[Value], points: Sequence[float]) -> list[Value]:
+def _interpolation_transposed(values: Sequence[Value], points: Sequence[float]) -> list[Value]:
     """For each point, the cells weighted by the polynomial that is 0 at all the other points."""
 
     def weighted(roots: Sequence[float], first: int) -> Value:
         in_squares = polyfromroots([root**2 for root in roots]).tolist()
-        return _dot(in_squares, cells[first::2][: len(in_squares)])
+        return _dot(in_squares, values[first::2][: len(in_squares)])
 
-    values = [weighted(points, 0)]
+    results = [weighted(points, 0)]
     for point in points:
         others = [other for other in points if other != point]
         even, odd = weighted(others, 2), weighted(others, 1)
-        values += [odd.multiply_add(point, even), odd.multiply_add(-point, even)]
-    return [*values, weighted(points, 1)]
+        results += [odd.multiply_add(point, even), odd.multiply_add(-point, even)]
+    return [*results, weighted(points, 1)]
 
 
-def _normalised(values: Sequence[Value], points: Sequence[float]) -> list[Value]:
+def _normalised(results: Sequence[Value], points: Sequence[float]) -> list[Value]:
     """Divides by what each of those polynomials is at its own point. Weights bear this cost."""
     finite = [0.0, *(signed for point in points for signed in (point, -point))]
     scales = [1 / prod(point - other for other in finite if other != point) for point in finite]
-    return [value * scale for value, scale in zip(values, [*scales, 1.0], strict=True)]
+    return [value * scale for value, scale in zip(results, [*scales, 1.0], strict=True)]

@@ -1,8 +1,8 @@
-"""Fetches what a thread will need next while it computes, so memory and arithmetic overlap.
+"""Software prefetching, so that memory traffic overlaps with arithmetic.
 
-Before the cores run on a tile, the cache lines that its epilogue and the next tile's source will touch
-are listed in the thread's scratch. The cores prefetch that list at an even pace. A burst would
-stall them, since a processor tracks only a few misses at a time.
+Before a thread multiplies a tile, it lists in its scratch the cache lines that the tile's epilogue
+and the next tile's input will touch. The microkernels then prefetch that list at an even pace. A
+burst would stall them, since a processor tracks only a few misses at a time.
 """
 
 import operator
@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from backends.cpu.blocks import BlockCall, Kind, Port, Span
+from backends.cpu.arguments import Field
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
-from backends.cpu.records import Field, Resources
+from backends.cpu.elementwise import Descriptor, ElementwiseCall, Kind, Span
+from backends.cpu.lowering import Resources
 from backends.cpu.target import CACHE_LINE_BYTES
 from backends.cpu.values import Value, lane_numbers
 from backends.sizes import round_up
@@ -32,7 +33,7 @@ def list_bytes(capacity: int) -> int:
     return round_up((_LINES + capacity + _LINES_AT_A_TIME) * WORD_BYTES, CACHE_LINE_BYTES)
 
 
-class LineList:
+class PrefetchList:
     """A thread's list, inside a kernel."""
 
     def __init__(self, code: Builder, address: Value) -> None:
@@ -58,7 +59,7 @@ class LineList:
             work.maximum(1)
         )
 
-    def fetch_for(self, work: Value) -> None:
+    def prefetch_for(self, work: Value) -> None:
         """Prefetches the share of the list that goes with so much work."""
         words = self._words
         position = words[_POSITION]
@@ -68,18 +69,18 @@ class LineList:
             self._code.pointer(words[line + _LINES]).prefetch()
 
 
-def forecast_call(dtype: str, ports: Sequence[Port]) -> BlockCall[Field]:
+def prefetch_call(dtype: str, descriptors: Sequence[Descriptor]) -> ElementwiseCall[Field]:
     """Called like the block of these ports, with a list as its tile, it adds that block's lines."""
     streams = dict.fromkeys(
-        (port.words[0], *port.strides[:-1])
-        for port in ports
-        if port.access.kind is Kind.CONTIGUOUS and any(port.strides[:-1])
+        (descriptor.words[0], *descriptor.strides[:-1])
+        for descriptor in descriptors
+        if descriptor.access.kind is Kind.CONTIGUOUS and any(descriptor.strides[:-1])
     )
-    return BlockCall(Forecast(dtype), (len(streams), list(streams)))
+    return ElementwiseCall(ListPrefetches(dtype), (len(streams), list(streams)))
 
 
 @dataclass(frozen=True)
-class Forecast(Kernel):
+class ListPrefetches(Kernel):
     dtype: str
     rank = 4
     arity = 3 + len(Span._fields) * rank
@@ -99,4 +100,4 @@ class Forecast(Kernel):
                 length = continues.choose(length * span.extent, length)
             for extent, step in reversed(steps):
                 start += loops.enter_context(code.loop(0, extent)) * step
-            LineList(code, address).add(start.address, length * code.item_bytes)
+            PrefetchList(code, address).add(start.address, length * code.item_bytes)

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,14 +19,12 @@ from numpy.typing import NDArray
 from backends.cpu.builder import WORD_BYTES, Kernel
 from backends.cpu.jit import address_of
 from backends.cpu.target import Target
-from backends.devices import ALIGNMENT_BYTES, Memory
-from backends.forking import cached_property
-from backends.sizes import Shape, Size, Sizes, SymbolicSize, capacities, evaluate, round_up
-from backends.views import View, dense_strides
+from backends.devices import Memory
+from backends.sizes import Size, Sizes, SymbolicSize, evaluate
+from backends.views import View
 
 # These stand for the scratch of the task at hand, and for its part of the packs.
 SCRATCH, PACK = "scratch", "pack"
-MIN_ELEMENTS_PER_THREAD = 8192
 
 
 @dataclass(frozen=True)
@@ -71,60 +68,7 @@ Bases = Mapping[str, Address]  # of SCRATCH and PACK
 Stage = list[Launch]  # launches that need no barrier between them
 
 
-@dataclass(frozen=True)
-class Resources:
-    """What an instruction may use."""
-
-    target: Target
-    threads: int
-    dtype: str
-    uses_winograd: bool
-    min_elements_per_thread: int = MIN_ELEMENTS_PER_THREAD
-
-    @cached_property
-    def lanes(self) -> int:
-        return self.target.lanes(self.dtype)
-
-    @cached_property
-    def item_bytes(self) -> int:
-        return np.dtype(self.dtype).itemsize
-
-    def threads_for(self, cells: int) -> int:
-        """How many threads are worth a barrier, for work like that of copying so many cells."""
-        return max(1, min(self.threads, cells // self.min_elements_per_thread))
-
-
-class Workshop:
-    """What lowering one instruction has asked for."""
-
-    def __init__(self, resources: Resources) -> None:
-        self.resources, self.threads_for = resources, resources.threads_for
-        self.dtype, self.lanes = resources.dtype, resources.lanes
-        self.item_bytes = resources.item_bytes
-        self.scratch_bytes = self.pack_bytes = 0
-        self.packing: list[Stage] = []  # what fills the memory that it keeps
-        self.pack_orders: list[Hashable] = []
-
-    def reserve(self, size_bytes: int) -> Address:
-        address = Address(SCRATCH, self.scratch_bytes)
-        self.scratch_bytes += round_up(size_bytes, ALIGNMENT_BYTES)
-        return address
-
-    def reserve_view(self, shape: Shape, order: Sequence[int]) -> View:
-        offset_bytes = self.reserve(prod(capacities(shape)) * self.item_bytes).offset_bytes
-        return View(
-            SCRATCH, offset_bytes // self.item_bytes, shape, dense_strides(shape, order), self.dtype
-        )
-
-    def keep(self, size_bytes: int, order: Hashable) -> Address:
-        """For a packed weight. `order` is all that says where each of its elements goes."""
-        self.pack_orders.append(order)
-        address = Address(PACK, self.pack_bytes)
-        self.pack_bytes += round_up(size_bytes, ALIGNMENT_BYTES)
-        return address
-
-
-class Image:
+class ArgumentTable:
     """The records of one routine as words in memory, with the varying ones kept up to date."""
 
     def __init__(self, target: Target, buffers: Mapping[str, Memory]) -> None:

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.cpu.records import Resources
+from backends.cpu.lowering import Resources
 from backends.cpu.target import CACHE_LINE_BYTES
 from backends.forking import cached_property
 from backends.instructions import Window
 from backends.sizes import ceiling_division, round_up
 
-_MOST_PIXELS = 1024
+_MAX_PIXELS = 1024
 
 Table = NDArray[np.int64]
 
 
-class Walk(NamedTuple):
+class PhaseAxis(NamedTuple):
     """One image axis of a sweep.
 
     Iota p is the output's cell `first + p * step`, and reads the source's cells
@@ -34,33 +34,37 @@ class Walk(NamedTuple):
     positions: int
     first: int
     step: int
-    advance: int
+    input_step: int
     taps: tuple[int, ...]
     offsets: tuple[int, ...]
 
 
-Sweep = tuple[Walk, Walk]
+Phase = tuple[PhaseAxis, PhaseAxis]
 
 
-def sweeps_of(window: Window, output: tuple[int, ...], *, transposed: bool) -> list[Sweep]:
+def phases_of(window: Window, output: tuple[int, ...], *, transposed: bool) -> list[Phase]:
     """`output` is the height and width of what the sweeps write."""
     axes = zip(output, window.kernel, window.stride, window.padding, window.dilation, strict=True)
-    down, across = (_walks(*axis, transposed=transposed) for axis in axes)
+    down, across = (_phase_axes(*axis, transposed=transposed) for axis in axes)
     return list(product(down, across))
 
 
-def _walks(
+def _phase_axes(
     size: int, kernel: int, stride: int, padding: int, dilation: int, *, transposed: bool
-) -> list[Walk]:
-    reaches = [tap * dilation - padding for tap in range(kernel)]
+) -> list[PhaseAxis]:
+    tap_offsets = [tap * dilation - padding for tap in range(kernel)]
     if not transposed:
-        return [Walk(size, 0, 1, stride, tuple(range(kernel)), tuple(reaches))]
-    walks = []
-    for phase in range(min(stride, size)):
-        taps = tuple(tap for tap in reversed(range(kernel)) if (phase - reaches[tap]) % stride == 0)
-        offsets = tuple((phase - reaches[tap]) // stride for tap in taps)
-        walks.append(Walk(ceiling_division(size - phase, stride), phase, stride, 1, taps, offsets))
-    return walks
+        return [PhaseAxis(size, 0, 1, stride, tuple(range(kernel)), tuple(tap_offsets))]
+    axes = []
+    for residue in range(min(stride, size)):
+        taps = tuple(
+            tap for tap in reversed(range(kernel)) if (residue - tap_offsets[tap]) % stride == 0
+        )
+        offsets = tuple((residue - tap_offsets[tap]) // stride for tap in taps)
+        axes.append(
+            PhaseAxis(ceiling_division(size - residue, stride), residue, stride, 1, taps, offsets)
+        )
+    return axes
 
 
 def pitch_for(channels: int, item_bytes: int) -> int:
@@ -86,19 +90,19 @@ class Tile(NamedTuple):
     def offsets(self, strides: tuple[int, int, int]) -> Table:
         return outer_sum(*(np.arange(n) * stride for n, stride in zip(self, strides, strict=True)))
 
-    def how_many(self, images: int, sweep: Sweep) -> int:
-        extents = images, sweep[0].positions, sweep[1].positions
+    def how_many(self, images: int, phase: Phase) -> int:
+        extents = images, phase[0].positions, phase[1].positions
         deep, down, across = map(ceiling_division, extents, self)
         return deep * down * across
 
 
 @lru_cache(maxsize=256)
-def candidate_tiles(images: int, sweep: Sweep) -> Tile:
+def candidate_tiles(images: int, phase: Phase) -> Tile:
     """Tiles that cut an axis about evenly, as one tile whose extents are arrays."""
-    height, width = (walk.positions for walk in sweep)
+    height, width = (axis.positions for axis in phase)
 
     def pieces(extent: int, pixels_each: int) -> list[int]:
-        most = min(extent, _MOST_PIXELS // pixels_each)
+        most = min(extent, _MAX_PIXELS // pixels_each)
         return sorted(
             {ceiling_division(extent, ceiling_division(extent, n + 1)) for n in range(most)}
         )
@@ -109,54 +113,56 @@ def candidate_tiles(images: int, sweep: Sweep) -> Tile:
     return Tile(*np.array(tiles).T)
 
 
-def staged_pixels(sweep: Sweep, tile: Tile) -> Any:
+def packed_pixels(phase: Phase, tile: Tile) -> Any:
     """How many source pixels a tile holds, for extents that may be arrays."""
     down, across = (
-        np.minimum((positions - 1) * walk.advance + _reach(walk), len(walk.taps) * positions)
-        for walk, positions in zip(sweep, tile[1:], strict=True)
+        np.minimum(
+            (positions - 1) * axis.input_step + _window_extent(axis), len(axis.taps) * positions
+        )
+        for axis, positions in zip(phase, tile[1:], strict=True)
     )
     return tile.images * down * across
 
 
-def _reach(walk: Walk) -> int:
-    return walk.offsets[-1] - walk.offsets[0] + 1 if walk.offsets else 1
+def _window_extent(axis: PhaseAxis) -> int:
+    return axis.offsets[-1] - axis.offsets[0] + 1 if axis.offsets else 1
 
 
-class Strip(NamedTuple):
+class PackedAxis(NamedTuple):
     """How one axis of a source lies in a tile: as one patch, or one patch for each tap.
 
     For n positions a patch has `(n - 1) * spread + reach` cells, `step` apart in the source.
     """
 
-    spread: int
-    reach: int
+    position_step: int
+    window_extent: int
     step: int
-    patches: tuple[tuple[int, int], ...]  # (source offset, cell of the tile)
-    tap_cells: tuple[int, ...]
+    segments: tuple[tuple[int, int], ...]  # (source offset, cell of the tile)
+    tap_indices: tuple[int, ...]
     length: int
 
 
-def _strip(walk: Walk, positions: int) -> Strip:
-    lowest, reach = min(walk.offsets, default=0), _reach(walk)
-    length = (positions - 1) * walk.advance + reach
+def _packed_axis(axis: PhaseAxis, positions: int) -> PackedAxis:
+    lowest, window_extent = min(axis.offsets, default=0), _window_extent(axis)
+    length = (positions - 1) * axis.input_step + window_extent
     # With a large stride or dilation, most of one patch would be cells that no tap reads.
-    if length > len(walk.taps) * positions:
-        cells = tuple(range(0, len(walk.taps) * positions, positions))
-        patches = tuple(zip(walk.offsets, cells, strict=True))
-        return Strip(1, 1, walk.advance, patches, cells, len(cells) * positions)
-    cells = tuple(offset - lowest for offset in walk.offsets)
-    return Strip(walk.advance, reach, 1, ((lowest, 0),), cells, length)
+    if length > len(axis.taps) * positions:
+        indices = tuple(range(0, len(axis.taps) * positions, positions))
+        segments = tuple(zip(axis.offsets, indices, strict=True))
+        return PackedAxis(1, 1, axis.input_step, segments, indices, len(indices) * positions)
+    indices = tuple(offset - lowest for offset in axis.offsets)
+    return PackedAxis(axis.input_step, window_extent, 1, ((lowest, 0),), indices, length)
 
 
 @dataclass(frozen=True)
-class StagedLayout:
+class TileLayout:
     """Where the source cells of a tile lie in scratch: channels last, `pitch` elements a pixel.
 
     The few channels of a network's input would leave most lanes idle that way. They get `planes`
     instead, one for each, and are staged along their rows.
     """
 
-    sweep: Sweep
+    phase: Phase
     tile: Tile
     pitch: int
     planes: int = 1
@@ -164,32 +170,34 @@ class StagedLayout:
 
     @staticmethod
     def of(
-        resources: Resources, sweep: Sweep, tile: Tile, channels: int, may_be_planar: bool = False
-    ) -> "StagedLayout":
-        across, lanes = _strip(sweep[1], tile.width), resources.lanes
+        resources: Resources, phase: Phase, tile: Tile, channels: int, may_be_planar: bool = False
+    ) -> "TileLayout":
+        across, lanes = _packed_axis(phase[1], tile.width), resources.lanes
         if may_be_planar and 2 * channels <= lanes <= across.length and across.step == 1:
-            return StagedLayout(sweep, tile, 1, channels, lanes)
-        return StagedLayout(sweep, tile, pitch_for(channels, resources.item_bytes))
+            return TileLayout(phase, tile, 1, channels, lanes)
+        return TileLayout(phase, tile, pitch_for(channels, resources.item_bytes))
 
     @property
     def is_planar(self) -> bool:
         return self.pitch == 1
 
     @cached_property
-    def strips(self) -> tuple[Strip, Strip]:
-        return _strip(self.sweep[0], self.tile.height), _strip(self.sweep[1], self.tile.width)
+    def packed_axes(self) -> tuple[PackedAxis, PackedAxis]:
+        return _packed_axis(self.phase[0], self.tile.height), _packed_axis(
+            self.phase[1], self.tile.width
+        )
 
     @property
     def row_stride(self) -> int:
-        return (self.strips[1].length + self.spare_columns) * self.pitch
+        return (self.packed_axes[1].length + self.spare_columns) * self.pitch
 
     @property
     def channel_stride(self) -> int:
-        return self.strips[0].length * self.row_stride if self.is_planar else 1
+        return self.packed_axes[0].length * self.row_stride if self.is_planar else 1
 
     @property
     def image_stride(self) -> int:
-        return self.planes * self.strips[0].length * self.row_stride
+        return self.planes * self.packed_axes[0].length * self.row_stride
 
     @property
     def elements(self) -> int:
@@ -197,13 +205,17 @@ class StagedLayout:
         return round_up(self.tile.images * self.image_stride, CACHE_LINE_BYTES // 4)
 
     def pixel_offsets(self) -> Table:
-        down, across = self.strips
-        strides = self.image_stride, down.spread * self.row_stride, across.spread * self.pitch
+        down, across = self.packed_axes
+        strides = (
+            self.image_stride,
+            down.position_step * self.row_stride,
+            across.position_step * self.pitch,
+        )
         return self.tile.offsets(strides)
 
     def term_offsets(self, channels: int) -> Table:
         """By channel and then by tap, which is the order of a weight's own cells."""
-        down, across = (np.array(strip.tap_cells, np.int64) for strip in self.strips)
+        down, across = (np.array(axis.tap_indices, np.int64) for axis in self.packed_axes)
         by_channel = np.arange(channels) * self.channel_stride
         return outer_sum(by_channel, down * self.row_stride, across * self.pitch)
 

@@ -2,9 +2,9 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
-from backends.cpu.records import Field
+from backends.cpu.arguments import Field
+from backends.cpu.convolution.tiling import Phase, Tile
 from backends.cpu.values import Value
-from backends.cpu.windowed.tiling import Sweep, Tile
 from backends.sizes import Size
 
 F = TypeVar("F")
@@ -21,11 +21,11 @@ class Grid(NamedTuple, Generic[F]):
     tile_width: F
 
 
-def grid_record(images: Size, sweep: Sweep, tile: Tile) -> Grid[Field]:
-    return Grid(images, sweep[0].positions, sweep[1].positions, *tile)
+def grid_record(images: Size, phase: Phase, tile: Tile) -> Grid[Field]:
+    return Grid(images, phase[0].positions, phase[1].positions, *tile)
 
 
-class Box(NamedTuple):
+class TileBounds(NamedTuple):
     """The pixels of one tile."""
 
     image: Value
@@ -45,7 +45,7 @@ def count_tiles(grid: Grid[Value]) -> Value:
     return deep * down * across
 
 
-def tile_box(grid: Grid[Value], number: Value) -> Box:
+def tile_bounds(grid: Grid[Value], number: Value) -> TileBounds:
     _, down, across = map(Value.ceiling_division, grid[:3], grid[3:])
     indices = number // (down * across), number // across % down, number % across
     origins = [index * size for index, size in zip(indices, grid[3:], strict=True)]
@@ -53,4 +53,4 @@ def tile_box(grid: Grid[Value], number: Value) -> Box:
         (whole - origin).minimum(size)
         for whole, origin, size in zip(grid[:3], origins, grid[3:], strict=True)
     ]
-    return Box(*origins, *extents)
+    return TileBounds(*origins, *extents)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu import functions
+from backends.cpu.arguments import Address, Field
 from backends.cpu.builder import Builder, Variable
-from backends.cpu.records import Address, Field
+from backends.cpu.convolution.grids import TileBounds
+from backends.cpu.convolution.tiling import Phase, Tile
 from backends.cpu.values import DOUBLE, Value
-from backends.cpu.windowed.grids import Box
-from backends.cpu.windowed.tiling import Sweep, Tile
 from backends.formula import Formula, Function
 from backends.instructions import Epilogue, Scalar
 from backends.views import View
@@ -19,14 +19,14 @@ from backends.views import View
 F = TypeVar("F")
 
 # The formula is written out for each register of a tile, beside which few registers are free.
-_MOST_STEPS = 6
+_MAX_STEPS = 6
 _CHEAP = {
     *(Function.COPY, Function.ADD, Function.SUBTRACT, Function.MULTIPLY, Function.NEGATE),
     *(Function.MAXIMUM, Function.MINIMUM, Function.GREATER, Function.SELECT),
 }
 
 
-class OutletRecord(NamedTuple, Generic[F]):
+class RegisterEpilogueRecord(NamedTuple, Generic[F]):
     """Strides and offsets count elements, from one position of the sweep to the next."""
 
     output: F
@@ -39,19 +39,19 @@ class OutletRecord(NamedTuple, Generic[F]):
 
 
 @dataclass(frozen=True)
-class Outlet:
+class RegisterEpilogue:
     """What a core is specialised on. An operand is a number, a row of channels or an image."""
 
     formula: Formula
     ranks: tuple[int, ...]  # 0, 1 or 4 for each of those
 
     @staticmethod
-    def of(epilogue: Epilogue) -> "Outlet | None":
+    def of(epilogue: Epilogue) -> "RegisterEpilogue | None":
         output, *others = epilogue.outputs
         steps, ranks = epilogue.formula.steps, []
         if others or output.reduction or output.view.strides[1] != 1:
             return None
-        if len(steps) > _MOST_STEPS or not _CHEAP.issuperset(function for function, _ in steps):
+        if len(steps) > _MAX_STEPS or not _CHEAP.issuperset(function for function, _ in steps):
             return None
         for operand in epilogue.operands:
             if isinstance(operand, Scalar) and isinstance(operand.value, float):
@@ -62,21 +62,21 @@ class Outlet:
                 ranks.append(4)
             else:
                 return None
-        return Outlet(epilogue.formula, tuple(ranks))
+        return RegisterEpilogue(epilogue.formula, tuple(ranks))
 
     def emit(
         self,
         code: Builder,
         address: Value,
-        place: tuple[Value, Value],
+        position: tuple[Value, Value],
         rows: list[Value],
-        totals: list[Variable],
+        accumulators: list[Variable],
     ) -> None:
         """`place` is the offset of the tile's box, and its first channel."""
-        record, (origin, channel) = code.record(OutletRecord[Value], address), place
+        record, (origin, channel) = code.record(RegisterEpilogueRecord[Value], address), position
         words = [code.words(record.operands)[number] for number in range(len(self.ranks))]
         offsets = [code.words(record.rows)[row] + origin for row in rows]
-        vectors = len(totals) // len(rows)
+        vectors = len(accumulators) // len(rows)
 
         def load(word: Value, rank: int, offset: Value) -> Value:
             if rank == 0:
@@ -86,21 +86,25 @@ class Outlet:
         for n in range(vectors):
             column = channel + n * code.lanes
             operands = list(zip(words, self.ranks, strict=True))
-            steady = [None if rank == 4 else load(word, rank, column) for word, rank in operands]
-            pairs = list(zip(offsets, totals[n::vectors], strict=True))
-            for offset, total in pairs:
+            invariant = [None if rank == 4 else load(word, rank, column) for word, rank in operands]
+            pairs = list(zip(offsets, accumulators[n::vectors], strict=True))
+            for offset, accumulator in pairs:
                 inputs = [
                     value or load(*operand, offset + column)
-                    for value, operand in zip(steady, operands, strict=True)
+                    for value, operand in zip(invariant, operands, strict=True)
                 ]
-                (total.value,) = self.formula.evaluate([total.value, *inputs], functions.apply)
+                (accumulator.value,) = self.formula.evaluate(
+                    [accumulator.value, *inputs], functions.apply
+                )
             # Only now, since a spare row repeats another, and the output may be an operand.
-            for offset, total in pairs:
-                (code.pointer(record.output) + offset + column).store(total.value)
+            for offset, accumulator in pairs:
+                (code.pointer(record.output) + offset + column).store(accumulator.value)
 
 
-def outlet_record(epilogue: Epilogue, dtype: str, sweep: Sweep, tile: Tile) -> OutletRecord[Field]:
-    view, (down, across) = epilogue.outputs[0].view, sweep
+def register_epilogue_record(
+    epilogue: Epilogue, dtype: str, phase: Phase, tile: Tile
+) -> RegisterEpilogueRecord[Field]:
+    view, (down, across) = epilogue.outputs[0].view, phase
     by_image, _, by_row, by_column = view.strides
     strides = by_image, by_row * down.step, by_column * across.step
     words = tuple(
@@ -109,9 +113,16 @@ def outlet_record(epilogue: Epilogue, dtype: str, sweep: Sweep, tile: Tile) -> O
         if isinstance(operand, View | Scalar)
     )
     corner = by_row * down.first + by_column * across.first
-    return OutletRecord(Address.of(view, dtype), words, tile.offsets(strides), corner, *strides)
+    return RegisterEpilogueRecord(
+        Address.of(view, dtype), words, tile.offsets(strides), corner, *strides
+    )
 
 
-def box_origin(code: Builder, address: Value, box: Box) -> Value:
-    own = code.record(OutletRecord[Value], address)
-    return own.corner + box.image * own.by_image + box.row * own.by_row + box.column * own.by_column
+def tile_origin(code: Builder, address: Value, bounds: TileBounds) -> Value:
+    own = code.record(RegisterEpilogueRecord[Value], address)
+    return (
+        own.corner
+        + bounds.image * own.by_image
+        + bounds.row * own.by_row
+        + bounds.column * own.by_column
+    )

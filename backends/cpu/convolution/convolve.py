@@ -1,0 +1,219 @@
+"""Lowers convolutions, poolings and their transposes."""
+
+import math
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+import numpy as np
+
+from backends.cpu.arguments import Field, Launch, Stage
+from backends.cpu.convolution import winograd
+from backends.cpu.convolution.blocking import Problem, block_convolution
+from backends.cpu.convolution.buffers import Buffer
+from backends.cpu.convolution.convolve_kernel import (
+    AxisRecord,
+    ConvolveRecord,
+    ConvolveTiles,
+    PhaseRecord,
+)
+from backends.cpu.convolution.grids import grid_record
+from backends.cpu.convolution.input_packing import channels_last
+from backends.cpu.convolution.inputs import Input
+from backends.cpu.convolution.microkernels import Operation
+from backends.cpu.convolution.panels import PanelLayout
+from backends.cpu.convolution.prefetch import list_bytes, list_capacity, prefetch_call
+from backends.cpu.convolution.register_epilogue import RegisterEpilogue, register_epilogue_record
+from backends.cpu.convolution.tiling import Phase, TileLayout, phases_of
+from backends.cpu.convolution.weight_packing import pack
+from backends.cpu.convolution.winograd import TransformKind
+from backends.cpu.epilogues import LoweredEpilogue
+from backends.cpu.lowering import LoweringContext
+from backends.cpu.maps import finish_reductions
+from backends.instructions import (
+    CHANNELS_LAST,
+    Convolve,
+    Epilogue,
+    Operand,
+    Pool,
+    PoolGradient,
+    Pooling,
+    Prologue,
+    Window,
+)
+from backends.sizes import capacities, ceiling_division
+from backends.views import View
+
+_POOLINGS = {
+    Pooling.SUM: Operation.SUM,
+    Pooling.MAXIMUM: Operation.MAXIMUM,
+    Pooling.ARGMAX: Operation.ARGMAX,
+}
+_IGNORE_PADDING = (Operation.MAXIMUM, Operation.ARGMAX)
+
+
+@dataclass(frozen=True)
+class _Operands:
+    prologues: tuple[Prologue, ...]
+    window: Window
+    transposed: bool
+    operation: Operation
+    epilogue: Epilogue
+    weight: View | None = None
+    groups: int = 1
+    weight_is_constant: bool = False
+
+
+def convolution_kind(channels: int, filters: int, groups: int) -> tuple[Operation, int]:
+    """The combination, and the groups that it has to tell apart."""
+    is_depthwise = channels == filters == groups > 1
+    return (Operation.DEPTHWISE, 1) if is_depthwise else (Operation.GEMM, groups)
+
+
+def count_tensors(loads: tuple[Operand, ...]) -> int:
+    """Those that differ from pixel to pixel, and so take room in the cache."""
+    return sum(isinstance(operand, View) and any(operand.strides[2:]) for operand in loads)
+
+
+def _operands(instruction: Convolve | Pool | PoolGradient) -> _Operands:
+    prologue, window, epilogue = instruction.data, instruction.window, instruction.epilogue
+    match instruction:
+        case Convolve(weight=weight, transposed=transposed, weight_is_constant=is_constant):
+            channels, filters = capacities((prologue.shape[1], epilogue.shape[1]))
+            kind, groups = convolution_kind(channels, filters, instruction.groups)
+            return _Operands(
+                (prologue,), window, transposed, kind, epilogue, weight, groups, is_constant
+            )
+        case Pool(pooling=pooling):
+            return _Operands((prologue,), window, False, _POOLINGS[pooling], epilogue)
+        case PoolGradient(argmax=argmax):
+            if argmax is None:
+                return _Operands((prologue,), window, True, Operation.SUM, epilogue)
+            return _Operands((prologue, argmax), window, True, Operation.MAXIMUM_GRADIENT, epilogue)
+
+
+def lower_convolution(
+    context: LoweringContext, instruction: Convolve | Pool | PoolGradient
+) -> list[Stage]:
+    operands = _operands(instruction)
+    image_size = capacities(operands.epilogue.shape[2:])
+    phases = phases_of(operands.window, image_size, transposed=operands.transposed)
+    plans = [_PhasePlan(context, operands, phase) for phase in phases]
+    threads = max(plan.blocking.threads for plan in plans)
+    epilogue = LoweredEpilogue(context, operands.epilogue, CHANNELS_LAST, copies=threads)
+    thread_bytes = max(plan.thread_bytes for plan in plans)
+    scratch = context.reserve(threads * thread_bytes)
+
+    record = ConvolveRecord[Field](
+        phases=[plan.record(epilogue) for plan in plans],
+        phase_count=len(plans),
+        rounds=1 if len(plans) == 1 else ceiling_division(plans[0].work_item_count, threads),
+        scratch=scratch,
+        thread_bytes=thread_bytes,
+    )
+    launches = [Launch(ConvolveTiles(context.dtype), record, threads)]
+    packings = [plan.packing for plan in plans]
+    if operands.weight_is_constant:
+        context.packing, packings = _zip_stages(packings), []
+    return [
+        *_zip_stages([[epilogue.prepare], *packings]),
+        launches,
+        *finish_reductions(context, epilogue),
+    ]
+
+
+def _zip_stages(sequences: list[list[Stage]]) -> list[Stage]:
+    return [list(chain(*stages)) for stages in zip_longest(*sequences, fillvalue=[])]
+
+
+class _PhasePlan:
+    """One sweep's jobs, and the layout of a thread's scratch for them."""
+
+    def __init__(self, context: LoweringContext, operands: _Operands, phase: Phase) -> None:
+        self._context, self._operands, self._phase = context, operands, phase
+        prologues, epilogue = operands.prologues, operands.epilogue
+        images, channels, input_channels = capacities((*epilogue.shape[:2], prologues[0].shape[1]))
+        stores = tuple(output.view for output in epilogue.outputs if not output.reduction)
+        input_tensors = sum(count_tensors(prologue.operands) for prologue in prologues)
+        tensors = input_tensors, count_tensors(epilogue.operands + stores)
+        problem = Problem(
+            operands.operation, phase, images, input_channels, channels, operands.groups, tensors
+        )
+        resources = context.resources
+        self.blocking = winograd_m, tile, *_ = block_convolution(resources, problem)
+        self._panels = panels = PanelLayout(resources, problem, self.blocking)
+
+        patches, blocks = winograd.patches(phase, winograd_m), winograd.blocks(phase, winograd_m)
+        self.work_item_count = tile.how_many(images, patches) * self.blocking.chunks
+        layout = TileLayout.of(
+            resources, patches, tile, panels.input_width, problem.may_be_planar(winograd_m)
+        )
+        self._buffers, end = [], 0
+        for _ in prologues:
+            self._buffers.append(Buffer(resources, layout, winograd_m, TransformKind.INPUT, end))
+            end = self._buffers[-1].end
+        results = TileLayout.of(resources, blocks, tile, panels.width)
+        self._result = Buffer(resources, results, winograd_m, TransformKind.OUTPUT, end)
+        self._prefetch_capacity = list_capacity(
+            resources, tensors, (layout.elements, results.elements)
+        )
+        self._list_offset_bytes = self._result.end * context.item_bytes
+        self.thread_bytes = self._list_offset_bytes + list_bytes(self._prefetch_capacity)
+
+        self._b: Field = 0
+        self.packing: list[Stage] = []
+        if operands.weight:
+            size_bytes = panels.packed_elements * context.item_bytes
+            if operands.weight_is_constant:
+                taps = tuple(axis.taps for axis in phase)
+                packed = context.keep(
+                    size_bytes, (operands.transposed, winograd_m, taps, tuple(panels.all))
+                )
+            else:
+                packed = context.reserve(size_bytes)
+            self._b = packed
+            self.packing = pack(
+                context, panels, operands.weight, packed, transposed=operands.transposed
+            )
+        elif operands.operation is Operation.MAXIMUM_GRADIENT:
+            width, (down, across) = operands.window.kernel[1], phase
+            numbers = [row * width + column for row in down.taps for column in across.taps]
+            self._b = np.array(numbers, context.dtype)
+
+    def record(self, epilogue: LoweredEpilogue) -> PhaseRecord[Field]:
+        dtype, operands, panels = self._context.dtype, self._operands, self._panels
+        padding = -math.inf if operands.operation in _IGNORE_PADDING else 0.0
+        inputs = [
+            Input(prologue, buffer, is_read_by_element=panels.problem.is_gemm)
+            for prologue, buffer in zip(operands.prologues, self._buffers, strict=True)
+        ]
+        input_buffer, (loads, stores) = self._buffers[0], epilogue.descriptors(channels_last)
+        # Only whole vectors can go straight to the output.
+        is_whole = all(len(panel.channels) == panel.pitch for panel in panels.all)
+        may_fuse = is_whole and operands.weight and panels.winograd_m == 1
+        register_epilogue = RegisterEpilogue.of(operands.epilogue) if may_fuse else None
+        tile = self.blocking.tile
+        return PhaseRecord[Field](
+            grid=grid_record(operands.epilogue.shape[0], input_buffer.layout.phase, tile),
+            inputs=[reader.record(dtype, padding) for reader in inputs],
+            input_count=len(inputs),
+            argmax_offset=input_buffer.end,
+            chunks=panels.chunks(register_epilogue),
+            chunk_count=self.blocking.chunks,
+            points=panels.points,
+            pixel_offsets=inputs[0].pixel_offsets(),
+            window_offsets=inputs[0].term_offsets(panels.problem.depth),
+            term_count=panels.terms,
+            b=self._b,
+            is_packed=int(operands.weight is not None),
+            list_offset_bytes=self._list_offset_bytes,
+            prefetch_capacity=self._prefetch_capacity,
+            result=self._result.record(),
+            epilogue_calls=[
+                epilogue.call(channels_last, from_tile=True),
+                prefetch_call(dtype, loads + stores),
+            ],
+            register_epilogue=register_epilogue_record(operands.epilogue, dtype, self._phase, tile)
+            if register_epilogue
+            else 0,
+            axes=[AxisRecord(axis.positions, axis.first, axis.step) for axis in self._phase],
+        )

@@ -1,0 +1,108 @@
+"""How a source reaches the cores: through a buffer, or straight from where it lies."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from backends.cpu.arguments import Address, Field
+from backends.cpu.builder import Builder
+from backends.cpu.convolution.buffers import Buffer, BufferEmitter
+from backends.cpu.convolution.grids import TileBounds
+from backends.cpu.convolution.input_packing import InputPacker, input_packer
+from backends.cpu.convolution.prefetch import PrefetchList
+from backends.cpu.convolution.tiling import Table, outer_sum
+from backends.cpu.values import Pointer, Value
+from backends.formula import IDENTITY
+from backends.instructions import Prologue
+from backends.sizes import capacities
+from backends.views import View
+
+F = TypeVar("F")
+
+
+class _InputRecord(NamedTuple, Generic[F]):
+    input_packer: F
+    buffer: F
+    view: F  # its address if it is read where it lies, else 0
+    by_image: F
+    by_row: F
+    by_column: F
+
+
+class Input:
+    def __init__(self, prologue: Prologue, buffer: Buffer, *, is_read_by_element: bool) -> None:
+        """Whole vectors could reach past a view's end, so only single cells are read in place."""
+        self._prologue, self._buffer, self._phase = prologue, buffer, buffer.layout.phase
+        self._view = self._plain_view() if is_read_by_element and buffer.winograd_m == 1 else None
+
+    def _plain_view(self) -> View | None:
+        """The source, if it needs no formula and no padding, and its channels are neighbours."""
+        view, *_ = self._prologue.operands
+        if self._prologue.formula != IDENTITY or not isinstance(view, View) or view.strides[1] != 1:
+            return None
+        is_inside = all(
+            0 <= offset < size - (axis.positions - 1) * axis.input_step
+            for axis, size in zip(self._phase, capacities(view.shape[2:]), strict=True)
+            for offset in axis.offsets
+        )
+        return view if is_inside else None
+
+    def _strides(self, view: View) -> tuple[int, int, int]:
+        """From one position of the sweep to the next."""
+        (by_image, _, by_row, by_column), (down, across) = view.strides, self._phase
+        return by_image, by_row * down.input_step, by_column * across.input_step
+
+    def pixel_offsets(self) -> Table:
+        if self._view is None:
+            return self._buffer.pixel_offsets()
+        return self._buffer.layout.tile.offsets(self._strides(self._view))
+
+    def term_offsets(self, depth: int) -> Table:
+        if self._view is None:
+            return self._buffer.term_offsets(depth)
+        down, across = (
+            np.array(axis.offsets, np.int64) * stride
+            for axis, stride in zip(self._phase, self._view.strides[2:], strict=True)
+        )
+        return outer_sum(np.arange(depth), down, across)
+
+    def record(self, dtype: str, padding: float = 0.0) -> _InputRecord[Field]:
+        packing = (
+            input_packer(dtype, self._prologue, self._buffer.layout, padding),
+            self._buffer.record(),
+        )
+        if self._view is None:
+            return _InputRecord(*packing, 0, 0, 0, 0)
+        return _InputRecord(*packing, Address.of(self._view, dtype), *self._strides(self._view))
+
+
+class InputEmitter:
+    """A feed inside a kernel. Its methods take a tile's box, and a range of channels."""
+
+    def __init__(self, code: Builder, records: Value, index: Value | int, scratch: Value) -> None:
+        self._code, self._record = code, code.record(_InputRecord[Value], records, index)
+        self._packer = code.record(InputPacker[Value], self._record.input_packer)
+        self.buffer = BufferEmitter(code, self._record.buffer, scratch)
+
+    def pack(self, bounds: TileBounds, first: Value, channels: Value) -> None:
+        kernel, record, _, _ = self._packer
+        with self._code.when(self._record.view.equals(0)):
+            self._code.call(kernel, record, self.buffer.pixels.address, first, channels, *bounds)
+            self.buffer.transform(bounds, channels, to_points=True)
+
+    def prefetch(
+        self, lines: PrefetchList, bounds: TileBounds, first: Value, channels: Value
+    ) -> None:
+        _, _, kernel, record = self._packer
+        self._code.call(kernel, record, lines.address, first, channels, *bounds)
+
+    def base(self, bounds: TileBounds, first: Value, point: Value) -> Pointer:
+        """Where the offsets of pixels and terms count from."""
+        code, record = self._code, self._record
+        offset = (
+            bounds.image * record.by_image
+            + bounds.row * record.by_row
+            + bounds.column * record.by_column
+        )
+        in_place, packed = code.pointer(record.view) + offset + first, self.buffer.at_point(point)
+        return code.pointer(record.view.equals(0).choose(packed.address, in_place.address))

@@ -1,0 +1,246 @@
+"""The innermost kernels, where nearly all arithmetic happens.
+
+Each computes, for a strip of columns that is a few vectors wide,
+
+    result[m] = the combination over k of cells[rows[m] + terms[k]] and factors[k]
+
+with a tile of rows by vectors in registers. Because `rows` and `terms` are tables of offsets, one
+kernel serves every window shape. With pixels as rows and (channel, tap) as terms it convolves,
+and with the two tables exchanged it gives the weight's gradient.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import accumulate
+from operator import add
+from typing import NamedTuple
+
+from backends.cpu.builder import Builder, Kernel, Variable
+from backends.cpu.convolution.prefetch import PrefetchList
+from backends.cpu.convolution.register_epilogue import RegisterEpilogue
+from backends.cpu.target import CACHE_LINE_BYTES, Target
+from backends.cpu.values import Pointer, Value
+from backends.sizes import ceiling_division
+
+ROW_MULTIPLE = 12  # a multiple of every core's
+
+# How much of `factors` is used for all rows before moving on. It should stay in the L1 cache.
+_B_BLOCK_BYTES = 32 * 1024
+_TERMS_BETWEEN_PREFETCHES = 16
+
+
+class Operation(Enum):
+    GEMM = auto()  # one cell times a row of factors, summed; all others work lane by lane
+    DEPTHWISE = auto()
+    SUM = auto()
+    MAXIMUM = auto()
+    ARGMAX = auto()  # the first k that holds the maximum
+    MAXIMUM_GRADIENT = auto()  # the sum of cells whose companion equals the one number factors[k]
+
+    @property
+    def has_weights(self) -> bool:
+        return self in (Operation.GEMM, Operation.DEPTHWISE)
+
+
+class MicrokernelArguments(NamedTuple):
+    """A core's arguments. Offsets and pitches count elements."""
+
+    a: Value
+    row_offsets: Value
+    row_count: Value  # rounded up to the core's multiple, so `result` needs room for more
+    term_offsets: Value
+    term_count: Value
+    b: Value
+    b_pitch: Value
+    b_continues: Value  # 1 if what follows them in memory is needed next, else 0
+    result: Value
+    result_pitch: Value
+    accumulate: Value
+    argmax_offset: Value  # the offset from a cell to its companion
+    prefetches: Value  # to fetch meanwhile, paced by products of vectors
+    register_epilogue: Value  # these three only for a core that has one: its record,
+    origin: Value  # the offset of the tile's box in the output,
+    channel: Value  # and the output's channel for the first column
+
+
+class _TermBlock(NamedTuple):
+    """A pass over all rows, for the terms from `first` to `last`."""
+
+    args: MicrokernelArguments
+    first: Value
+    last: Value
+    next_b: Variable  # the address of the next factors to fetch
+    prefetch_bytes: Value  # at a time
+
+
+def _rows(args: MicrokernelArguments, first: Value, height: int) -> list[Value]:
+    """Spare rows repeat the last one, since there may be no memory after it."""
+    return [(first + m).minimum(args.row_count - 1) for m in range(height)]
+
+
+@dataclass(frozen=True)
+class Microkernel(Kernel):
+    dtype: str
+    operation: Operation
+    height: int
+    vectors: int
+    register_epilogue: RegisterEpilogue | None = None
+    arity = len(MicrokernelArguments._fields)
+
+    @property
+    def row_multiple(self) -> int:
+        """The last few rows get a tile of this height."""
+        return self.height // 2
+
+    def emit(self, code: Builder) -> None:
+        args = MicrokernelArguments(*code.arguments)
+        # With no terms there is still one pass, which writes zeros.
+        terms = block_terms = args.term_count.maximum(1)
+        if self.operation.has_weights:
+            most = _B_BLOCK_BYTES // (self.vectors * code.target.vector_bytes)
+            block_terms = terms.ceiling_division(terms.ceiling_division(most))
+        # While all rows use one batch of factors, the next is fetched.
+        prefetch_bytes = args.b_continues * (_TERMS_BETWEEN_PREFETCHES * self.height * self.vectors)
+        prefetch_bytes = (prefetch_bytes * code.target.vector_bytes).ceiling_division(
+            args.row_count.maximum(1)
+        )
+        with code.loop(0, terms, block_terms) as first:
+            last = (first + block_terms).minimum(args.term_count)
+            next_b = code.variable((code.pointer(args.b) + last * args.b_pitch).address)
+            block = _TermBlock(args, first, last, next_b, prefetch_bytes)
+            row = code.variable(code.word(0))
+            with code.repeat_while(lambda: row.value + self.row_multiple < args.row_count):
+                self._emit_tile(code, block, row.value, self.height)
+                row.value += self.height
+            with code.when(row.value < args.row_count):
+                self._emit_tile(code, block, row.value, self.row_multiple)
+
+    def _emit_tile(self, code: Builder, block: _TermBlock, row: Value, height: int) -> None:
+        args = block.args
+
+        def pointers() -> list[Pointer]:
+            corner = code.pointer(args.result) + row * args.result_pitch
+            starts = accumulate([args.result_pitch] * (height - 1), add, initial=corner)
+            return [start + n * code.lanes for start in starts for n in range(self.vectors)]
+
+        if self.operation.has_weights:
+            with code.when(args.accumulate > 0):
+                for pointer in pointers()[:: CACHE_LINE_BYTES // code.target.vector_bytes]:
+                    pointer.prefetch()
+        accumulators = self._accumulate(code, block, row, height)
+        if self.operation.has_weights:
+            with code.when((args.accumulate | block.first) > 0):
+                for accumulator, pointer in zip(accumulators, pointers(), strict=True):
+                    accumulator.value += pointer.load(code.lanes)
+        is_stored = (
+            block.last.equals(args.term_count) if self.register_epilogue else code.word(0) > 0
+        )
+        with code.when(~is_stored):
+            for accumulator, pointer in zip(accumulators, pointers(), strict=True):
+                pointer.store(accumulator.value)
+        if self.register_epilogue:
+            with code.when(is_stored):
+                rows = _rows(args, row, height)
+                self.register_epilogue.emit(
+                    code, args.register_epilogue, (args.origin, args.channel), rows, accumulators
+                )
+
+    def _accumulate(
+        self, code: Builder, block: _TermBlock, row: Value, height: int
+    ) -> list[Variable]:
+        args, offsets = block.args, code.words(block.args.row_offsets)
+        starts = [code.pointer(args.a) + offsets[each] for each in _rows(args, row, height)]
+        initial = -math.inf if self.operation is Operation.MAXIMUM else 0
+        accumulators = [code.variable(code.vector(initial)) for _ in range(height * self.vectors)]
+        highest = [code.variable(code.vector(-math.inf)) for _ in accumulators]
+        with code.loop(block.first, block.last, _TERMS_BETWEEN_PREFETCHES) as first:
+            last = (first + _TERMS_BETWEEN_PREFETCHES).minimum(block.last)
+            PrefetchList(code, args.prefetches).prefetch_for((last - first) * len(accumulators))
+            next_b = block.next_b.value
+            block.next_b.value += block.prefetch_bytes
+            with code.loop(next_b, block.next_b.value, CACHE_LINE_BYTES) as line:
+                code.pointer(line).prefetch()
+            with code.loop(first, last) as k:
+                term = code.words(args.term_offsets)[k]
+                b_row = code.pointer(args.b) + k * args.b_pitch
+                b = [self._load_b(code, b_row, n) or k for n in range(self.vectors)]
+                for m, start in enumerate(starts):
+                    slots = slice(m * self.vectors, (m + 1) * self.vectors)
+                    self._add_term(code, args, start + term, b, accumulators[slots], highest[slots])
+        return accumulators
+
+    def _load_b(self, code: Builder, b_row: Pointer, n: int) -> Value | None:
+        if self.operation.has_weights:
+            return (b_row + n * code.lanes).load(code.lanes)
+        return b_row[0] if self.operation is Operation.MAXIMUM_GRADIENT else None
+
+    def _add_term(
+        self,
+        code: Builder,
+        args: MicrokernelArguments,
+        pointer: Pointer,
+        b: list[Value],
+        accumulators: list[Variable],
+        highest: list[Variable],
+    ) -> None:
+        """To one row of the tile."""
+        for n, (b_vector, accumulator) in enumerate(zip(b, accumulators, strict=True)):
+            if self.operation is Operation.GEMM:
+                accumulator.value = b_vector.multiply_add(pointer[0], accumulator.value)
+            else:
+                self._add_lanewise(
+                    code, args, pointer + n * code.lanes, b_vector, accumulator, highest[n]
+                )
+        for accumulator in accumulators:
+            code.scheduling_barrier(accumulator)
+
+    def _add_lanewise(
+        self,
+        code: Builder,
+        args: MicrokernelArguments,
+        pointer: Pointer,
+        b_vector: Value,
+        accumulator: Variable,
+        highest: Variable,
+    ) -> None:
+        a = pointer.load(code.lanes)
+        match self.operation:
+            case Operation.DEPTHWISE:
+                accumulator.value = a.multiply_add(b_vector, accumulator.value)
+            case Operation.SUM:
+                accumulator.value += a
+            case Operation.MAXIMUM:
+                accumulator.value = accumulator.value.maximum(a)
+            case Operation.ARGMAX:
+                wins = a.beats(highest.value)
+                accumulator.value = wins.choose(
+                    b_vector.to(code.element).splat(code.lanes), accumulator.value
+                )
+                highest.value = wins.choose(a, highest.value)
+            case Operation.MAXIMUM_GRADIENT:
+                chosen = (pointer + args.argmax_offset).load(code.lanes).equals(b_vector)
+                accumulator.value += chosen.choose(a, 0)
+
+
+def _heights(target: Target, operation: Operation) -> dict[int, int]:
+    """By width in vectors. Totals, a row of factors and one broadcast fill the vector registers."""
+    has_32_registers = target.vector_registers == 32
+    if operation is not Operation.GEMM:
+        return {2: 6, 1: 6} if has_32_registers else {2: 4, 1: 4}
+    # Each row of the tile also takes a general register.
+    return {4: 6, 3: 8, 2: 8, 1: 8} if has_32_registers else {3: 4, 2: 6, 1: 8}
+
+
+def max_panel_vectors(target: Target, operation: Operation) -> int:
+    return max(_heights(target, operation))
+
+
+def microkernels_for(
+    target: Target, dtype: str, operation: Operation, columns: int, max_vectors: int
+) -> list[Microkernel]:
+    """Cores whose strips, side by side, cover the columns."""
+    heights, vectors = _heights(target, operation), ceiling_division(columns, target.lanes(dtype))
+    panels = ceiling_division(vectors, max_vectors)
+    widths = [(vectors + panel) // panels for panel in reversed(range(panels))]
+    return [Microkernel(dtype, operation, heights[width], width) for width in widths]

@@ -1,0 +1,137 @@
+"""Cuts the result's channels into panels, one core call wide, and gathers those into bands.
+
+A packed weight is a matrix for each panel and point, with a row for each term and whole vectors in
+a row. They lie in the order that a sweep uses them.
+"""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Generic, NamedTuple, TypeVar
+
+from backends.cpu.arguments import Field
+from backends.cpu.convolution import winograd
+from backends.cpu.convolution.blocking import Blocking, Problem
+from backends.cpu.convolution.microkernels import Microkernel, microkernels_for
+from backends.cpu.convolution.register_epilogue import RegisterEpilogue
+from backends.cpu.lowering import Resources
+from backends.sizes import round_up
+
+F = TypeVar("F")
+
+
+class PanelRecord(NamedTuple, Generic[F]):
+    microkernel: F
+    channel: F  # the first one of the result
+    pitch: F  # of its packed matrices
+    input_channel: F  # the first one that it reads
+    packed_offset: F
+    point_stride: F
+
+
+class ChunkRecord(NamedTuple, Generic[F]):
+    """Neighbouring panels, which are computed for a tile and then stored together."""
+
+    panels: F
+    panel_count: F
+    channel: F
+    channels: F
+    input_channel: F
+    input_channels: F
+    vectors: F
+
+
+class Panel(NamedTuple):
+    """A panel as Python knows it."""
+
+    microkernel: Microkernel
+    channels: range
+    reads: range
+    pitch: int
+    packed_offset: int
+    point_stride: int
+
+
+class PanelLayout:
+    def __init__(
+        self,
+        resources: Resources,
+        problem: Problem,
+        blocking: Blocking,
+        *,
+        is_gradient: bool = False,
+    ) -> None:
+        """Cores write the matrices if they are summed, and so need spare rows in them."""
+        self.problem, self.winograd_m = problem, blocking.winograd_m
+        self.terms, self.points = (
+            problem.terms(self.winograd_m),
+            winograd.point_count(self.winograd_m),
+        )
+        columns = problem.channels // problem.groups
+        microkernels = microkernels_for(
+            resources.target, resources.dtype, problem.operation, columns, blocking.panel_vectors
+        )
+        self.all: list[Panel] = []
+        self.packed_elements = 0
+        for group in range(problem.groups):
+            remaining = range(group * columns, (group + 1) * columns)
+            for microkernel in microkernels:
+                pitch = microkernel.vectors * resources.lanes
+                channels, remaining = remaining[:pitch], remaining[pitch:]
+                reads = range(group * problem.depth, (group + 1) * problem.depth)
+                matrix = (
+                    round_up(self.terms, microkernel.row_multiple if is_gradient else 1) * pitch
+                )
+                self.all.append(
+                    Panel(
+                        microkernel,
+                        channels,
+                        reads if problem.is_gemm else channels,
+                        pitch,
+                        self.packed_elements,
+                        matrix,
+                    )
+                )
+                self.packed_elements += self.points * matrix
+
+        edges = [len(self.all) * chunk // blocking.chunks for chunk in range(blocking.chunks + 1)]
+        self._chunks = [self.all[start:stop] for start, stop in pairwise(edges)]
+
+    @property
+    def width(self) -> int:
+        """The most columns that the cores of one band touch."""
+        return max(b[-1].channels.start + b[-1].pitch - b[0].channels.start for b in self._chunks)
+
+    @property
+    def input_width(self) -> int:
+        """The most channels that one band reads."""
+        return max(chunk[-1].reads.stop - chunk[0].reads.start for chunk in self._chunks)
+
+    def chunks(self, register_epilogue: RegisterEpilogue | None = None) -> list[ChunkRecord[Field]]:
+        return [_chunk_record(panels, register_epilogue) for panels in self._chunks]
+
+
+def _chunk_record(
+    panels: list[Panel], register_epilogue: RegisterEpilogue | None
+) -> ChunkRecord[Field]:
+    """Its panels count channels from its own first."""
+    channel, input_channel = panels[0].channels.start, panels[0].reads.start
+    records = [
+        PanelRecord[Field](
+            replace(panel.microkernel, register_epilogue=register_epilogue),
+            panel.channels.start - channel,
+            panel.pitch,
+            panel.reads.start - input_channel,
+            panel.packed_offset,
+            panel.point_stride,
+        )
+        for panel in panels
+    ]
+    return ChunkRecord(
+        records,
+        len(records),
+        channel,
+        panels[-1].channels.stop - channel,
+        input_channel,
+        panels[-1].reads.stop - input_channel,
+        sum(panel.microkernel.vectors for panel in panels),
+    )

@@ -1,0 +1,251 @@
+"""Moves weights into the packed matrices of their panels, and their gradients out of them.
+
+Winograd's method goes by way of plain matrices in scratch, with a row for each channel and tap.
+"""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from backends.cpu.arguments import Address, Field, Launch, Stage
+from backends.cpu.builder import Builder, Kernel, thread_range
+from backends.cpu.convolution.panels import PanelLayout
+from backends.cpu.convolution.tiling import Table, outer_sum
+from backends.cpu.convolution.winograd import TAPS, Squares, TransformKind, WinogradTransform
+from backends.cpu.lowering import LoweringContext
+from backends.cpu.values import Pointer, Value, transposed_square
+from backends.views import View
+
+F = TypeVar("F")
+
+
+def pack(
+    context: LoweringContext,
+    panels: PanelLayout,
+    weight: View,
+    packed: Address,
+    *,
+    transposed: bool,
+) -> list[Stage]:
+    spatial = _SpatialMatrices(context, panels, packed, copies=1)
+    reorder = [spatial.reorder(weight, transposed=transposed, packs=True)]
+    return [reorder, spatial.transform(TransformKind.WEIGHT)]
+
+
+def unpack(
+    context: LoweringContext,
+    panels: PanelLayout,
+    weight: View,
+    packed: Address,
+    copies: int,
+    *,
+    transposed: bool,
+) -> list[Stage]:
+    """Sums so many copies of the packed matrices into the weight."""
+    spatial = _SpatialMatrices(context, panels, packed, copies)
+    reorder = [spatial.reorder(weight, transposed=transposed, packs=False)]
+    return [spatial.transform(TransformKind.WEIGHT_GRADIENT), reorder]
+
+
+class _SpatialMatrices:
+    """The plain matrices, which for direct convolution are the packed ones."""
+
+    def __init__(
+        self, context: LoweringContext, panels: PanelLayout, packed: Address, copies: int
+    ) -> None:
+        self._context, self._panels, self._packed, self._copies = context, panels, packed, copies
+        self._offsets = [panel.packed_offset for panel in panels.all]
+        self._address, self._elements = packed, panels.packed_elements
+        if panels.winograd_m > 1:
+            sizes = (panels.problem.terms(1) * panel.pitch for panel in panels.all)
+            *self._offsets, self._elements = accumulate(sizes, initial=0)
+            self._address = context.reserve(copies * self._elements * context.item_bytes)
+
+    def reorder(self, weight: View, *, transposed: bool, packs: bool) -> Launch:
+        context, problem = self._context, self._panels.problem
+        by_filter, by_channel, by_row, by_column = weight.strides
+        columns = problem.channels // problem.groups
+        term_stride, column_stride, group_stride = by_channel, by_filter, by_filter * columns
+        if transposed and problem.is_gemm:
+            term_stride, column_stride, group_stride = (
+                by_filter,
+                by_channel,
+                by_filter * problem.depth,
+            )
+        down, across = (np.array(axis.taps, np.int64) for axis in problem.phase)
+        terms = outer_sum(np.arange(problem.depth) * term_stride, down * by_row, across * by_column)
+        runs = _runs(terms, 1 if column_stride == 1 else context.lanes)
+
+        slices = []
+        for panel, offset in zip(self._panels.all, self._offsets, strict=True):
+            group, column = divmod(panel.channels.start, columns)
+            start = group * group_stride + column * column_stride
+            slices.append(_PanelSlice(start, offset, len(panel.channels), panel.pitch))
+        record = _ReorderRecord[Field](
+            Address.of(weight, context.dtype),
+            runs,
+            len(runs),
+            column_stride,
+            slices,
+            len(slices),
+            self._address,
+            self._copies,
+            self._elements,
+        )
+        kernel = ReorderWeights(context.dtype, packs, transposes=column_stride != 1)
+        return Launch(kernel, record, context.threads_for(2 * self._elements))
+
+    def transform(self, kind: TransformKind) -> Stage:
+        context, panels = self._context, self._panels
+        if panels.winograd_m == 1:
+            return []
+        pairs = []
+        for copy in range(self._copies):
+            for panel, offset in zip(panels.all, self._offsets, strict=True):
+                pitch, point = panel.pitch, panel.point_stride
+                spatial = self._address + (copy * self._elements + offset) * context.item_bytes
+                start = (copy * panels.packed_elements + panel.packed_offset) * context.item_bytes
+                taps = Squares[Field](spatial, TAPS * TAPS * pitch, TAPS * pitch, pitch)
+                by_row = (panels.winograd_m + TAPS - 1) * point
+                points = Squares[Field](self._packed + start, pitch, by_row, point)
+                operands = [taps, points] if kind is TransformKind.WEIGHT else [points, taps]
+                pairs.append((operands, pitch))
+        kernel = WinogradTransform(context.dtype, panels.winograd_m, kind)
+        record = _TransformRecord[Field](kernel, pairs, len(pairs), panels.problem.depth)
+        threads = context.threads_for(self._copies * panels.packed_elements)
+        return [Launch(TransformMatrices(context.dtype), record, threads)]
+
+
+def _runs(terms: Table, length: int) -> Table:
+    """Covers the terms' offsets with runs of neighbouring cells.
+
+    Each row has a run's offset, and then for each of its cells the term's number, or -1.
+    """
+    starts, run_of_term = np.unique(terms // length, return_inverse=True)
+    runs = np.full((len(starts), 1 + length), -1, np.int64)
+    runs[:, 0] = starts * length
+    runs[run_of_term, 1 + terms % length] = np.arange(len(terms))
+    return runs
+
+
+class _PanelSlice(NamedTuple, Generic[F]):
+    weight_offset: F
+    matrix_offset: F
+    channels: F
+    pitch: F
+
+
+class _ReorderRecord(NamedTuple, Generic[F]):
+    weight: F
+    runs: F
+    run_count: F
+    column_stride: F
+    slices: F
+    slice_count: F
+    matrices: F
+    copies: F
+    copy_stride: F
+
+
+@dataclass(frozen=True)
+class ReorderWeights(Kernel):
+    """If a weight's columns are far apart, it moves squares and transposes them in registers."""
+
+    dtype: str
+    packs: bool
+    transposes: bool
+
+    def emit(self, code: Builder) -> None:
+        address, thread, threads = code.arguments
+        args = code.record(_ReorderRecord[Value], address)
+        first, last = thread_range(args.slice_count * args.run_count, thread, threads)
+        with code.loop(0, args.slice_count) as index:
+            panel, passed = (
+                code.record(_PanelSlice[Value], args.slices, index),
+                index * args.run_count,
+            )
+            own = (first - passed).maximum(0), (last - passed).minimum(args.run_count)
+            with code.loop(*own) as number, code.loop(0, panel.pitch, code.lanes) as column:
+                run = code.words(args.runs) + number * (1 + (code.lanes if self.transposes else 1))
+                offset = panel.weight_offset + column * args.column_stride + run[0]
+                weights = code.pointer(args.weight) + offset
+                top = code.pointer(args.matrices) + panel.matrix_offset + column
+                move = self._move_square if self.transposes else self._move_row
+                move(code, args, weights, top, panel.pitch, run + 1, panel.channels - column)
+
+    def _move_row(
+        self,
+        code: Builder,
+        args: _ReorderRecord[Value],
+        weights: Pointer,
+        top: Pointer,
+        pitch: Value,
+        terms: Pointer,
+        columns: Value,
+    ) -> None:
+        row, mask = top + terms[0] * pitch, code.first_lanes(columns)
+        if self.packs:
+            row.store(weights.load(code.lanes, mask))
+        else:
+            weights.store(_sums(code, args, [row])[0], mask)
+
+    def _move_square(
+        self,
+        code: Builder,
+        args: _ReorderRecord[Value],
+        weights: Pointer,
+        top: Pointer,
+        pitch: Value,
+        terms: Pointer,
+        columns: Value,
+    ) -> None:
+        lanes, used = range(code.lanes), terms.load(code.lanes) >= 0
+        # Lanes past the last column repeat it, so that none needs a branch.
+        lines = [weights + (columns - 1).minimum(lane) * args.column_stride for lane in lanes]
+        if self.packs:
+            rows = transposed_square([line.load(code.lanes, used) for line in lines])
+            for lane, row in enumerate(rows):
+                with code.when(terms[lane] >= 0):
+                    (top + terms[lane] * pitch).store(row)
+        else:
+            rows = _sums(code, args, [top + terms[lane].maximum(0) * pitch for lane in lanes])
+            # Backwards, so that the last column's own values are written after the repeats.
+            for line, vector in reversed(list(zip(lines, transposed_square(rows), strict=True))):
+                line.store(vector, used)
+
+
+def _sums(code: Builder, args: _ReorderRecord[Value], rows: list[Pointer]) -> list[Value]:
+    totals = [code.variable(row.load(code.lanes)) for row in rows]
+    with code.loop(1, args.copies) as copy:
+        for total, row in zip(totals, rows, strict=True):
+            total.value += (row + copy * args.copy_stride).load(code.lanes)
+    return [total.value for total in totals]
+
+
+class _TransformRecord(NamedTuple, Generic[F]):
+    kernel: F
+    pairs: F  # for each matrix, its source and target lattices and its pitch
+    pair_count: F
+    depth: F
+
+
+@dataclass(frozen=True)
+class TransformMatrices(Kernel):
+    dtype: str
+
+    def emit(self, code: Builder) -> None:
+        address, thread, threads = code.arguments
+        args = code.record(_TransformRecord[Value], address)
+        first, last = thread_range(args.pair_count * args.depth, thread, threads)
+        with code.loop(0, args.pair_count) as index:
+            pair, passed = code.words(args.pairs) + index * 2, index * args.depth
+            start, stop = (first - passed).maximum(0), (last - passed).minimum(args.depth)
+            operands = (code.record(Squares[Value], pair[0], end) for end in range(2))
+            words = [
+                word
+                for x in operands
+                for word in ((code.pointer(x.address) + start * x.by_square).address, *x[1:])
+            ]
+            code.call(args.kernel, stop - start, pair[1], *words)

@@ -1,0 +1,71 @@
+"""What lowering one instruction may use, and what it has reserved."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from backends.cpu.arguments import PACK, SCRATCH, Address, Stage
+from backends.cpu.target import Target
+from backends.devices import ALIGNMENT_BYTES
+from backends.forking import cached_property
+from backends.sizes import Shape, capacities, round_up
+from backends.views import View, dense_strides
+
+MIN_ELEMENTS_PER_THREAD = 8192
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What an instruction may use."""
+
+    target: Target
+    threads: int
+    dtype: str
+    uses_winograd: bool
+    min_elements_per_thread: int = MIN_ELEMENTS_PER_THREAD
+
+    @cached_property
+    def lanes(self) -> int:
+        return self.target.lanes(self.dtype)
+
+    @cached_property
+    def item_bytes(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    def threads_for(self, elements: int) -> int:
+        """How many threads are worth a barrier, for work like that of copying so many cells."""
+        return max(1, min(self.threads, elements // self.min_elements_per_thread))
+
+
+class LoweringContext:
+    """What lowering one instruction has asked for."""
+
+    def __init__(self, resources: Resources) -> None:
+        self.resources, self.threads_for = resources, resources.threads_for
+        self.dtype, self.lanes = resources.dtype, resources.lanes
+        self.item_bytes = resources.item_bytes
+        self.scratch_bytes = self.pack_bytes = 0
+        self.packing: list[Stage] = []  # what fills the memory that it keeps
+        self.pack_orders: list[Hashable] = []
+
+    def reserve(self, size_bytes: int) -> Address:
+        address = Address(SCRATCH, self.scratch_bytes)
+        self.scratch_bytes += round_up(size_bytes, ALIGNMENT_BYTES)
+        return address
+
+    def reserve_view(self, shape: Shape, order: Sequence[int]) -> View:
+        offset_bytes = self.reserve(prod(capacities(shape)) * self.item_bytes).offset_bytes
+        return View(
+            SCRATCH, offset_bytes // self.item_bytes, shape, dense_strides(shape, order), self.dtype
+        )
+
+    def keep(self, size_bytes: int, order: Hashable) -> Address:
+        """For a packed weight. `order` is all that says where each of its elements goes."""
+        self.pack_orders.append(order)
+        address = Address(PACK, self.pack_bytes)
+        self.pack_bytes += round_up(size_bytes, ALIGNMENT_BYTES)
+        return address
