@@ -1,5 +1,6 @@
 """Prints how memory and time hold up over long runs, deep networks and crowded cores."""
 
+import copy
 import multiprocessing
 import os
 import subprocess
@@ -36,7 +37,8 @@ def long_runs() -> Iterator[Row]:
         module.update()
 
     def bind(number: int) -> None:
-        symbol.simple_bind(mx.cpu(), "null", data=(1 + number % 4, *shape[1:])).forward()
+        fresh = copy.copy(symbol)  # which has nothing cached
+        fresh.simple_bind(mx.cpu(), "null", data=(1 + number % 4, *shape[1:])).forward()
 
     def compile_again(number: int) -> None:
         object_code(Worker().source(host_target()), host_target())

@@ -10,6 +10,7 @@ import graphc as mx
 from benchmarks.batches import time_varying_batches
 from benchmarks.networks import NETWORKS, weight_gradients
 from benchmarks.processes import Result, measure, measure_training, take_turns
+from benchmarks.sizes import time_changing_sizes
 from benchmarks.tables import Row, mebibytes, print_table
 
 _MEASURED = ("densenet-bc-100", "densenet-121", "resnet-50", "mobilenet")
@@ -105,8 +106,8 @@ def budgets(networks: Sequence[str]) -> Iterator[Row]:
         option = "--budget", str(budget)
         _, budgeted = take_turns(*(_step("graphc", name, "train", *x) for x in ((), option)))
         peak = measure("peak_mib", "graphc", name, "train", *option) * 2**20
-        sizes = map(mebibytes, (budget, plan(memory_budget=budget).total_bytes, peak))
-        yield name, *sizes, f"{budgeted.ratio:.2f}", mebibytes(smallest)
+        figures = map(mebibytes, (budget, plan(memory_budget=budget).total_bytes, peak))
+        yield name, *figures, f"{budgeted.ratio:.2f}", mebibytes(smallest)
 
 
 def batches(networks: Sequence[str]) -> Iterator[Row]:
@@ -114,6 +115,12 @@ def batches(networks: Sequence[str]) -> Iterator[Row]:
     for name in networks or ["mobilenet"]:
         shared, exact = time_varying_batches(NETWORKS[name])
         yield name, f"{shared:.1f} s", f"{exact:.1f} s", f"{shared / exact:.3f}"
+
+
+def sizes(networks: Sequence[str]) -> Iterator[Row]:
+    yield "Network", "A new size", "A size seen before", "The same size again"
+    for name in networks or ["densenet-121"]:
+        yield name, *(f"{x * 1000:,.0f} ms" for x in time_changing_sizes(NETWORKS[name]))
 
 
 def updates(networks: Sequence[str]) -> Iterator[Row]:
@@ -137,7 +144,19 @@ def ranks(networks: Sequence[str]) -> Iterator[Row]:
 
 
 def main() -> None:
-    in_order = plans, memory, time, inference, threads, start, budgets, batches, updates, ranks
+    in_order = (
+        plans,
+        memory,
+        time,
+        inference,
+        threads,
+        start,
+        budgets,
+        batches,
+        sizes,
+        updates,
+        ranks,
+    )
     tables = {table.__name__: table for table in in_order}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")

@@ -10,9 +10,9 @@ from graphc._compiler.pipeline import CompileOptions
 from graphc._ir.program import Program
 from graphc._support.cache import LruCache
 
-# An executable's memory grows with its operations, by about 6 KiB each.
+# An executable's memory grows with its operations, by 6 to 10 KiB each.
 _MOST_OPERATIONS = 24_000
-_MOST_EXECUTABLES = 64
+_MOST_EXECUTABLES = 32
 
 
 def _size(executable: Executable) -> int:
@@ -26,16 +26,24 @@ class ExecutableCache:
     def compile(
         self, key: object, build: Callable[[], Program], target: Backend, options: CompileOptions
     ) -> Executable:
-        """What `compile(build(), target, options)` gives. Equal keys must mean equal programs.
-
-        The budget pass is cached apart, so all the budgets for one program share the other passes.
-        """
-        budget, unlimited = options.budget, CompileOptions(options.optimizations)
-        whole_key = key, target, options.optimizations
-        plain = self._executables.get(
-            whole_key, lambda: pipeline.compile(build(), target, unlimited)
+        """What `compile(build(), target, options)` gives. Equal keys must mean equal programs."""
+        budget, cache = options.budget, self._executables
+        plain_key = key, target, options.optimizations
+        fitted_key = (
+            plain_key,
+            budget.limit,
+            frozenset(budget.arrays.items()),
+            budget.shared_arena_bytes,
         )
-        if budget.admits(plain):
-            return plain
-        limits = budget.working_bytes(plain), budget.shared_arena_bytes
-        return self._executables.get((whole_key, limits), lambda: meet_budget(plain, budget))
+
+        def plain() -> Executable:
+            unlimited = CompileOptions(options.optimizations)
+            return cache.get(plain_key, lambda: pipeline.compile(build(), target, unlimited))
+
+        # All the budgets that need no change to the plain executable share it.
+        first = None if fitted_key in cache else plain()
+        if first and budget.admits(first):
+            return first
+        if first:
+            cache.discard(plain_key)  # whoever needs a smaller one has no memory to spare for it
+        return cache.get(fitted_key, lambda: meet_budget(first or plain(), budget))

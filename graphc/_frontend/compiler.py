@@ -8,15 +8,18 @@ from graphc._compiler.cache import ExecutableCache
 from graphc._compiler.executable import Executable
 from graphc._compiler.pipeline import CompileOptions
 from graphc._frontend.expansion import expand
-from graphc._frontend.network.layers import Entry, walk
+from graphc._frontend.network.building import without_labels
+from graphc._frontend.network.inference import infer_shapes
+from graphc._frontend.network.layers import Entry, Layer, walk
 from graphc._frontend.network.typed import TypedNetwork, type_network
 from graphc._frontend.operators.definition import OpenEnded
 from graphc._ir.program import GradientRequest
 from graphc._runtime.targets import Backend
 from graphc._support.cache import LruCache
+from graphc._support.concurrency import cached_property
 
 _MOST_TYPED_TENSORS = 50_000
-_MOST_TYPED_NETWORKS = 64
+_MOST_TYPED_NETWORKS = 32
 
 
 def _size(network: TypedNetwork) -> int:
@@ -31,6 +34,27 @@ class NetworkCompiler:
         # Each executor has its own object of a user's operator, and its programs call that object.
         self._may_share = not any(isinstance(x.operator, OpenEnded) for x in walk(outputs))
         self._networks, self._executables = LruCache(_MOST_TYPED_TENSORS, _size), ExecutableCache()
+        self._undetermined = LruCache[frozenset[str]](_MOST_TYPED_NETWORKS, lambda _: 1)
+
+    @cached_property
+    def _predictor_layers(self) -> list[Layer]:
+        return walk(without_labels(self.outputs, lambda label: True))
+
+    @cached_property
+    def predictors(self) -> Mapping[str, Layer]:
+        """The variables that are more than part of a label, by name."""
+        return {layer.name: layer for layer in self._predictor_layers if layer.operator is None}
+
+    def undetermined(self, shapes: Mapping[str, tuple[int, ...]]) -> frozenset[str]:
+        """The predictors whose shapes do not follow from these."""
+
+        def infer() -> frozenset[str]:
+            given = {x: shapes[name] for name, x in self.predictors.items() if name in shapes}
+            inferred = infer_shapes(self._predictor_layers, given)
+            known = {name: inferred[Entry(x, 0)] for name, x in self.predictors.items()}
+            return frozenset(name for name, shape in known.items() if not (shape and all(shape)))
+
+        return self._undetermined.get(frozenset(shapes.items()), infer)
 
     def typed(
         self,

@@ -54,7 +54,7 @@ class Specialization:
         `reserved_bytes` are of others' arrays that count against the budget whatever the shapes.
         """
         grad_req = requests_by_name(network.argument_names, settings.grad_req)
-        self._compiler, self.network, self.context = compiler, network, settings.context
+        self.compiler, self.network, self.context = compiler, network, settings.context
         self._settings = settings._replace(grad_req=grad_req)
         self.target = targets.backend_for(settings.context, settings.optimizations)
         self.requests = {
@@ -87,7 +87,7 @@ class Specialization:
         self, shapes: Mapping[str, tuple[int, ...]], *, drop_labels: bool = False
     ) -> TypedNetwork:
         dtypes = {name: self.network.dtypes[x] for name, x in self.network.arguments.items()}
-        return self._compiler.typed(shapes, dtypes, drop_labels=drop_labels)
+        return self.compiler.typed(shapes, dtypes, drop_labels=drop_labels)
 
     def with_network(
         self,
@@ -96,7 +96,7 @@ class Specialization:
         held_bytes: ArrayBytes | None = None,
     ) -> Specialization:
         return Specialization(
-            self._compiler, network, self._settings, main_mode, held_bytes, self.reserved_bytes
+            self.compiler, network, self._settings, main_mode, held_bytes, self.reserved_bytes
         )
 
     def holding(
@@ -140,7 +140,7 @@ class Specialization:
             replace(self._settings.optimizations, keep_packs=keeps_packs), budget
         )
         requests = self.requests if mode.has_backward else {}
-        return self._compiler.compile(
+        return self.compiler.compile(
             self.network, requests, self.target, options, is_train=mode.is_train
         )
 

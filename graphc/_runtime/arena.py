@@ -1,5 +1,6 @@
 """The working memory of executables, which those that never run at once can share."""
 
+import sys
 from threading import RLock
 from weakref import WeakKeyDictionary
 
@@ -26,7 +27,7 @@ class Arena:
     def lock(self) -> RLock:
         return lock_of(self)
 
-    def reserve(self, size_bytes: int, pack_bytes: int, limit_bytes: int) -> None:
+    def reserve(self, size_bytes: int, pack_bytes: int, limit_bytes: int = sys.maxsize) -> None:
         """Keeps what it has beyond these sizes, if that fits in `limit_bytes`.
 
         If the device runs out, it is left empty, and the next run reserves what it needs.

@@ -26,3 +26,10 @@ class LruCache(Generic[T]):
             while sum(map(self._size_of, self._values.values())) > self._capacity:
                 del self._values[next(iter(self._values))]
         return value
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values
+
+    def discard(self, key: object) -> None:
+        with lock_of(self):
+            self._values.pop(key, None)

@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 from graphc._frontend.array import NDArray, array
 from graphc._frontend.compiler import NetworkCompiler
 from graphc._frontend.network.layers import variables, walk
-from graphc._frontend.network.typed import predictor_names
 from graphc._frontend.settings import Settings, requests_by_name
 from graphc._frontend.specialization import Specialization, specialize
 from graphc._ir.primitives.boundary import ArrayKey, Role
@@ -39,7 +38,7 @@ class Shared(NamedTuple):
     names: Collection[str] = ()
 
     def arrays(self) -> dict[ArrayKey, NDArray]:
-        shown = self.executor._views.arrays if self.executor else {}
+        shown = self.executor._visible.arrays if self.executor else {}
         roles = Role.ARGUMENT, Role.GRADIENT, Role.AUXILIARY
         return {key: x for key, x in shown.items() if key.name in self.names and key.role in roles}
 
@@ -96,7 +95,7 @@ def bind_arrays(
         for name, request in requests_by_name(arguments, settings.grad_req).items()
         if request != "null" and ArrayKey(Role.GRADIENT, name) in gradients
     }
-    required = {*arguments, *auxiliaries} if requests else predictor_names(outputs)
+    required = {*arguments, *auxiliaries} if requests else compiler.predictors.keys()
     for role, names in (Role.ARGUMENT, arguments), (Role.AUXILIARY, auxiliaries):
         for name in names:
             if name in required and ArrayKey(role, name) not in inputs:

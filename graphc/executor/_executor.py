@@ -24,7 +24,7 @@ from graphc.executor._batches import fitted_sizes
 from graphc.executor._bound import BoundNetwork, explaining_shortage, front
 from graphc.executor._growth import BoundNetworks, regrown
 from graphc.executor._reshaping import reshaped_network
-from graphc.executor._views import Views
+from graphc.executor._visible import VisibleArrays
 from graphc.random import _next_seed
 
 
@@ -44,8 +44,8 @@ class Executor:
     """
 
     def __init__(self, bound: BoundNetwork) -> None:
-        self._views = Views(bound)
-        self._by_training: BoundNetworks = {False: bound, True: bound}
+        self._visible = VisibleArrays(bound)
+        self._by_mode: BoundNetworks = {False: bound, True: bound}
         self._last_forward: _Forward | None = None
         self.arg_dict: dict[str, NDArray] = {}
         self.grad_dict: dict[str, NDArray | None] = {}
@@ -54,7 +54,7 @@ class Executor:
         self._publish()
 
     def _publish(self) -> None:
-        arrays, network = self._views.arrays, self._network
+        arrays, network = self._visible.arrays, self._network
         for name in network.argument_names:
             self.arg_dict[name] = arrays[ArrayKey(Role.ARGUMENT, name)]
             self.grad_dict[name] = arrays.get(ArrayKey(Role.GRADIENT, name))
@@ -65,7 +65,7 @@ class Executor:
 
     @property
     def _bound(self) -> BoundNetwork:
-        return self._views.bound
+        return self._visible.bound
 
     def _explaining_shortage(self) -> AbstractContextManager[None]:
         return explaining_shortage(self._bound.specialization)
@@ -95,7 +95,7 @@ class Executor:
     @property
     def memory_plan(self) -> MemoryPlan:
         """The plan in use."""
-        networks = dict.fromkeys(self._by_training.values())
+        networks = dict.fromkeys(self._by_mode.values())
         plans = [MemoryPlan(bound.specialization, bound.unplanned_bytes) for bound in networks]
         return max(plans, key=lambda plan: plan.arena_bytes)
 
@@ -118,10 +118,10 @@ class Executor:
             shapes = {name: value.shape for name, value in values.items()}
             last = self._last_forward
             # Serving repeats one call, and at batch 1 fitting it again would show in the time.
-            if last and last.mode == mode and shapes == self._views.shapes(shapes):
+            if last and last.mode == mode and shapes == self._visible.shapes(shapes):
                 self._bound.prepare(mode)
                 sizes, self._last_forward = last.done.sizes, None
-                self._views.write(values)
+                self._visible.write(values)
             else:
                 bound, sizes = self._fit(mode, shapes)
                 self._switch(bound, values, sizes)
@@ -189,7 +189,7 @@ class Executor:
         """
         bound = self._bound
         with bound.arena.lock:
-            shown = self._views.arrays
+            shown = self._visible.arrays
             network = reshaped_network(
                 bound.specialization,
                 {
@@ -214,7 +214,7 @@ class Executor:
         aux_params: Mapping[str, ArrayLike] | None = None,
         allow_extra_params: bool = False,
     ) -> None:
-        """Copies arguments and auxiliary states in by name. If one does not fit, none is copied."""
+        """Copies arguments and auxiliary states by name. If one does not fit, none is copied."""
         groups = (
             (Role.ARGUMENT, arg_params, self.arg_dict),
             (Role.AUXILIARY, aux_params or {}, self.aux_dict),
@@ -224,17 +224,17 @@ class Executor:
             for role, given, held in groups:
                 for name, value in given.items():
                     if name in held:
-                        elements = numbers_like(held[name], value, f"the {role.value} {name!r}")
-                        copies.append((held[name], elements))
+                        values = numbers_like(held[name], value, f"the {role.value} {name!r}")
+                        copies.append((held[name], values))
                     elif not allow_extra_params:
                         raise ValueError(f"the network has no {role.value} called {name!r}")
-            for array, elements in copies:
-                array[:] = elements
+            for array, values in copies:
+                array[:] = values
 
     def _reserve(self, reserved_bytes: Mapping[ArrayKey, int]) -> None:
         """Leaves space in the budget for others' arrays, or raises and changes nothing."""
         with self._bound.arena.lock, self._explaining_shortage():
-            networks = set(self._by_training.values())
+            networks = set(self._by_mode.values())
             replanned = {
                 x: x.specialization.holding(reserved_bytes=reserved_bytes) for x in networks
             }
@@ -244,13 +244,13 @@ class Executor:
 
     def _fit(self, mode: Mode, given: Mapping[str, tuple[int, ...]]) -> tuple[BoundNetwork, Sizes]:
         """A prepared network that can run inputs of these shapes. It is new if it has to be."""
-        bound, views = self._by_training[mode.is_train], self._views
-        names = views.changeable if bound is self._bound else self._network.argument_names
-        sizes = fitted_sizes(bound.specialization, mode, views.shapes(names) | dict(given))
+        bound, visible = self._by_mode[mode.is_train], self._visible
+        names = visible.changeable if bound is self._bound else self._network.argument_names
+        sizes = fitted_sizes(bound.specialization, mode, visible.shapes(names) | dict(given))
         if sizes is None:
-            shapes = views.shapes(self._network.argument_names) | dict(given)
-            self._by_training = regrown(self._by_training, mode, shapes, given, views.arrays)
-            bound = self._by_training[mode.is_train]
+            shapes = visible.shapes(self._network.argument_names) | dict(given)
+            self._by_mode = regrown(self._by_mode, mode, shapes, given, visible.arrays)
+            bound = self._by_mode[mode.is_train]
             sizes = fitted_sizes(bound.specialization, mode, shapes)
             assert sizes is not None
         bound.prepare(mode)
@@ -259,26 +259,26 @@ class Executor:
     def _switch(self, bound: BoundNetwork, values: Mapping[str, Any], sizes: Sizes) -> None:
         self._last_forward = None
         try:
-            if self._views.show(bound, values, sizes):
+            if self._visible.show(bound, values, sizes):
                 self._publish()
         except BaseException:  # such as Ctrl-C: the user must not hold arrays that no step uses
-            self._views.show(bound, {}, sizes, afresh=True)
+            self._visible.show(bound, {}, sizes, afresh=True)
             self._publish()
             raise
 
     def _checked_input(self, name: str, value: ArrayLike) -> Any:
-        held = self._views.arrays.get(ArrayKey(Role.ARGUMENT, name))
+        held = self._visible.arrays.get(ArrayKey(Role.ARGUMENT, name))
         if held is None:
             raise TypeError(f"forward got {name!r}, which is not an argument of the network")
-        elements = _numbers(value, repr(name))
-        if not (elements.ndim and elements.size):
-            raise MXNetError(f"{name!r} got the shape {elements.shape}, which has no rows.")
-        if name in self._network.predictor_names and elements.shape[1:] != held.shape[1:]:
+        values = _numbers(value, repr(name))
+        if not (values.ndim and values.size):
+            raise MXNetError(f"{name!r} got the shape {values.shape}, which has no rows.")
+        if name in self._network.predictor_names and values.shape[1:] != held.shape[1:]:
             raise MXNetError(
-                f"{name!r} got the shape {elements.shape}, but has {held.shape} and forward changes "
-                "only the first size. Use reshape for others."
+                f"{name!r} got the shape {values.shape}, but has {held.shape} "
+                "and forward changes only the first size. Use reshape for others."
             )
-        return elements
+        return values
 
     def _checked_heads(self, mode: Mode, out_grads: Any) -> dict[ArrayKey, Any]:
         names = [entry.name for entry in self._network.outputs]

@@ -27,9 +27,8 @@ def regrown(
     All is planned, and may be refused, before anything is allocated.
     """
     own, other = networks[mode.is_train], networks[not mode.is_train]
-    held_bytes = Counter(own.specialization.array_bytes()) | Counter(
-        other.specialization.array_bytes()
-    )
+    own_bytes, other_bytes = (Counter(x.specialization.array_bytes()) for x in (own, other))
+    held_bytes = own_bytes | other_bytes
     offered = [*shown.items(), *other.arrays.items(), *own.arrays.items()]
     arrays = dict(sorted(offered, key=lambda pair: pair[1].size))  # the largest of each
     try:

@@ -3,9 +3,7 @@
 import math
 from contextlib import suppress
 
-from graphc._frontend.network.building import without_labels
-from graphc._frontend.network.inference import infer_shapes
-from graphc._frontend.network.layers import Entry, walk
+from graphc._frontend.compiler import NetworkCompiler
 from graphc._frontend.network.typed import TypedNetwork
 from graphc._frontend.specialization import Specialization
 from graphc._ir.types import capacities
@@ -26,7 +24,9 @@ def reshaped_network(
     if named and named.keys().isdisjoint(present):
         raise MXNetError(f"reshape got {sorted(named)}, but the variables are {sorted(present)}.")
     network = specialization.network
-    result = _with_labels(specialization, present, named, _kept_predictors(network, present, named))
+    result = _with_labels(
+        specialization, present, named, _kept_predictors(specialization.compiler, present, named)
+    )
 
     old = {**network.arguments, **network.auxiliaries}
     for name, entry in {**result.arguments, **result.auxiliaries}.items():
@@ -42,17 +42,11 @@ def reshaped_network(
     return result
 
 
-def _kept_predictors(network: TypedNetwork, present: Shapes, named: Shapes) -> Shapes:
-    layers = walk(without_labels(network.declared, lambda label: True))
-    leaves = [layer for layer in layers if layer.operator is None]
+def _kept_predictors(compiler: NetworkCompiler, present: Shapes, named: Shapes) -> Shapes:
     # The shape that a variable was bound with outranks the one that it declares.
-    kept = {x.name: present[x.name] for x in leaves if x.shape and all(x.shape)} | dict(named)
-    inferred = infer_shapes(layers, {x: kept[x.name] for x in leaves if x.name in kept})
-    return kept | {
-        x.name: present[x.name]
-        for x in leaves
-        if x.name not in named and not all(inferred[Entry(x, 0)] or [0])
-    }
+    declared = (name for name, x in compiler.predictors.items() if x.shape and all(x.shape))
+    kept = {name: present[name] for name in declared} | dict(named)
+    return {name: present[name] for name in compiler.undetermined(kept)} | kept
 
 
 def _with_labels(

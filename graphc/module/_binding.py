@@ -9,7 +9,6 @@ import numpy as np
 from graphc._compiler.budget import GivenBudget
 from graphc._compiler.options import Optimizations
 from graphc._frontend.array import NDArray
-from graphc._frontend.network.typed import predictor_names
 from graphc._frontend.settings import GradientRequests, checked_settings, requests_by_name
 from graphc._frontend.specialization import Specialization, specialize
 from graphc._ir.primitives.boundary import ArrayKey, Role
@@ -74,7 +73,7 @@ class Binding:
         self.data_shapes, self.label_shapes = list(data), list(labels)
         self.param_names = roles.parameters
         network = roles.symbol._network
-        self.predictors = predictor_names(network)
+        self.predictors = frozenset(roles.symbol._compiler.predictors)
         self._label_of_output = label_of_each_output(network, roles.labels)
 
         shapes = {x.name: x.shape for x in (*data, *labels)}

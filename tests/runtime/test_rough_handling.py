@@ -235,8 +235,8 @@ def test_kernels_load_after_an_interrupt_in_the_linker(monkeypatch):
 
 def is_interrupted(work, calls):
     """Raises Ctrl-C in `work`, after so many calls by the modules that hold an executor's state."""
-    modules = {f"graphc._runtime.{name}" for name in ("arena", "growth", "machine", "views")}
-    modules.add("graphc.executor")
+    modules = {f"graphc.executor._{name}" for name in ("bound", "executor", "growth", "visible")}
+    modules |= {"graphc._runtime.arena", "graphc._runtime.loaded"}
     passed, tracer = itertools.count(), sys.gettrace()
 
     def trace(frame, event, argument):

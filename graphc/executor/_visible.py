@@ -1,4 +1,4 @@
-"""The arrays that an executor shows its user: those that it is bound to, cut to the present size."""
+"""The arrays that an executor shows its user: the bound ones, cut to the present size."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ from graphc._runtime.devices import copy_of, overlaps
 from graphc.executor._bound import BoundNetwork, front
 
 
-class Views:
+class VisibleArrays:
     """A label that the plan leaves out is held apart, until training needs it."""
 
     def __init__(self, bound: BoundNetwork) -> None:
@@ -44,7 +44,7 @@ class Views:
     def show(
         self, bound: BoundNetwork, values: Mapping[str, Any], sizes: Sizes, *, afresh: bool = False
     ) -> bool:
-        """Takes in new inputs, perhaps for another bound network. Says if an array may be a new one.
+        """Takes in new inputs, perhaps for another bound network. Says if any array may be new.
 
         With `afresh` it visits every array, which mends what an interrupted call left half done.
         """
