@@ -225,7 +225,7 @@ class WeightGradient:
 
 @dataclass(frozen=True)
 class MatMul:
-    """(*batch, M, K) times (*batch, K, N), with one or more batch axes and any strides.
+    """(*batch, M, K) times (*batch, K, N), with one or two batch axes and any strides.
 
     Only the first batch axis may be symbolic. The epilogue has no reduction.
     """

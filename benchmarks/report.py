@@ -10,6 +10,7 @@ import graphc as mx
 from benchmarks.batches import time_varying_batches
 from benchmarks.networks import NETWORKS, weight_gradients
 from benchmarks.processes import Result, measure, measure_training, take_turns
+from benchmarks.products import SHAPES, time_batched_products
 from benchmarks.sizes import time_changing_sizes
 from benchmarks.tables import Row, mebibytes, print_table
 
@@ -123,6 +124,13 @@ def sizes(networks: Sequence[str]) -> Iterator[Row]:
         yield name, *(f"{x * 1000:,.0f} ms" for x in time_changing_sizes(NETWORKS[name]))
 
 
+def products(networks: Sequence[str]) -> Iterator[Row]:
+    yield "Shapes", "graphc", "torch.bmm", "Speed over PyTorch's"
+    *seconds, ratio = time_batched_products()
+    shapes = " by ".join(" x ".join(map(str, shape)) for shape in SHAPES)
+    yield shapes, *(f"{x * 1000:.1f} ms" for x in seconds), f"{ratio:.2f}"
+
+
 def updates(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "Optimiser", "Forward and backward", "Update", "Added"
     for name in networks or ["densenet-121"]:
@@ -154,6 +162,7 @@ def main() -> None:
         budgets,
         batches,
         sizes,
+        products,
         updates,
         ranks,
     )

@@ -8,20 +8,23 @@ from backends.cpu.arguments import PACK, SCRATCH, Address, Bases, Stage
 from backends.cpu.builder import Kernel
 from backends.cpu.convolution.convolve import lower_convolution
 from backends.cpu.convolution.weight_gradient import lower_weight_gradient
+from backends.cpu.indexing import lower_indexing
 from backends.cpu.lowering import MIN_ELEMENTS_PER_THREAD, LoweringContext, Resources
 from backends.cpu.maps import lower_map
+from backends.cpu.matmul import lower_matmul
 from backends.cpu.roi_pooling import lower_roi_pool
 from backends.cpu.runner import NativeRoutine, Worker
 from backends.cpu.target import Target, host_target, host_threads
 from backends.devices import Device, Memory
 from backends.instructions import (
     Convolve,
+    Gather,
     HostCall,
     Instruction,
     Map,
-    Pool,
-    PoolGradient,
+    MatMul,
     RoiPool,
+    ScatterAdd,
     WeightGradient,
 )
 from backends.splitting import sharing_scratch, split_by_weight
@@ -118,9 +121,12 @@ def _lower_piece(context: LoweringContext, instruction: Instruction) -> list[Sta
             return lower_map(context, instruction.epilogue)
         case WeightGradient():
             return lower_weight_gradient(context, instruction)
+        case MatMul():
+            return lower_matmul(context, instruction)
+        case Gather() | ScatterAdd():
+            return lower_indexing(context, instruction)
         case RoiPool():
             return lower_roi_pool(context, instruction)
         case HostCall():
             return []
-    assert isinstance(instruction, Convolve | Pool | PoolGradient)
     return lower_convolution(context, instruction)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from backends import instructions
 from backends.instructions import PER_CHANNEL, POINTWISE, Epilogue, Instruction, Prologue
-from backends.sizes import capacities
+from backends.sizes import capacities, product
 from backends.views import View
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Transpose
+from graphc._ir.primitives.arrangement import Transpose, reshape
 from graphc._ir.primitives.roots import Count, FusionRoot
 from graphc._support.limits import MOST_CHANNELS
 
@@ -96,6 +96,9 @@ def matmul(
         right.shape[-2 if transposes_right else -1],
     )
     shape = (*left.shape[:-2], rows, columns)
+    if len(shape) > 4:  # two batch axes serve attention, whose heads are strided within a sample
+        left, right = (reshape(x, (product(x.shape[:-3]), *x.shape[-3:])) for x in (left, right))
+        return reshape(matmul(left, right, transposes_left, transposes_right), shape)
     return left.graph.add(MatMul(transposes_left, transposes_right), [left, right], shape)
 
 
