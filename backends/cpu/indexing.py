@@ -41,7 +41,7 @@ class _IndexingRecord(NamedTuple, Generic[F]):
     tensors: F  # the table, the rows that the indices name, and the indices
     batch: F
     table_rows: F
-    count: F
+    index_count: F
     width: F
 
 
@@ -130,8 +130,8 @@ class GatherRows(_IndexingKernel):
     def emit(self, code: Builder) -> None:
         operands = _Operands(code, self)
         args = operands.args
-        with code.loop(*thread_range(args.batch * args.count, *code.arguments[1:])) as number:
-            batch, position = number // args.count, number % args.count
+        with code.loop(*thread_range(args.batch * args.index_count, *code.arguments[1:])) as number:
+            batch, position = number // args.index_count, number % args.index_count
             index, exists = operands.index(batch, position)
             result = operands.row(operands.rows, batch, position)
             with code.when(exists):
@@ -151,7 +151,7 @@ class ScatterAddRows(_IndexingKernel):
             operands.fill(row, lambda column, mask: code.vector(0))
         with (
             code.loop(first // size, last.ceiling_division(size)) as batch,
-            code.loop(0, args.count) as position,
+            code.loop(0, args.index_count) as position,
         ):
             index, exists = operands.index(batch, position)
             number = batch * size + index

@@ -251,7 +251,8 @@ class MultiplyTiles(Kernel):
             completes_tile = (number + 1) % term_blocks < 1
             with code.when(completes_tile):
                 c.list_prefetches(step.c, prefetches)
-            for buffer, earlier, block, later in zip((a, b), before, step, after, strict=False):
+            inputs = (a, before.a, step.a, after.a), (b, before.b, step.b, after.b)
+            for buffer, earlier, block, later in inputs:
                 with code.when(number.equals(first) | block.differs_from(earlier)):
                     buffer.transfer(block)
                 with code.when((number + 1 < last) & later.differs_from(block)):
