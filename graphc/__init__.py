@@ -31,6 +31,7 @@ from graphc import (
     visualization,
     zoo,
 )
+from graphc import pickles as _pickles
 from graphc._compiler.options import Optimizations
 from graphc._reports.plan import MemoryPlan
 from graphc._runtime.profiling import Profile
@@ -96,3 +97,5 @@ __all__ = [
     "viz",
     "zoo",
 ]
+
+_pickles.publish(_sys.modules[__name__])

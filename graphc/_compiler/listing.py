@@ -5,16 +5,15 @@ from graphc._compiler.executable import Executable
 from graphc._ir.program import Phase
 from graphc._support.text import printable
 
+STAGES = "primitives", "shared", "gradients", "fused", "instructions", "kernels"
+
 
 def list_stage(executable: Executable, name: str) -> str:
-    stages = {**executable.graphs, "fused": executable.fused}
     if name == "instructions":
         return _list_instructions(executable)
     if name == "kernels":
         return executable.target.listing(executable.tasks(*Phase))
-    if name not in stages:
-        raise ValueError(f"{name!r} is not one of {[*stages, 'instructions', 'kernels']}")
-    return str(stages[name])
+    return str(executable.fused if name == "fused" else executable.graphs[name])
 
 
 def _list_instructions(executable: Executable) -> str:

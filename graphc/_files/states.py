@@ -29,6 +29,11 @@ class SavedState:
     arrays: list[np.ndarray | StoredArray] = field(default_factory=list)
     count: int | None = None  # MXNet does not save it
 
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds the values, and not the open file that they lie in."""
+        arrays = [x.read() if isinstance(x, StoredArray) else x for x in self.arrays]
+        return {"arrays": arrays, "count": self.count}
+
 
 def write_states(file: BinaryIO, states: Mapping[str, SavedState]) -> None:
     entries: list[tuple[str, np.ndarray | StoredArray]] = [(_MARK, np.array([_VERSION], np.int64))]

@@ -65,14 +65,15 @@ def _computed(device: Device, function: np.ufunc, left: Any, right: Any) -> Any:
 
 
 class NDArray:
-    """A dense array of at least one axis. Make one with `array`, `zeros` or their kin."""
+    """A dense array of at least one axis. Make one with `array`, `zeros` or the like."""
 
     __array_priority__ = 1000  # so that NumPy leaves `numpy_array + ndarray` to this class
     stype = "default"
 
-    def __init__(self, elements: DeviceArray, context: Context, version: Version | None = None):
-        assert elements.flags.c_contiguous, "kernels take an address and a shape, and no strides"
-        self._data, self._context, self._version = elements, context, version or Version()
+    def __init__(self, cells: DeviceArray, context: Context, version: Version | None = None):
+        """`cells` is the NumPy or CuPy array to wrap. Released argument names do not change."""
+        assert cells.flags.c_contiguous, "kernels take an address and a shape, and no strides"
+        self._data, self._context, self._version = cells, context, version or Version()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -111,8 +112,8 @@ class NDArray:
 
     def asnumpy(self) -> HostArray[Any]:
         """A copy."""
-        elements = HOST.take(self._data)
-        return elements.copy() if elements is self._data else elements
+        data = HOST.take(self._data)
+        return data.copy() if data is self._data else data
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray[Any]:
         if copy is False:
@@ -189,39 +190,39 @@ class NDArray:
         """Waits for the work that is queued on a GPU. On the host there never is any."""
         self._device.synchronize()
 
-    def _view(self, elements: DeviceArray) -> NDArray:
-        return NDArray(elements, self._context, self._version)
+    def _view(self, data: DeviceArray) -> NDArray:
+        return NDArray(data, self._context, self._version)
 
     def __getitem__(self, key: Any) -> NDArray:
-        """A view where the elements are contiguous, as for `a[i]` and `a[i:j]`, else a copy."""
-        elements, is_view = self._select(_host_key(key))
-        return self._view(elements) if is_view else array(elements, self.context, self.dtype)
+        """A view where the selection is contiguous, as for `a[i]` and `a[i:j]`, else a copy."""
+        data, is_view = self._select(_host_key(key))
+        return self._view(data) if is_view else array(data, self.context, self.dtype)
 
     def __setitem__(self, key: Any, value: ArrayLike) -> None:
-        key, elements = _host_key(key), _numbers(value, "an assigned value")
+        key, data = _host_key(key), _numbers(value, "an assigned value")
         target, is_view = self._select(key)
-        if is_view and elements.shape == target.shape:
+        if is_view and data.shape == target.shape:
             with self._version:
-                self._device.copy(elements, target)
+                self._device.copy(data, target)
         else:
             try:
                 with self._version:
-                    value = elements.reshape(()) if elements.size == 1 else elements
+                    value = data.reshape(()) if data.size == 1 else data
                     self._device.assign(self._data, key, value)
             except ValueError:
-                raise _mismatch(elements.shape, target.shape) from None
+                raise _mismatch(data.shape, target.shape) from None
 
     def _select(self, key: tuple[Any, ...]) -> tuple[DeviceArray, bool]:
-        """The elements, with at least one axis, and whether they are contiguous and this array's."""
+        """The selection, with at least one axis, and whether it is a contiguous view."""
         if len(key) == 1 and isinstance(key[0], slice) and key[0] == slice(None):
             return self._data, True
         if any(isinstance(part, np.ndarray | list) for part in key):
             # CuPy would wrap an index that is out of range, so NumPy checks them.
             np.broadcast_to(False, self.shape)[key]
         with self._device.selected():
-            elements = self._data[key if any(part is Ellipsis for part in key) else (*key, ...)]
-        is_view = elements.flags.c_contiguous and overlaps(elements, [self._data])
-        return elements if elements.ndim else elements.reshape(1), is_view
+            data = self._data[key if any(part is Ellipsis for part in key) else (*key, ...)]
+        is_view = data.flags.c_contiguous and overlaps(data, [self._data])
+        return data if data.ndim else data.reshape(1), is_view
 
     def __len__(self) -> int:
         return len(self._data)
@@ -262,14 +263,14 @@ class NDArray:
 
 
 def _numbers(value: ArrayLike, what: str) -> DeviceArray:
-    """The elements as they are, with no copy or conversion."""
+    """A value as a NumPy or CuPy array of numbers, with no copy or conversion."""
     try:
-        elements = value._data if isinstance(value, NDArray) else as_device_array(value)
+        data = value._data if isinstance(value, NDArray) else as_device_array(value)
     except ValueError as error:
         raise MXNetError(f"{what} must be an array of numbers: {error}") from None
-    if elements.dtype.kind not in "biuf":
-        raise MXNetError(f"{what} must be an array of real numbers, not of {elements.dtype}")
-    return elements
+    if data.dtype.kind not in "biuf":
+        raise MXNetError(f"{what} must be an array of real numbers, not of {data.dtype}")
+    return data
 
 
 def _operand(own: NDArray, other: Any) -> Any:
@@ -328,7 +329,7 @@ def array(
     """A copy of `source_array`. Its type defaults to an NDArray's own, and else to float32."""
     if dtype is None and isinstance(source_array, NDArray):
         dtype = source_array.dtype
-    elements = _numbers(source_array, "source_array")
-    result = zeros(elements.shape, ctx, dtype)
-    result[:] = elements
+    data = _numbers(source_array, "source_array")
+    result = zeros(data.shape, ctx, dtype)
+    result[:] = data
     return result

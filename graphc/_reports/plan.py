@@ -2,9 +2,10 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphc._compiler.listing import list_stage
+from graphc._compiler.listing import STAGES, list_stage
 from graphc._files.access import replacing
 from graphc._frontend.specialization import Specialization
 from graphc._reports.document import Document
@@ -13,6 +14,17 @@ from graphc._reports.page import render_frame, render_page
 from graphc._reports.recording import record_plan
 from graphc._reports.text import describe
 from graphc._support.concurrency import cached_property
+
+# These are cached properties, so the values from a pickle take their place.
+_PICKLED = (
+    "_document",
+    "arena_bytes",
+    "total_bytes",
+    "lower_bound_bytes",
+    "naive_bytes",
+    "concat_copies",
+    "regions",
+)
 
 
 @dataclass(frozen=True)
@@ -42,30 +54,38 @@ class ConcatCopy:
 class MemoryPlan:
     """Where every byte of a step goes. Get one from `Symbol.plan` or `Executor.memory_plan`."""
 
-    def __init__(self, specialization: Specialization, spare_bytes: int = 0) -> None:
-        self._figures = Figures(specialization, spare_bytes)
+    _stages: Mapping[str, str] | None = None  # only in an unpickled plan, which has no executable
+
+    def __init__(self, blueprint: Specialization, spare_bytes: int = 0) -> None:
+        """The first argument keeps the name that it was released with."""
+        self._figures = Figures(blueprint, spare_bytes)
         self._executable = self._figures.executable
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds all that the plan reports, and none of the compiler's own objects."""
+        stages = {name: self.stage(name) for name in STAGES}
+        return {name: getattr(self, name) for name in _PICKLED} | {"_stages": stages}
 
     @cached_property
     def _document(self) -> Document:
         return record_plan(self._figures)
 
-    @property
+    @cached_property
     def arena_bytes(self) -> int:
         """The arena: every intermediate, saved value and kernel scratch."""
         return self._executable.arena_bytes
 
-    @property
+    @cached_property
     def total_bytes(self) -> int:
         """All that an executor holds: the arena, arguments, gradients, states and outputs."""
         return self._figures.total_bytes
 
-    @property
+    @cached_property
     def lower_bound_bytes(self) -> int:
         """The most bytes of regions that are live at once. No choice of offsets needs fewer."""
         return self._executable.assignment.lower_bound_bytes
 
-    @property
+    @cached_property
     def naive_bytes(self) -> int:
         """The arena if each operator's result, and its gradient, had a buffer of its own."""
         return self._figures.naive_bytes
@@ -75,7 +95,7 @@ class MemoryPlan:
         """The bytes that concats still copy on each step."""
         return sum(copy.size_bytes for copy in self.concat_copies)
 
-    @property
+    @cached_property
     def concat_copies(self) -> tuple[ConcatCopy, ...]:
         """Each of those copies, with its `source`, `concat`, `size_bytes` and `reason`."""
         return tuple(
@@ -102,7 +122,9 @@ class MemoryPlan:
 
         The stages are "primitives", "shared", "gradients", "fused", "instructions" and "kernels".
         """
-        return list_stage(self._executable, name)
+        if name not in STAGES:
+            raise ValueError(f"{name!r} is not one of {list(STAGES)}")
+        return self._stages[name] if self._stages else list_stage(self._executable, name)
 
     def to_json(self) -> str:
         """The whole plan, in the versioned form that every report is made from."""

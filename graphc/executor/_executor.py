@@ -43,7 +43,8 @@ class Executor:
         outputs: The results. Each forward pass writes into the same memory.
     """
 
-    def __init__(self, bound: BoundNetwork) -> None:
+    def __init__(self, machine: BoundNetwork) -> None:
+        bound = machine  # the argument keeps the name that it was released with
         self._visible = VisibleArrays(bound)
         self._by_mode: BoundNetworks = {False: bound, True: bound}
         self._last_forward: _Forward | None = None
