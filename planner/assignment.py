@@ -1,15 +1,15 @@
-"""What the planner gives back."""
+"""The planner's result."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from planner.regions import Refusal
+from planner.aliasing import CopyReason
 from planner.schedule import Copy, Part, Tensor
 
 
 @dataclass(frozen=True)
 class Region:
-    """A range of the arena that is reserved for the steps [start, end)."""
+    """A range of the arena that is reserved for the steps [start, end), for aliased tensors."""
 
     offset_bytes: int
     size_bytes: int
@@ -20,11 +20,12 @@ class Region:
 
 @dataclass(frozen=True)
 class BufferAssignment:
-    """Where every tensor of a schedule lives."""
+    """The address of every tensor of a schedule."""
 
-    homes: Mapping[Tensor, Part]  # bytes of an external tensor, or of the owner of a region
+    # Each tensor's bytes, within an external tensor or within the tensor that owns its region.
+    placements: Mapping[Tensor, Part]
     regions: Mapping[Tensor, Region]  # by owner
-    kept_copies: Mapping[Copy, Refusal]  # every other Copy is skipped
+    kept_copies: Mapping[Copy, CopyReason]  # every other Copy is elided
     arena_bytes: int
-    lower_bound_bytes: int
+    lower_bound_bytes: int  # the total size of the regions that are live at `peak_step`
     peak_step: int

@@ -1,11 +1,23 @@
-"""Chooses what to drop and make again, so that a schedule stays under a cap on live bytes.
+"""Chooses which values to evict and recompute, so that a schedule stays under a cap on live bytes.
 
-It plays the schedule through, in the manner of dynamic tensor rematerialisation (Kirisame et al.,
-2021), but knowing the future. Whenever the cap would be passed it drops the room that is cheapest
-to refill, for the bytes and the time that it frees, and refills it when a step reads from it.
+This is dynamic tensor rematerialisation (Kirisame et al., 2021), simulated ahead of time, so that
+the next use of each value is known:
 
-Only the list of what is made again comes out. A value that is made again is a new tensor, so the
-planner sees for itself that the old one died early.
+    for step in schedule:
+        missing = the step's inputs that are not resident, and theirs in turn, inputs first
+        pin every storage that the step or the recomputation of `missing` uses
+        for op in (the recomputations of `missing`, then the step):
+            allocate its results
+            while live bytes + its scratch > cap:
+                evict the unpinned storage with the lowest score      # fail if there is none
+            unpin its storages, and free those that no later step uses
+
+    score = cost to recompute it / (its bytes * the steps from its last use to its next)
+
+That cost includes the evicted values connected to it, which might have to be recomputed with it.
+
+The result lists only what to recompute before each step. It needs no evictions: a recomputed value
+becomes a new tensor, so buffer assignment sees for itself that the old one dies early.
 """
 
 from __future__ import annotations
@@ -18,222 +30,247 @@ from itertools import accumulate
 from typing import NamedTuple
 
 
-class Action(NamedTuple):
-    """Values are named by their index, and are made in that order."""
+class Op(NamedTuple):
+    """A step of the schedule, or a recomputation. It names values by their index."""
 
     reads: tuple[int, ...]
     writes: tuple[int, ...]
     scratch_bytes: int
     cost: int
-    # Values that it reads whose room it takes over, if nothing needs that any more.
+    # Inputs whose storage its results reuse in place, if this is the last use of that storage.
     overwrites: tuple[int, ...] = ()
 
 
 class Value(NamedTuple):
-    room: int
-    # It writes this value alone. A value with none is always there, and its room is never dropped.
-    recipe: Action | None
+    storage: int  # an index into `Workload.storage_bytes`
+    # The op that computes just this value again. If there is none, its storage is never evicted.
+    recomputation: Op | None
 
 
 class Workload:
-    """A room is reserved, and dropped, as a whole. The inputs of a concat share one with it."""
+    """A schedule, with its values numbered in the order that they are defined.
+
+    A storage is what is allocated and evicted as a whole. It may hold several values, such as a
+    concat and its inputs.
+    """
 
     def __init__(
-        self, steps: Sequence[Action], values: Sequence[Value], room_bytes: Sequence[int]
+        self, steps: Sequence[Op], values: Sequence[Value], storage_bytes: Sequence[int]
     ) -> None:
-        self.steps, self.values, self.room_bytes = steps, values, room_bytes
+        self.steps, self.values, self.storage_bytes = steps, values, storage_bytes
         self.uses, self.neighbours = self._find_uses(), self._find_neighbours()
-        self.last_needs = self._find_last_needs()
+        self.last_dependent_reads = self._find_last_dependent_reads()
 
     def _find_uses(self) -> list[list[int]]:
-        """For each room, the steps that touch it."""
-        uses: list[list[int]] = [[] for _ in self.room_bytes]
+        """For each storage, the steps that read or write it."""
+        uses: list[list[int]] = [[] for _ in self.storage_bytes]
         for index, step in enumerate(self.steps):
-            for room in {self.values[value].room for value in step.reads + step.writes}:
-                uses[room].append(index)
+            for storage in {self.values[value].storage for value in step.reads + step.writes}:
+                uses[storage].append(index)
         return uses
 
     def _find_neighbours(self) -> list[list[int]]:
-        """For each value, those that its recipe reads and those whose recipes read it."""
+        """For each value, those that it is recomputed from and those recomputed from it."""
         neighbours: list[list[int]] = [[] for _ in self.values]
-        for value, (_, recipe) in enumerate(self.values):
-            for operand in recipe.reads if recipe else ():
+        for value, (_, recomputation) in enumerate(self.values):
+            for operand in recomputation.reads if recomputation else ():
                 neighbours[value].append(operand)
                 neighbours[operand].append(value)
         return neighbours
 
-    def _find_last_needs(self) -> list[int]:
-        """For each value, the last step that reads it or something that can be made from it."""
+    def _find_last_dependent_reads(self) -> list[int]:
+        """For each value, the last step that reads it or anything recomputable from it."""
         last = [0] * len(self.values)
         for index, step in enumerate(self.steps):
             for value in step.reads:
                 last[value] = index
-        for value, (_, recipe) in reversed(list(enumerate(self.values))):
-            for operand in recipe.reads if recipe else ():
+        for value, (_, recomputation) in reversed(list(enumerate(self.values))):
+            for operand in recomputation.reads if recomputation else ():
                 last[operand] = max(last[operand], last[value])
         return last
 
 
-class Remakes(NamedTuple):
-    before_steps: tuple[tuple[int, ...], ...]  # the values to make again, in order
-    cost: int
-    peak_bytes: int  # may be well under the cap, as a room that is dropped is free in hindsight
+class RecomputationPlan(NamedTuple):
+    before_steps: tuple[tuple[int, ...], ...]  # for each step, the values to recompute, in order
+    cost: int  # of all the recomputations
+    # It may be well under the cap, since an evicted storage counts as free from its last use on.
+    peak_bytes: int
 
 
-def choose_remakes(workload: Workload, cap_bytes: float, most_cost: int) -> Remakes | None:
-    """None if it finds no way within both limits."""
+def choose_recomputations(
+    workload: Workload, cap_bytes: float, cost_limit: int
+) -> RecomputationPlan | None:
+    """None if the simulation cannot stay under the cap, or recomputes more than `cost_limit`."""
     try:
-        return _Rehearsal(workload, cap_bytes, most_cost).run()
+        return _Simulation(workload, cap_bytes, cost_limit).run()
     except _OverLimitError:
         return None
 
 
-class _Touch(NamedTuple):
+class _Use(NamedTuple):
     step: int
-    action: int  # counts those that make a value again, too
+    op: int  # its position among all the ops that have run, recomputations included
 
 
 class _OverLimitError(Exception):
     pass
 
 
-class _Gap:
-    """Absent values that depend on each other: to need one is to need about all of them.
+class _EvictedComponent:
+    """A union-find set of evicted values that are connected by dependencies, and their total cost.
 
-    Gaps merge as in union-find. They never split, which errs towards too high a cost.
+    Recomputing one of them tends to need the others, so the total estimates the cost of any one.
+    A value that is recomputed takes its cost away, but the set is not split, even if that value
+    was its only link. So the estimate errs on the high side.
     """
 
+    # NetworkX's UnionFind is no faster, and importing it costs time and resident memory.
     def __init__(self, cost: int) -> None:
         self.cost, self._parent = cost, self
 
-    def root(self) -> _Gap:
-        gap = self
-        while gap._parent is not gap:
-            gap._parent = gap._parent._parent
-            gap = gap._parent
-        return gap
+    def find(self) -> _EvictedComponent:
+        """The root of the set. Only a root's `cost` is up to date."""
+        component = self
+        while component._parent is not component:
+            component._parent = component._parent._parent
+            component = component._parent
+        return component
 
-    def absorb(self, other: _Gap) -> None:
+    def union(self, other: _EvictedComponent) -> None:
+        """Both must be roots, and this one stays one."""
         other._parent = self
         self.cost += other.cost
 
 
-class _Rehearsal:
-    def __init__(self, workload: Workload, cap_bytes: float, most_cost: int) -> None:
-        self._workload, self._cap_bytes, self._most_cost = workload, cap_bytes, most_cost
+class _Simulation:
+    def __init__(self, workload: Workload, cap_bytes: float, cost_limit: int) -> None:
+        self._workload, self._cap_bytes, self._cost_limit = workload, cap_bytes, cost_limit
         self._values = workload.values
-        self._now = self._cost = self._live_bytes = 0
-        # How the live bytes change at each action, given that a room is freed at its last touch.
-        self._changes = [0]
-        # For each room that is reserved, its values, with the cost of each one's recipe.
-        self._contents: dict[int, dict[int, int]] = {}
-        self._permanent = {room for room, recipe in workload.values if recipe is None}
-        self._gaps: dict[int, _Gap] = {}  # by absent value
-        self._claims: Counter[int] = Counter()  # by room: the actions under way that need it
-        self._last_touches: dict[int, _Touch] = {}
-        # Rooms by the loss of dropping them. An entry is a guess until it comes to the top.
-        self._queue: list[tuple[float, int]] = []
-        self._guesses: dict[int, float] = {}
+        self._step = self._cost = self._live_bytes = 0
+        # The change in live bytes at each op. An eviction is dated back to just after the
+        # storage's last use, where buffer assignment will free it, so the sums give the real peak.
+        self._live_deltas = [0]
+        # For each allocated storage, the values in it, with the cost of recomputing each.
+        self._resident: dict[int, dict[int, int]] = {}
+        self._unevictable = {storage for storage, op in workload.values if op is None}
+        self._components: dict[int, _EvictedComponent] = {}  # by evicted value
+        self._pins: Counter[int] = Counter()  # by storage: this step's ops that have yet to use it
+        self._last_uses: dict[int, _Use] = {}  # by storage
+        # The candidates for eviction, as (score, storage). Scores change with every eviction
+        # nearby, so they are updated lazily: see `_lowest_scoring`.
+        self._heap: list[tuple[float, int]] = []
+        self._queued_scores: dict[int, float] = {}  # a heap entry that disagrees is obsolete
 
-    def run(self) -> Remakes:
+    def run(self) -> RecomputationPlan:
         before_steps = []
         for index, step in enumerate(self._workload.steps):
-            self._now = index
-            absent = self._absent_ancestors(step.reads)
-            recipes = [recipe for value in absent if (recipe := self._values[value].recipe)]
-            self._cost += sum(recipe.cost for recipe in recipes)
-            if self._cost > self._most_cost:
+            self._step = index
+            missing = self._missing_ancestors(step.reads)
+            recomputations = [op for value in missing if (op := self._values[value].recomputation)]
+            self._cost += sum(op.cost for op in recomputations)
+            if self._cost > self._cost_limit:
                 raise _OverLimitError
-            for action in (*recipes, step):
-                self._claims.update(self._rooms(action))
-            for action in (*recipes, step):
-                self._perform(action)
-            before_steps.append(tuple(absent))
-        return Remakes(tuple(before_steps), self._cost, max(accumulate(self._changes)))
+            for op in (*recomputations, step):
+                self._pins.update(self._storages(op))
+            for op in (*recomputations, step):
+                self._execute(op)
+            before_steps.append(tuple(missing))
+        peak_bytes = max(accumulate(self._live_deltas))
+        return RecomputationPlan(tuple(before_steps), self._cost, peak_bytes)
 
-    def _rooms(self, action: Action) -> set[int]:
-        return {self._values[value].room for value in action.reads + action.writes}
+    def _storages(self, op: Op) -> set[int]:
+        return {self._values[value].storage for value in op.reads + op.writes}
 
-    def _absent_ancestors(self, values: Iterable[int]) -> list[int]:
-        absent: set[int] = set()
+    def _missing_ancestors(self, values: Iterable[int]) -> list[int]:
+        """What must be recomputed for all these values to be resident, inputs first."""
+        missing: set[int] = set()
         pending = list(values)
         while pending:
             value = pending.pop()
-            room, recipe = self._values[value]
-            if recipe and value not in absent and value not in self._contents.get(room, ()):
-                absent.add(value)
-                pending += recipe.reads
-        return sorted(absent)
+            storage, op = self._values[value]
+            if op and value not in missing and value not in self._resident.get(storage, ()):
+                missing.add(value)
+                pending += op.reads
+        return sorted(missing)
 
-    def _perform(self, action: Action) -> None:
-        for value in action.writes:
-            room, recipe = self._values[value]
-            if room not in self._contents:
-                self._contents[room] = {}
-                self._live_bytes += self._workload.room_bytes[room]
-                self._changes[-1] += self._workload.room_bytes[room]
-            cost = self._contents[room][value] = recipe.cost if recipe else 0
-            if gap := self._gaps.pop(value, None):
-                gap.root().cost -= cost
-        taken = {self._values[value].room for value in action.overwrites}
-        extra_bytes = action.scratch_bytes - sum(
-            self._workload.room_bytes[room]
-            for room in taken
-            if self._claims[room] == 1 and self._is_done(room)
+    def _execute(self, op: Op) -> None:
+        for value in op.writes:
+            self._define(value)
+        # An input that is overwritten in place needs no bytes beside those of the result.
+        overwritten = {self._values[value].storage for value in op.overwrites}
+        extra_bytes = op.scratch_bytes - sum(
+            self._workload.storage_bytes[storage]
+            for storage in overwritten
+            if self._pins[storage] == 1 and self._has_no_later_use(storage)
         )
         while self._live_bytes + extra_bytes > self._cap_bytes:
-            self._drop(self._cheapest_room())
-        touch = _Touch(self._now, len(self._changes) - 1)
-        self._changes[-1] += extra_bytes
-        self._changes.append(-extra_bytes)
+            self._evict(self._lowest_scoring())
+        use = _Use(self._step, len(self._live_deltas) - 1)
+        self._live_deltas[-1] += extra_bytes
+        self._live_deltas.append(-extra_bytes)
 
-        for room in sorted(self._rooms(action)):
-            self._claims[room] -= 1
-            self._last_touches[room] = touch
-            if self._claims[room] or room not in self._contents:
+        for storage in sorted(self._storages(op)):
+            self._pins[storage] -= 1
+            self._last_uses[storage] = use
+            if self._pins[storage] or storage not in self._resident:
                 continue
-            if self._is_done(room):
-                self._drop(room)
-            elif room not in self._permanent:
-                self._enqueue(room, 0)
+            if self._has_no_later_use(storage):
+                self._evict(storage)
+            elif storage not in self._unevictable:
+                self._enqueue(storage, 0)  # so that it is scored before the next eviction
 
-    def _is_done(self, room: int) -> bool:
-        return self._workload.uses[room][-1] <= self._now
+    def _define(self, value: int) -> None:
+        storage, recomputation = self._values[value]
+        if storage not in self._resident:
+            self._resident[storage] = {}
+            self._live_bytes += self._workload.storage_bytes[storage]
+            self._live_deltas[-1] += self._workload.storage_bytes[storage]
+        cost = self._resident[storage][value] = recomputation.cost if recomputation else 0
+        if component := self._components.pop(value, None):
+            component.find().cost -= cost
 
-    def _enqueue(self, room: int, loss: float) -> None:
-        if self._guesses.get(room) != loss:
-            self._guesses[room] = loss
-            heappush(self._queue, (loss, room))
+    def _has_no_later_use(self, storage: int) -> bool:
+        return self._workload.uses[storage][-1] <= self._step
 
-    def _cheapest_room(self) -> int:
-        while self._queue:
-            guess, room = heappop(self._queue)
-            if self._guesses.get(room) != guess:
+    def _enqueue(self, storage: int, score: float) -> None:
+        if self._queued_scores.get(storage) != score:
+            self._queued_scores[storage] = score
+            heappush(self._heap, (score, storage))
+
+    def _lowest_scoring(self) -> int:
+        """The top of the heap is scored afresh, and goes back into the heap if its score rose."""
+        while self._heap:
+            queued_score, storage = heappop(self._heap)
+            if self._queued_scores.get(storage) != queued_score:
                 continue
-            del self._guesses[room]
-            if room in self._contents and not self._claims[room]:
-                loss = self._loss(room)
-                if loss <= guess:
-                    return room
-                self._enqueue(room, loss)
+            del self._queued_scores[storage]
+            if storage in self._resident and not self._pins[storage]:
+                score = self._score(storage)
+                if score <= queued_score:
+                    return storage
+                self._enqueue(storage, score)
         raise _OverLimitError
 
-    def _loss(self, room: int) -> float:
-        contents, uses = self._contents[room], self._workload.uses[room]
-        cost = sum(contents.values()) + sum(gap.cost for gap in self._gaps_beside(contents))
-        idle_steps = uses[bisect_right(uses, self._now)] - self._last_touches[room].step
-        return cost / (self._workload.room_bytes[room] * idle_steps)
+    def _score(self, storage: int) -> float:
+        """What evicting it would cost, for each byte freed and each step that the byte is free."""
+        costs, uses = self._resident[storage], self._workload.uses[storage]
+        cost = sum(costs.values()) + sum(x.cost for x in self._adjacent_components(costs))
+        idle_steps = uses[bisect_right(uses, self._step)] - self._last_uses[storage].step
+        return cost / (self._workload.storage_bytes[storage] * idle_steps)
 
-    def _gaps_beside(self, values: Iterable[int]) -> set[_Gap]:
+    def _adjacent_components(self, values: Iterable[int]) -> set[_EvictedComponent]:
         neighbours = (other for value in values for other in self._workload.neighbours[value])
-        return {self._gaps[other].root() for other in neighbours if other in self._gaps}
+        return {self._components[x].find() for x in neighbours if x in self._components}
 
-    def _drop(self, room: int) -> None:
-        self._live_bytes -= self._workload.room_bytes[room]
-        self._changes[self._last_touches[room].action + 1] -= self._workload.room_bytes[room]
-        for value, cost in self._contents.pop(room).items():
-            if room not in self._permanent and self._workload.last_needs[value] >= self._now:
-                gap = _Gap(cost)
-                for other in self._gaps_beside([value]):
-                    gap.absorb(other)
-                self._gaps[value] = gap
+    def _evict(self, storage: int) -> None:
+        """Also frees a dead storage, whose values may still be needed to recompute others."""
+        workload = self._workload
+        self._live_bytes -= workload.storage_bytes[storage]
+        self._live_deltas[self._last_uses[storage].op + 1] -= workload.storage_bytes[storage]
+        for value, cost in self._resident.pop(storage).items():
+            may_be_needed = workload.last_dependent_reads[value] >= self._step
+            if may_be_needed and storage not in self._unevictable:
+                component = _EvictedComponent(cost)
+                for other in self._adjacent_components([value]):
+                    component.union(other)
+                self._components[value] = component

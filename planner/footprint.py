@@ -9,7 +9,7 @@ from dataclasses import dataclass
 class Footprint:
     """`rows` runs of `row_bytes`, each `pitch_bytes` after the one before.
 
-    Build one with `run` or `strided`, which give every set of bytes a single form.
+    Build one with `run` or `strided`, which give every set of bytes a canonical form.
     """
 
     offset_bytes: int
@@ -54,11 +54,11 @@ class Footprint:
         return None
 
     def cover(self, inner: Footprint) -> Footprint:
-        """Like `select`, but settles for a footprint that includes the part."""
+        """Like `select`, but falls back on this whole footprint, which includes the part."""
         return self.select(inner) or self
 
     def overlaps(self, other: Footprint) -> bool:
-        """Never wrongly False. It may be wrongly True for two different pitches."""
+        """Conservative: for two different pitches it may be True although no byte is shared."""
         if self.offset_bytes >= other.end_bytes or other.offset_bytes >= self.end_bytes:
             return False
         if self.rows == other.rows == 1:

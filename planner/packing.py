@@ -1,4 +1,13 @@
-"""Gives blocks with known lifetimes offsets in one arena."""
+"""Gives blocks with known lifetimes offsets in one arena, and keeps the arena's height low.
+
+This is dynamic storage allocation: strip packing in which each rectangle's steps are fixed.
+
+    lower bound = the largest total size that is live at one step
+    for each priority order that the local search proposes:       # planner/search.py
+        place the blocks by the best-fit skyline heuristic         # planner/skyline.py
+        keep the lowest packing so far
+        stop near the lower bound, or when the attempts or the time run out
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,11 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.search import PLAIN_ORDERS, Attempt, attempts
-from planner.skyline import Columns
+from planner.search import INITIAL_ORDERS, Attempt, attempts
+from planner.skyline import BlockArrays
 
 # With no time limit, the search ends this close to the lower bound, as a share of it, or else
-# after this much work. Even the largest problem gets each plain order once.
+# after this much work. Even the largest problem gets each initial order once.
 _CLOSE_ENOUGH = 0.001
 _MOST_PLACEMENTS = 12_000
 _MOST_ATTEMPTS = 100
@@ -48,22 +57,22 @@ def pack(blocks: Sequence[Block], time_limit_s: float | None = None) -> list[int
     """
     deadline = None if time_limit_s is None else monotonic() + time_limit_s
     offsets = [0] * len(blocks)
-    solid = {index: block for index, block in enumerate(blocks) if _takes_room(block)}
-    if not solid:
+    nonempty = {index: block for index, block in enumerate(blocks) if _is_nonempty(block)}
+    if not nonempty:
         return offsets
-    condensed = _condense(list(solid.values()))
-    live = live_sizes(condensed)
+    compressed = _compress_steps(list(nonempty.values()))
+    live = live_sizes(compressed)
     lower_bound = max(live)
 
-    candidates = attempts(Columns(*np.array(condensed, np.int64).T), np.array(live, np.int64))
+    candidates = attempts(BlockArrays(*np.array(compressed, np.int64).T), np.array(live, np.int64))
     if deadline is None:
-        count = max(PLAIN_ORDERS, min(_MOST_PLACEMENTS // len(solid), _MOST_ATTEMPTS))
+        count = max(INITIAL_ORDERS, min(_MOST_PLACEMENTS // len(nonempty), _MOST_ATTEMPTS))
         goal = lower_bound + int(lower_bound * _CLOSE_ENOUGH)
         best = _lowest(islice(candidates, count), goal)
     else:
         best = _lowest(_until(deadline, candidates), goal=lower_bound)
 
-    for index, offset in zip(solid, best.offsets.tolist(), strict=True):
+    for index, offset in zip(nonempty, best.offsets.tolist(), strict=True):
         offsets[index] = offset
     return offsets
 
@@ -73,15 +82,15 @@ def stack(blocks: Sequence[Block]) -> list[int]:
     return [0, *accumulate(block.size for block in blocks)][:-1]
 
 
-def _takes_room(block: Block) -> bool:
+def _is_nonempty(block: Block) -> bool:
     return block.size > 0 and block.start < block.end
 
 
-def _condense(blocks: Sequence[Block]) -> list[Block]:
+def _compress_steps(blocks: Sequence[Block]) -> list[Block]:
     """The same blocks, overlapping in the same pairs, in as few steps as possible.
 
-    Only the last start before an end matters: what is live at any other step is a subset of what
-    is live at one of those.
+    It keeps only the steps that are the last start before some end. What is live at any other step
+    is a subset of what is live at one of those.
     """
     starts = sorted(block.start for block in blocks)
     steps = sorted({starts[bisect_left(starts, block.end) - 1] for block in blocks})

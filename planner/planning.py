@@ -1,10 +1,16 @@
-"""The planner's entry point: regions, lifetimes, offsets, and a check of the result."""
+"""The planner's entry point, which assigns buffers to a schedule.
+
+1. Choose aliases, which group the tensors into regions.
+2. Give each region a lifetime, from the first use of any member to the last.
+3. Pack the regions into one arena.
+4. Verify the result with code that shares none of that logic.
+"""
 
 from collections import defaultdict
 
+from planner.aliasing import choose_aliases
 from planner.assignment import BufferAssignment, Region
 from planner.packing import Block, height, live_sizes, pack, stack
-from planner.regions import choose_sharing
 from planner.schedule import Schedule, Tensor
 from planner.verify import verify
 
@@ -17,14 +23,14 @@ def plan_memory(
     overwrite: bool = True,
     reuse: bool = True,
 ) -> BufferAssignment:
-    sharing = choose_sharing(schedule, elide_copies=elide_copies, overwrite=overwrite)
+    aliases = choose_aliases(schedule, elide_copies=elide_copies, overwrite=overwrite)
     uses = _uses(schedule)
-    homes = {tensor: sharing.home(tensor) for tensor in uses}
+    placements = {tensor: aliases.placement(tensor) for tensor in uses}
 
     members: dict[Tensor, list[Tensor]] = defaultdict(list)
-    for tensor, home in homes.items():
-        if not home.tensor.external:
-            members[home.tensor].append(tensor)
+    for tensor, placement in placements.items():
+        if not placement.tensor.external:
+            members[placement.tensor].append(tensor)
     blocks = [
         Block(
             start=min(uses[tensor][0] for tensor in tensors),
@@ -37,12 +43,12 @@ def plan_memory(
 
     live_bytes = live_sizes(blocks)
     assignment = BufferAssignment(
-        homes=homes,
+        placements=placements,
         regions={
             owner: Region(offset, block.size, block.start, block.end, tuple(members[owner]))
             for owner, block, offset in zip(members, blocks, offsets, strict=True)
         },
-        kept_copies=sharing.refusals,
+        kept_copies=aliases.kept_copies,
         arena_bytes=height(blocks, offsets),
         lower_bound_bytes=max(live_bytes),
         peak_step=live_bytes.index(max(live_bytes)),

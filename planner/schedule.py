@@ -1,7 +1,6 @@
 """What the planner is given: steps that read and write tensors.
 
-A tensor is a string of bytes that gets its value once, from one Compute or from consecutive
-Copy steps.
+A tensor is a sequence of bytes that is defined once, by one Compute or by consecutive Copy steps.
 """
 
 from __future__ import annotations
@@ -35,28 +34,29 @@ class Part:
 class Compute:
     """A step that must run.
 
-    It visits its streamed reads and writes together, element by element, reading before it writes. So
-    a streamed write may take the very bytes of a streamed read.
+    It goes through its elementwise reads and writes together, and reads each element before it
+    writes that element. So an elementwise write may be placed exactly over an elementwise read.
+    Its other reads and writes may happen in any order.
     """
 
     label: str
     reads: tuple[Part, ...] = ()
     writes: tuple[Part, ...] = ()
-    streamed_reads: tuple[Part, ...] = ()
-    streamed_writes: tuple[Part, ...] = ()
+    elementwise_reads: tuple[Part, ...] = ()
+    elementwise_writes: tuple[Part, ...] = ()
 
     @property
     def all_reads(self) -> tuple[Part, ...]:
-        return self.reads + self.streamed_reads
+        return self.reads + self.elementwise_reads
 
     @property
     def all_writes(self) -> tuple[Part, ...]:
-        return self.writes + self.streamed_writes
+        return self.writes + self.elementwise_writes
 
 
 @dataclass(frozen=True, eq=False)
 class Copy:
-    """A byte-for-byte copy, which need not run if its source is made at its destination."""
+    """A byte-for-byte copy, which need not run if its source is placed at its destination."""
 
     label: str
     source: Part

@@ -1,8 +1,13 @@
-"""Looks for the order in which blocks settle lowest.
+"""A local search for the priority order under which the skyline heuristic packs lowest.
 
-A few plain orders come first, and one of them usually reaches the lower bound. After them, each
-attempt disturbs the order of an earlier one, and replaces it unless the result is higher.
-The sequence of attempts depends on the blocks alone. It is the caller that decides when to stop.
+    population = a packing for each of four initial orders, without and with edge matching
+    forever:
+        pick a parent from the population, most often a low one
+        raise the priority of some blocks that it may have placed too late, and pack again
+        the result replaces its parent unless it is higher
+
+One of the initial orders usually reaches the lower bound. The sequence of attempts depends on the
+blocks alone, and the caller decides when to stop.
 """
 
 from collections.abc import Iterator
@@ -11,82 +16,83 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.skyline import Columns, settle
-from planner.waiting import Integers
+from planner.skyline import BlockArrays, place_blocks
+from planner.unplaced import Integers
 
-PLAIN_ORDERS = 4
+INITIAL_ORDERS = 4
 
 
 class Attempt(NamedTuple):
     height: int
     offsets: Integers
     order: Integers
-    snug: bool
+    match_edges: bool
 
 
-def attempts(blocks: Columns, live_sizes: Integers) -> Iterator[Attempt]:
-    """Packings without end, each sound, but not each lower than the last."""
-    rivals = []
-    # Snug packing is at its best on tight puzzles. Networks seldom need it, so it comes second.
-    for snug in False, True:
-        for order in _plain_orders(blocks, live_sizes):
-            rivals.append(_attempt(blocks, order, snug=snug))
-            yield rivals[-1]
+def attempts(blocks: BlockArrays, live_sizes: Integers) -> Iterator[Attempt]:
+    """An endless sequence of valid packings. A later one is not always lower."""
+    population = []
+    # Edge matching helps most where there is no slack. Networks seldom need it, so it comes second.
+    for match_edges in False, True:
+        for order in _initial_orders(blocks, live_sizes):
+            population.append(_attempt(blocks, order, match_edges=match_edges))
+            yield population[-1]
 
     lower_bound = int(live_sizes.max())
     generator = np.random.default_rng(0)
     while True:
-        # The lowest rival gets the most turns. The rest get some, as it may be at a dead end.
-        rivals.sort(key=lambda rival: rival.height)
-        place = int(len(rivals) * generator.random(3).prod())
-        rival = rivals[place]
-        order = _promote(rival.order, _suspects(blocks, rival, lower_bound, generator), generator)
-        attempt = _attempt(blocks, order, snug=rival.snug)
+        # The lowest is picked most often, but not always, as it may be a local minimum.
+        population.sort(key=lambda member: member.height)
+        position = int(len(population) * generator.random(3).prod())
+        parent = population[position]
+        late = _placed_too_late(blocks, parent, lower_bound, generator)
+        order = _promote(parent.order, late, generator)
+        attempt = _attempt(blocks, order, match_edges=parent.match_edges)
         # Most changes leave the height as it is. Keeping them lets the search cross a plateau.
-        if attempt.height <= rival.height:
-            rivals[place] = attempt
+        if attempt.height <= parent.height:
+            population[position] = attempt
         yield attempt
 
 
-def _attempt(blocks: Columns, order: Integers, *, snug: bool) -> Attempt:
-    offsets = settle(blocks, order, snug=snug)
-    return Attempt(int((offsets + blocks.sizes).max()), offsets, order, snug)
+def _attempt(blocks: BlockArrays, order: Integers, *, match_edges: bool) -> Attempt:
+    offsets = place_blocks(blocks, order, match_edges=match_edges)
+    return Attempt(int((offsets + blocks.sizes).max()), offsets, order, match_edges)
 
 
-def _plain_orders(blocks: Columns, live_sizes: Integers) -> Iterator[Integers]:
-    """By area in the crowded steps, by area, by size and by lifetime."""
+def _initial_orders(blocks: BlockArrays, live_sizes: Integers) -> Iterator[Integers]:
+    """By area weighted towards the fullest steps, by area, by size and by lifetime."""
     starts, ends, sizes = blocks
     lengths = ends - starts
     areas = lengths * sizes.astype(np.float64)  # which may be too large for an integer
-    # A hole matters only in a step with no room to spare, so the weight falls off steeply.
-    crowding = np.cumsum([0, *(live_sizes / live_sizes.max()) ** 8])
-    crowded_areas = (crowding[ends] - crowding[starts]) * sizes
-    for key in crowded_areas, areas, sizes, lengths:
+    # Wasted space matters only in a step that is near the peak, so the weight falls off steeply.
+    weights = np.cumsum([0, *(live_sizes / live_sizes.max()) ** 8])
+    weighted_areas = (weights[ends] - weights[starts]) * sizes
+    for key in weighted_areas, areas, sizes, lengths:
         yield np.lexsort((areas, key))
 
 
-def _suspects(
-    blocks: Columns, attempt: Attempt, lower_bound: int, generator: np.random.Generator
+def _placed_too_late(
+    blocks: BlockArrays, attempt: Attempt, lower_bound: int, generator: np.random.Generator
 ) -> NDArray[np.bool_]:
-    """Marks blocks that may have been placed too late, by one of three guesses."""
+    """Marks blocks that may have been placed too late, by one of three rules, picked at random."""
     tops = attempt.offsets + blocks.sizes
     match generator.integers(3):
-        case 0:  # those that stick out
+        case 0:  # those that reach above the lower bound
             return tops > lower_bound
-        case 1:  # those that are live with the highest, as the room was lost among them
+        case 1:  # those that are live with the highest, as the space was wasted among them
             highest = tops == attempt.height
-            begun = np.searchsorted(np.sort(blocks.starts[highest]), blocks.ends)
-            over = np.searchsorted(np.sort(blocks.ends[highest]), blocks.starts, side="right")
-            return begun > over
-        case _:  # a few at random, for when neither is to blame
+            started = np.searchsorted(np.sort(blocks.starts[highest]), blocks.ends)
+            ended = np.searchsorted(np.sort(blocks.ends[highest]), blocks.starts, side="right")
+            return started > ended
+        case _:  # a few at random, for when neither rule finds the cause
             return generator.random(len(tops)) < 0.05
 
 
 def _promote(
     order: Integers, chosen: NDArray[np.bool_], generator: np.random.Generator
 ) -> Integers:
-    """Moves each chosen block a random way towards the urgent end of the order."""
+    """Raises the priority of each chosen block by a random amount."""
     count = len(order)
     reach = count * generator.random()
-    places = np.arange(count) + chosen[order] * generator.random(count) * reach
-    return order[np.argsort(places, kind="stable")]
+    positions = np.arange(count) + chosen[order] * generator.random(count) * reach
+    return order[np.argsort(positions, kind="stable")]

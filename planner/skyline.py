@@ -1,19 +1,27 @@
-"""One attempt at a packing: blocks settle, one by one, into the valleys of a skyline.
+"""One packing, by the best-fit skyline heuristic for strip packing.
 
-Picture steps across and offsets up. The skyline is the outline of all that has been placed, and a
-valley is a flat stretch of it with higher ground on both sides. A valley takes the best waiting
-block that fits between its walls. If none fits, it is given up and filled to its lower wall.
-Nothing ever goes under the skyline, so blocks that are live together cannot overlap.
+Picture steps across and offsets up, so that a block is a rectangle that can only move vertically.
+The skyline is the top edge of all that has been placed, as horizontal segments. A valley is a
+segment that is lower than both of its neighbours.
+
+    while a block is unplaced:
+        take a valley
+        if an unplaced block's lifetime lies within the valley's steps:
+            place the one with the highest priority on it, which raises that part of the skyline
+        else:
+            raise the valley to its lower neighbour, and waste the space below
+
+Nothing is ever placed under the skyline, so blocks that are live together cannot overlap.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from planner.waiting import NO_RANK, Integers, index
+from planner.unplaced import NO_BLOCK, Integers, build_index
 
 
-class Columns(NamedTuple):
+class BlockArrays(NamedTuple):
     """At least one block, none of them empty, in steps that count from zero."""
 
     starts: Integers
@@ -21,46 +29,47 @@ class Columns(NamedTuple):
     sizes: Integers
 
 
-def settle(blocks: Columns, order: Integers, *, snug: bool) -> Integers:
-    """The blocks' offsets. `order` lists their indices from the least urgent to the most.
+def place_blocks(blocks: BlockArrays, order: Integers, *, match_edges: bool) -> Integers:
+    """The blocks' offsets. `order` lists their indices from the lowest priority to the highest.
 
-    With `snug`, a block that touches more of a valley's walls goes before a more urgent one. That
-    keeps the skyline in few pieces, but can leave a large block for last.
+    With `match_edges`, a block that starts or ends exactly where the valley does goes before one
+    of higher priority. That keeps the skyline in few segments, but can leave a large block for
+    last.
     """
-    # From here on a block is known by its rank, which is its place in `order`.
+    # From here on a block is identified by its priority, which is its position in `order`.
     starts, ends, sizes = (column[order].tolist() for column in blocks)
-    waiting = index(np.arange(len(order)), blocks.starts[order], blocks.ends[order])
-    skyline = _Skyline(width=max(ends), wall_level=sum(sizes) + 1)
+    unplaced = build_index(np.arange(len(order)), blocks.starts[order], blocks.ends[order])
+    skyline = _Skyline(width=max(ends), sentinel_level=sum(sizes) + 1)
     levels: dict[int, int] = {}
     while len(levels) < len(order):
-        start, end, level = skyline.cut_valley()
-        _, rank = waiting.best_fit(start, end, snug)
-        if rank == NO_RANK:
-            skyline.mend(start, end, skyline.lower_wall())
+        start, end, level = skyline.pop_valley()
+        _, block = unplaced.best_fit(start, end, match_edges)
+        if block == NO_BLOCK:
+            skyline.insert(start, end, skyline.lower_neighbour_level())
         else:
-            waiting.remove(rank, starts[rank], ends[rank])
-            levels[rank] = level
-            skyline.mend(ends[rank], end, level)
-            skyline.mend(starts[rank], ends[rank], level + sizes[rank])
-            skyline.mend(start, starts[rank], level)
+            unplaced.remove(block, starts[block], ends[block])
+            levels[block] = level
+            skyline.insert(ends[block], end, level)
+            skyline.insert(starts[block], ends[block], level + sizes[block])
+            skyline.insert(start, starts[block], level)
     offsets = np.empty_like(order)
     offsets[order[list(levels)]] = list(levels.values())
     return offsets
 
 
 class _Skyline:
-    """Flat stretches `(start, end, level)`, in two stacks that meet at the latest valley.
+    """Segments `(start, end, level)` in a gap buffer: two stacks that meet at the latest valley.
 
-    Work in one valley does not bear on another, so the nearest will do as well as the lowest. That
-    needs no heap, and amortised constant time.
+    What is placed in one valley does not affect another, so the nearest valley does as well as the
+    lowest. Finding it needs no heap, and takes amortised constant time.
     """
 
-    def __init__(self, width: int, wall_level: int) -> None:
-        self._left = [(-1, 0, wall_level)]
-        self._right = [(width, width + 1, wall_level), (0, width, 0)]
+    def __init__(self, width: int, sentinel_level: int) -> None:
+        self._left = [(-1, 0, sentinel_level)]
+        self._right = [(width, width + 1, sentinel_level), (0, width, 0)]
 
-    def cut_valley(self) -> tuple[int, int, int]:
-        """Walks downhill to a valley and removes it, which leaves a gap to `mend`."""
+    def pop_valley(self) -> tuple[int, int, int]:
+        """Walks downhill to a valley and removes it. The caller fills the gap with `insert`."""
         left, right = self._left, self._right
         start, end, level = right.pop()
         while True:
@@ -80,12 +89,12 @@ class _Skyline:
             else:
                 return start, end, level
 
-    def lower_wall(self) -> int:
-        """The level of the lower side of the gap."""
+    def lower_neighbour_level(self) -> int:
+        """The lower of the levels on the two sides of the gap."""
         (_, _, left_level), (_, _, right_level) = self._left[-1], self._right[-1]
         return min(left_level, right_level)
 
-    def mend(self, start: int, end: int, level: int) -> None:
-        """Puts a stretch at the right end of the gap."""
+    def insert(self, start: int, end: int, level: int) -> None:
+        """Puts a segment at the right end of the gap, unless it is empty."""
         if start < end:
             self._right.append((start, end, level))

@@ -1,6 +1,6 @@
-"""Checks that a assignment lets every read see the value that the schedule means.
+"""Checks that a buffer assignment lets every read see the value that the schedule means.
 
-It trusts none of the planner's lifetimes or reasons. It takes only addresses from the layout,
+It trusts none of the planner's lifetimes or reasons. It takes only addresses from the assignment,
 and works out from reads and writes what has to survive, and for how long.
 """
 
@@ -19,18 +19,18 @@ class UnsoundPlanError(AssertionError):
 
 def verify(schedule: Schedule, assignment: BufferAssignment) -> None:
     _check_bounds(schedule, assignment)
-    _check_regions_apart(schedule, assignment)
+    _check_regions_disjoint(schedule, assignment)
     _check_values_survive(schedule, assignment)
 
 
 def _check_bounds(schedule: Schedule, assignment: BufferAssignment) -> None:
-    for tensor, home in assignment.homes.items():
-        owner, footprint = home.tensor, home.footprint
+    for tensor, placement in assignment.placements.items():
+        owner, footprint = placement.tensor, placement.footprint
         if footprint.size_bytes != tensor.size_bytes:
-            raise UnsoundPlanError(f"the home of {tensor.name} has the wrong size")
+            raise UnsoundPlanError(f"the placement of {tensor.name} has the wrong size")
         if footprint.offset_bytes < 0 or footprint.end_bytes > owner.size_bytes:
             raise UnsoundPlanError(f"{tensor.name} reaches outside {owner.name}")
-        if tensor.external and home != tensor.whole:
+        if tensor.external and placement != tensor.whole:
             raise UnsoundPlanError(f"{tensor.name} is external but was moved")
         if footprint.rows > 1 and tensor in schedule.contiguous:
             raise UnsoundPlanError(f"{tensor.name} must be contiguous but has gaps")
@@ -39,35 +39,33 @@ def _check_bounds(schedule: Schedule, assignment: BufferAssignment) -> None:
             raise UnsoundPlanError(f"{owner.name} reaches outside the arena")
 
 
-def _check_regions_apart(schedule: Schedule, assignment: BufferAssignment) -> None:
-    """From the first touch of a region to the last, no other region shares a byte with it."""
-    touched = [
-        dict.fromkeys(
-            assignment.homes[part.tensor].tensor for part in step.all_reads + step.all_writes
-        )
+def _check_regions_disjoint(schedule: Schedule, assignment: BufferAssignment) -> None:
+    """From the first use of a region to the last, no other region shares a byte with it."""
+    used = [
+        dict.fromkeys(_owner(assignment, part) for part in step.all_reads + step.all_writes)
         for step in schedule.steps
     ]
-    last_touch = {owner: index for index, owners in enumerate(touched) for owner in owners}
+    last_use = {owner: index for index, owners in enumerate(used) for owner in owners}
 
-    def bottom(owner: Tensor) -> int:
+    def offset(owner: Tensor) -> int:
         return assignment.regions[owner].offset_bytes
 
     in_use: list[Tensor] = []  # by offset
-    for index, owners in enumerate(touched):
+    for index, owners in enumerate(used):
         in_arena = [owner for owner in owners if not owner.external]
         for owner in in_arena:
-            position = bisect(in_use, bottom(owner), key=bottom)
+            position = bisect(in_use, offset(owner), key=offset)
             if position and in_use[position - 1] is owner:
                 continue
             in_use.insert(position, owner)
             for lower, upper in combinations(in_use[max(position - 1, 0) : position + 2], 2):
-                if bottom(lower) + lower.size_bytes > bottom(upper):
+                if offset(lower) + lower.size_bytes > offset(upper):
                     raise UnsoundPlanError(
                         f"{lower.name} and {upper.name} overlap at {schedule.steps[index].label}"
                     )
         for owner in in_arena:
-            if last_touch[owner] == index:
-                del in_use[bisect(in_use, bottom(owner), key=bottom) - 1]
+            if last_use[owner] == index:
+                del in_use[bisect(in_use, offset(owner), key=offset) - 1]
 
 
 def _check_values_survive(schedule: Schedule, assignment: BufferAssignment) -> None:
@@ -85,21 +83,23 @@ def _check_values_survive(schedule: Schedule, assignment: BufferAssignment) -> N
         if tensor not in defined:
             defined.add(tensor)
             reads = {tensor.whole: end} if tensor.external else last_reads[tensor]
-            needed[assignment.homes[tensor].tensor] += [
+            needed[assignment.placements[tensor].tensor] += [
                 (part, _bytes(assignment, part), last_read) for part, last_read in reads.items()
             ]
 
     copied_into = {step.destination.tensor for step in schedule.steps if isinstance(step, Copy)}
-    for tensor in assignment.homes:
+    for tensor in assignment.placements:
         if tensor.external and tensor not in copied_into:
             define(tensor)
     for index, step in enumerate(schedule.steps):
         for part in step.all_reads:
             if part.tensor not in defined:
-                raise UnsoundPlanError(f"{step.label} reads {part.tensor.name} before it is made")
+                raise UnsoundPlanError(
+                    f"{step.label} reads {part.tensor.name} before it is defined"
+                )
         if isinstance(step, Copy) and step not in assignment.kept_copies:
             if not _coincide(assignment, step.source, step.destination):
-                raise UnsoundPlanError(f"{step.label} is skipped, but its source is elsewhere")
+                raise UnsoundPlanError(f"{step.label} is elided, but its source is elsewhere")
         else:
             _check_writes(step, index, assignment, needed)
         for part in step.all_writes:
@@ -113,37 +113,39 @@ def _check_writes(
     needed: dict[Tensor, list[tuple[Part, Footprint, int]]],
 ) -> None:
     for first, second in combinations(step.all_writes, 2):
-        same_region = (
-            assignment.homes[first.tensor].tensor is assignment.homes[second.tensor].tensor
-        )
+        same_region = _owner(assignment, first) is _owner(assignment, second)
         if same_region and _bytes(assignment, first).overlaps(_bytes(assignment, second)):
             raise UnsoundPlanError(f"{step.label} writes two tensors to the same bytes")
     for written in step.all_writes:
-        owner, target = assignment.homes[written.tensor].tensor, _bytes(assignment, written)
+        owner, target = _owner(assignment, written), _bytes(assignment, written)
         needed[owner] = [entry for entry in needed[owner] if entry[2] >= index]
         for part, footprint, last_read in needed[owner]:
             if part.tensor is written.tensor or not footprint.overlaps(target):
                 continue
-            streams_over = (
+            is_in_place = (
                 last_read == index
                 and isinstance(step, Compute)
-                and written in step.streamed_writes
+                and written in step.elementwise_writes
                 and part not in step.reads
                 and _coincide(assignment, part, written)
             )
-            if not streams_over:
+            if not is_in_place:
                 raise UnsoundPlanError(
                     f"{step.label} writes {written.tensor.name} over {part.tensor.name}, "
                     "which is still needed"
                 )
 
 
+def _owner(assignment: BufferAssignment, part: Part) -> Tensor:
+    return assignment.placements[part.tensor].tensor
+
+
 def _bytes(assignment: BufferAssignment, part: Part) -> Footprint:
-    return assignment.homes[part.tensor].footprint.cover(part.footprint)
+    return assignment.placements[part.tensor].footprint.cover(part.footprint)
 
 
 def _coincide(assignment: BufferAssignment, first: Part, second: Part) -> bool:
-    one, other = assignment.homes[first.tensor], assignment.homes[second.tensor]
+    one, other = assignment.placements[first.tensor], assignment.placements[second.tensor]
     footprint = one.footprint.select(first.footprint)
     return (
         one.tensor is other.tensor

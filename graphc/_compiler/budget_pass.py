@@ -1,4 +1,12 @@
-"""The last pass: gives up speed, the cheapest first, until an executable meets its budget."""
+"""The last pass: trades speed for memory, the cheapest trade first, until the budget is met.
+
+    if it does not fit: stop keeping packed copies of constant weights
+    if it still does not fit: recompute forward values instead of keeping them
+
+Three modules choose what to recompute. `recomputation` describes the program as values, sizes and
+costs. `planner.eviction` simulates it under a cap on live bytes, and evicts what is cheapest to
+recompute. `recomputation_search` lowers that cap until the real arena fits.
+"""
 
 from dataclasses import replace
 

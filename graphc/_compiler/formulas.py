@@ -1,4 +1,4 @@
-"""Writes elementwise nodes as a formula of the instruction set."""
+"""Translates elementwise nodes into a formula, the scalar code that an instruction carries."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,7 +17,11 @@ def write_formula(
     locate: Callable[[Node], View],
     given: Node | None = None,
 ) -> tuple[tuple[Operand, ...], Formula]:
-    """The operands and the formula that give `results`. A `given` node is the formula's input 0."""
+    """The operands and the formula that give `results`.
+
+    Nodes that pass `is_computed` become steps of the formula, and what they read becomes operands.
+    A `given` node, such as a convolution's result in its epilogue, is input 0 and needs no operand.
+    """
     computed = ancestors(results, is_computed)
     mentioned = [*(operand for node in computed for operand in node.inputs), *results]
     read = [

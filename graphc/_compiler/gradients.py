@@ -1,4 +1,7 @@
-"""Reverse-mode differentiation. The backward pass is more nodes of the same graph."""
+"""Reverse-mode differentiation. The backward pass is more nodes of the same graph.
+
+A head gradient, in MXNet's term, is the gradient with respect to a result: its cotangent.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,13 +20,13 @@ from graphc._ir.program import Program
 def differentiate(program: Program) -> Program:
     """Adds the gradients that the program requests."""
     requests = program.requests
-    program = program.rewrite(lambda node, inputs: None)  # a graph of its own to extend
+    program = program.rewrite(lambda node, inputs: None)  # a copy, since nodes will be added
     graph = program.outputs[0].graph
     forward = ancestors([output.inputs[0] for output in program.outputs], lambda node: True)
-    leads_to_request: set[Node] = set()
+    requires_gradient: set[Node] = set()
     for node in forward:
-        if _argument(node) in requests or not leads_to_request.isdisjoint(node.inputs):
-            leads_to_request.add(node)
+        if _argument(node) in requests or not requires_gradient.isdisjoint(node.inputs):
+            requires_gradient.add(node)
 
     gradients: dict[Node, Node] = {}
 
@@ -38,7 +41,7 @@ def differentiate(program: Program) -> Program:
     stores: dict[str, Node] = {}
 
     def store_gradient(argument: Node, part: Node) -> None:
-        """Adds to what the argument's gradient array holds by now."""
+        """Adds to what the argument's gradient array holds so far."""
         name = _argument(argument)
         assert name
         array, earlier = ArrayKey(Role.GRADIENT, name), stores.get(name)
@@ -46,8 +49,8 @@ def differentiate(program: Program) -> Program:
             earlier = graph.add(Input(array), [], argument.shape, argument.dtype)
         stores[name] = store(_accumulate(earlier, part) if earlier else part, array)
 
-    sharing_weight = _sharing_weight(forward)
-    for node in filter(leads_to_request.__contains__, reversed(forward)):
+    with_shared_weight = _with_shared_weight(forward)
+    for node in filter(requires_gradient.__contains__, reversed(forward)):
         graph.layer = f"{node.layer}_backward"
         gradient = gradients.pop(node, None)
         if gradient is None and node.primitive.is_loss:
@@ -56,15 +59,17 @@ def differentiate(program: Program) -> Program:
             continue
         if _argument(node):
             store_gradient(node, gradient)
-        # Last input first: a weight's gradient then frees a saved input before the data's is made.
+        # The last input goes first. A weight's gradient is the last reader of the saved data, which
+        # is then freed before the data's gradient is allocated.
         for index, operand in reversed(list(enumerate(node.inputs))):
             if operand in gradients and isinstance(node.primitive, Slice):
                 gradients[operand] = node.primitive.add_gradient(gradient, gradients[operand])
-            elif operand in leads_to_request and (
+            elif operand in requires_gradient and (
                 part := node.primitive.gradient(node, index, gradient)
             ):
-                if index == 1 and node in sharing_weight:  # so that no part waits in the arena
-                    store_gradient(*_carried_back(operand, part))
+                if index == 1 and node in with_shared_weight:
+                    # Accumulating in the bound array keeps partial sums out of the arena.
+                    store_gradient(*_through_views(operand, part))
                 else:
                     contribute(operand, part)
 
@@ -77,12 +82,12 @@ def differentiate(program: Program) -> Program:
 
 
 def _accumulate(earlier: Node, gradient: Node) -> Node:
-    """Adds in the shape that the gradient was made in, so that its kernel can do the addition."""
-    made = gradient.inputs[0] if isinstance(gradient.primitive, Reshape) else gradient
-    return reshape(add(reshape(earlier, made.shape), made), earlier.shape)
+    """Adds before any reshape, so that the addition fuses into the gradient's producer."""
+    produced = gradient.inputs[0] if isinstance(gradient.primitive, Reshape) else gradient
+    return reshape(add(reshape(earlier, produced.shape), produced), earlier.shape)
 
 
-def _sharing_weight(forward: Sequence[Node]) -> set[Node]:
+def _with_shared_weight(forward: Sequence[Node]) -> set[Node]:
     """The convolutions and products whose weight is an argument that has another use too."""
     origins: dict[Node, Node] = {}
     uses: Counter[Node] = Counter()
@@ -97,12 +102,12 @@ def _sharing_weight(forward: Sequence[Node]) -> set[Node]:
     return {node for node, weight in weights.items() if _argument(weight) and uses[weight] > 1}
 
 
-def _carried_back(node: Node, gradient: Node) -> tuple[Node, Node]:
-    """What lies behind any reshapes and transposes, and the gradient with respect to that."""
+def _through_views(node: Node, gradient: Node) -> tuple[Node, Node]:
+    """The node before any reshapes and transposes, and the gradient with respect to it."""
     while isinstance(node.primitive, Reshape | Transpose):
-        carried = node.primitive.gradient(node, 0, gradient)
-        assert carried
-        node, gradient = node.inputs[0], carried
+        input_gradient = node.primitive.gradient(node, 0, gradient)
+        assert input_gradient
+        node, gradient = node.inputs[0], input_gradient
     return node, gradient
 
 

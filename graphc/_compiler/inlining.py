@@ -13,8 +13,8 @@ from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import Elementwise, Generator, Reduce
 from graphc._ir.primitives.roots import FusionRoot
 
-# With one reader, inlining costs nothing. The limits bound the size of a kernel, and how many
-# tensors wait for it.
+# With one reader, inlining adds no work. These limits bound the size of a kernel, and how many
+# tensors stay live until it runs.
 _MOST_NODES = 24
 _MOST_TENSORS = 3
 # With several readers, each repeats the work and reads the operands.
@@ -28,7 +28,7 @@ class _Expression(NamedTuple):
 
 
 def choose_inlined(nodes: Collection[Node], options: Optimizations) -> frozenset[Node]:
-    """`nodes` are all that are live, inputs first."""
+    """`nodes` are all the live nodes, in topological order."""
     readers: dict[Node, set[Node]] = defaultdict(set)
     for node in nodes:
         for operand in node.inputs:
@@ -38,7 +38,7 @@ def choose_inlined(nodes: Collection[Node], options: Optimizations) -> frozenset
     for node in nodes:
         if not isinstance(node.primitive, Elementwise):
             continue
-        if not all(_can_compute(reader, node, options) for reader in readers[node]):
+        if not all(_can_inline_into(reader, node, options) for reader in readers[node]):
             continue
         expression = _expression(node, inlined)
         if options.fuse_stores and _is_better_stored(node, expression, readers):
@@ -48,7 +48,7 @@ def choose_inlined(nodes: Collection[Node], options: Optimizations) -> frozenset
     return frozenset(inlined)
 
 
-def _can_compute(reader: Node, node: Node, options: Optimizations) -> bool:
+def _can_inline_into(reader: Node, node: Node, options: Optimizations) -> bool:
     if (
         not node.dtype
         == node.primitive.compute_dtype(node)
@@ -57,7 +57,7 @@ def _can_compute(reader: Node, node: Node, options: Optimizations) -> bool:
         return False  # a formula has one type
     match reader.primitive:
         case Elementwise():
-            # A node that is broadcast would be computed once for each repeat.
+            # A node that is broadcast would be computed again for each copy of an element.
             return options.fuse_elementwise and reader.shape == node.shape
         case Reduce():
             return options.fuse_elementwise
@@ -82,15 +82,15 @@ def _expression(node: Node, inlined: dict[Node, _Expression]) -> _Expression:
 def _is_better_stored(
     node: Node, expression: _Expression, readers: Mapping[Node, set[Node]]
 ) -> bool:
-    """Whether the kernel that makes its operand can store it in that operand's stead.
+    """Whether the kernel that produces its operand can store this node instead of that operand.
 
-    That takes no more memory, and the next convolution can read its input as it lies.
+    That takes no more memory, and the next convolution then reads its input with no prologue.
     """
     if not any(isinstance(reader.primitive, FusionRoot) for reader in readers[node]):
         return False
-    made = [x for x in expression.tensors if isinstance(x.primitive, FusionRoot)]
-    hidden = (expression.nodes - {node}).union(made)
-    return bool(made) and all(readers[x] <= expression.nodes for x in hidden)
+    produced = [x for x in expression.tensors if isinstance(x.primitive, FusionRoot)]
+    intermediates = (expression.nodes - {node}).union(produced)
+    return bool(produced) and all(readers[x] <= expression.nodes for x in intermediates)
 
 
 def _is_worth_inlining(expression: _Expression, readers: int) -> bool:

@@ -12,7 +12,7 @@ from graphc._compiler.fusion import Group
 from graphc._compiler.selection import Selection, views_among
 from graphc._compiler.storage import Order, Storage
 from graphc._ir.program import Phase
-from planner.regions import Refusal
+from planner.aliasing import CopyReason
 from planner.schedule import Compute, Copy, Part, Step, Tensor
 
 LAYOUT_DIFFERS = "the layout differs"
@@ -65,7 +65,7 @@ class Emitter:
         read, written = storage.exact_part(source, order), storage.exact_part(destination, order)
         if read and self._is_recomputed and read.tensor in self._elidable:
             # Were the source made here, this region would be live from the forward pass on.
-            why_needed = why_needed or Refusal.HOUSED.value
+            why_needed = why_needed or CopyReason.ALREADY_PLACED.value
         step: Step
         if read and written and not why_needed:
             self._elidable.add(read.tensor)
@@ -77,21 +77,21 @@ class Emitter:
         self.operations.append(replace(operation, concat_input=concat_input, why_copied=why_needed))
 
     def kernel(self, label: str, selection: Selection, scratch_bytes: int) -> Operation:
-        """An epilogue's operand that is laid out like its result is streamed, so the planner may
-        let the result overwrite it."""
+        """An epilogue's operand that is laid out like its result is an elementwise read, so the
+        planner may let the result overwrite it."""
         storage, epilogue = self._storage, selection.epilogue
-        reads, streamed_reads = [storage.part(view) for view in selection.loaded], []
+        reads, elementwise_reads = [storage.part(view) for view in selection.loaded], []
         for view in views_among(epilogue.operands):
             if part := storage.exact_part(view, selection.order):
-                streamed_reads.append(part)
+                elementwise_reads.append(part)
             else:
                 reads.append(storage.part(view))
         writes = self._whole(x.view for x in epilogue.outputs if x.reduction)
-        streamed_writes = self._whole(x.view for x in epilogue.outputs if not x.reduction)
+        elementwise_writes = self._whole(x.view for x in epilogue.outputs if not x.reduction)
         scratch = Tensor(f"{label} (scratch)", scratch_bytes) if scratch_bytes else None
         if scratch:
             writes += (scratch.whole,)
-        step = Compute(label, tuple(reads), writes, tuple(streamed_reads), streamed_writes)
+        step = Compute(label, tuple(reads), writes, tuple(elementwise_reads), elementwise_writes)
         operation = replace(
             self._operation(step, selection.instruction),
             scratch=scratch,

@@ -1,8 +1,25 @@
 """Searches for the least recomputation that brings a program's arena under a limit.
 
-The planner's rehearsal is quick, but knows no offsets and only guesses at overwriting. So it just
-proposes, under caps from one fixed ladder, and a promising proposal is then planned in full. As all
-searches use the same ladder, a limit below the smallest plan's size finds no other plan by luck.
+The simulation in `planner.eviction` proposes what to recompute under a cap on live bytes. It is
+quick, but it knows no offsets and only estimates in-place writes, so the real arena may be larger
+than the peak that it predicts. A promising proposal is therefore lowered and assigned buffers:
+
+    cap(level) = the simulated peak without recomputation * 0.98 ** level
+    target = limit
+    for level from the one whose cap is a little above the limit, towards lower caps:
+        proposal = simulate under cap(level)
+        if there is none: break                     # the cap is too low, or it costs too much
+        if the proposal's peak <= target:
+            arena = insert its recomputations, lower the program, assign buffers
+            if arena <= limit: return it
+            target = the proposal's peak - (arena - limit)
+
+    # Nothing fits, as with memory_budget="min", so find the smallest.
+    bisect for the lowest cap that has a proposal
+    from there towards higher caps, assign buffers for each proposal that might be the smallest
+
+A higher cap usually recomputes less, so the first proposal that fits is taken. The caps do not
+depend on the limit, so a limit below the smallest plan's size finds no other plan by luck.
 """
 
 import math
@@ -13,84 +30,89 @@ from itertools import count
 
 from graphc._compiler.executable import Executable, assign_buffers
 from graphc._compiler.lowering import lower
-from graphc._compiler.recomputation import Recomputation
-from planner.eviction import Remakes, choose_remakes
+from graphc._compiler.recomputation import RecomputationProblem
+from planner.eviction import RecomputationPlan, choose_recomputations
 
-_RUNG_RATIO = 0.98
-# A proposal may stay under a size although its cap is this many rungs above.
-_SPARE_RUNGS = 4
-# Recomputation may cost this many plain steps. Past that, time buys almost no more memory.
+_CAP_RATIO = 0.98  # of each level's cap to the one before
+# A proposal's peak is often below its cap, so caps up to this many levels above a size are tried.
+_SLACK_LEVELS = 4
+# Recomputation may cost this many times the whole program. More would save almost no memory.
 _MOST_EXTRA_WORK = 3
 
 
-def recompute_within(plain: Executable, limit_bytes: int) -> Executable:
-    """An executable whose arena is within the limit, or else the smallest that can be found."""
-    ladder = _Ladder(plain)
-    return ladder.first_within(limit_bytes) or ladder.smallest()
+def recompute_within(baseline: Executable, limit_bytes: int) -> Executable:
+    """An executable whose arena is within the limit, or else the smallest that can be found.
+
+    The `baseline` recomputes nothing.
+    """
+    search = _CapSearch(baseline)
+    return search.first_within(limit_bytes) or search.smallest()
 
 
-class _Ladder:
-    """Rung 0 is the plain program, and each further one has a lower cap."""
+class _CapSearch:
+    """Level 0 is the baseline, and each further level has a lower cap."""
 
-    def __init__(self, plain: Executable) -> None:
-        self._plain = plain
-        self._recomputation = Recomputation(plain)
-        workload = self._recomputation.workload
-        self._plain_cost = sum(step.cost for step in workload.steps)
-        uncapped = choose_remakes(workload, math.inf, 0)
+    def __init__(self, baseline: Executable) -> None:
+        self._baseline = baseline
+        self._problem = RecomputationProblem(baseline)
+        workload = self._problem.workload
+        self._baseline_cost = sum(step.cost for step in workload.steps)
+        uncapped = choose_recomputations(workload, math.inf, 0)
         assert uncapped
-        self._top_bytes = uncapped.peak_bytes
-        self._propose = cache(self._rehearse)
-        self._arena_bytes = {uncapped.before_steps: plain.arena_bytes}  # of what was tried
-        self._best = plain
+        self._uncapped_bytes = uncapped.peak_bytes
+        self._proposal = cache(self._simulate)
+        self._arena_bytes = {uncapped.before_steps: baseline.arena_bytes}  # by evaluated proposal
+        self._best = baseline
 
     def first_within(self, limit_bytes: int) -> Executable | None:
         target_bytes = limit_bytes
-        for rung in count(self._first_rung(limit_bytes)):
-            remakes = self._propose(rung)
-            if remakes is None:
+        for level in count(self._first_level(limit_bytes)):
+            proposal = self._proposal(level)
+            if proposal is None:
                 break
-            if remakes.peak_bytes <= target_bytes:
-                excess_bytes = self._try(remakes) - limit_bytes
+            if proposal.peak_bytes <= target_bytes:
+                excess_bytes = self._evaluate(proposal) - limit_bytes
                 if excess_bytes <= 0:
                     return self._best
-                target_bytes = remakes.peak_bytes - excess_bytes
+                # The next proposal will probably be underestimated by as much as this one.
+                target_bytes = proposal.peak_bytes - excess_bytes
         return None
 
     def smallest(self) -> Executable:
-        rungs = range(1, self._first_rung(1) + 1)
-        rung = bisect_left(rungs, True, key=lambda rung: self._propose(rung) is None)
-        while rung >= self._first_rung(self._best.arena_bytes):
-            remakes = self._propose(rung)
-            if remakes and remakes.peak_bytes < self._best.arena_bytes:
-                self._try(remakes)
-            rung -= 1
+        levels = range(1, self._first_level(1) + 1)
+        # Levels count from 1, so the index of the first that fails is the last that succeeds.
+        level = bisect_left(levels, True, key=lambda level: self._proposal(level) is None)
+        while level >= self._first_level(self._best.arena_bytes):
+            proposal = self._proposal(level)
+            if proposal and proposal.peak_bytes < self._best.arena_bytes:
+                self._evaluate(proposal)
+            level -= 1
         return self._best
 
-    def _first_rung(self, size_bytes: int) -> int:
-        """The one with the highest cap that might give a plan of this size."""
-        share = max(size_bytes, 1) / max(self._top_bytes, 1)
-        return max(math.ceil(math.log(share, _RUNG_RATIO)) - _SPARE_RUNGS, 1)
+    def _first_level(self, size_bytes: int) -> int:
+        """The level with the highest cap that might give an arena of this size."""
+        share = max(size_bytes, 1) / max(self._uncapped_bytes, 1)
+        return max(math.ceil(math.log(share, _CAP_RATIO)) - _SLACK_LEVELS, 1)
 
-    def _rehearse(self, rung: int) -> Remakes | None:
-        cap_bytes = self._top_bytes * _RUNG_RATIO**rung
-        most_cost = _MOST_EXTRA_WORK * self._plain_cost
-        workload = self._recomputation.workload
-        return choose_remakes(workload, cap_bytes, most_cost) if cap_bytes >= 1 else None
+    def _simulate(self, level: int) -> RecomputationPlan | None:
+        cap_bytes = self._uncapped_bytes * _CAP_RATIO**level
+        cost_limit = _MOST_EXTRA_WORK * self._baseline_cost
+        workload = self._problem.workload
+        return choose_recomputations(workload, cap_bytes, cost_limit) if cap_bytes >= 1 else None
 
-    def _try(self, remakes: Remakes) -> int:
-        """The arena that a proposal needs. Only the best program is kept, as each is large."""
-        if remakes.before_steps not in self._arena_bytes:
-            fused = self._recomputation.apply(remakes)
-            lowered = lower(fused, self._plain.target, earlier=self._plain.lowered)
-            assignment = assign_buffers(lowered, self._plain.optimizations)
-            self._arena_bytes[remakes.before_steps] = assignment.arena_bytes
+    def _evaluate(self, proposal: RecomputationPlan) -> int:
+        """The arena that a proposal needs. Only the best executable is kept, as each is large."""
+        if proposal.before_steps not in self._arena_bytes:
+            fused = self._problem.apply(proposal)
+            lowered = lower(fused, self._baseline.target, earlier=self._baseline.lowered)
+            assignment = assign_buffers(lowered, self._baseline.optimizations)
+            self._arena_bytes[proposal.before_steps] = assignment.arena_bytes
             if assignment.arena_bytes < self._best.arena_bytes:
                 self._best = replace(
-                    self._plain,
+                    self._baseline,
                     fused=fused,
                     lowered=lowered,
                     assignment=assignment,
-                    extra_work=remakes.cost / self._plain_cost,
+                    extra_work=proposal.cost / self._baseline_cost,
                 )
-        return self._arena_bytes[remakes.before_steps]
+        return self._arena_bytes[proposal.before_steps]

@@ -11,7 +11,7 @@ from graphc._ir.program import Program
 
 
 def pool_first(program: Program) -> Program:
-    """Average pooling of a 1x1 convolution, as between dense blocks, becomes the reverse.
+    """Moves average pooling ahead of a 1x1 convolution, as found between dense blocks.
 
     The convolution and both of its gradients then run on the smaller image.
     """
@@ -20,19 +20,19 @@ def pool_first(program: Program) -> Program:
     def rule(node: Node, inputs: list[Node]) -> Node | None:
         if not (isinstance(node.primitive, Pool) and node.primitive.pooling is Pooling.SUM):
             return None
-        (mixed,) = inputs
-        mixing = mixed.primitive
-        if not (isinstance(mixing, Convolve) and mixing.window == POINTWISE):
+        (convolved,) = inputs
+        convolution = convolved.primitive
+        if not (isinstance(convolution, Convolve) and convolution.window == POINTWISE):
             return None
-        data, weight = mixed.inputs
+        data, weight = convolved.inputs
         shape = (*data.shape[:2], *node.shape[2:])
         # The pooled data is kept for the weight's gradient, so it has to be small too.
-        shrinks = max(_elements(shape), _elements(node.shape)) < _elements(mixed.shape)
+        shrinks = max(_elements(shape), _elements(node.shape)) < _elements(convolved.shape)
         if readers[node.inputs[0]] > 1 or not shrinks:
             return None
         pooled = data.graph.add(node.primitive, [data], shape)
-        data.graph.layer = mixed.layer
-        return data.graph.add(mixing, [pooled, weight], node.shape)
+        data.graph.layer = convolved.layer
+        return data.graph.add(convolution, [pooled, weight], node.shape)
 
     return program.rewrite(rule)
 

@@ -1,5 +1,7 @@
-"""Rewrites that make a dense block linear in its depth. They run before gradients are taken,
-so the backward pass comes out linear too."""
+"""Rewrites that make the memory and the statistics of a dense block linear in its depth.
+
+They run before differentiation, so the backward pass comes out linear too.
+"""
 
 from graphc._ir.graph import Node, ancestors
 from graphc._ir.primitives.arrangement import Concat, concat
@@ -10,7 +12,7 @@ from graphc._ir.program import Program
 def nest_concats(program: Program) -> Program:
     """Concat(a, b, c) becomes Concat(Concat(a, b), c) where Concat(a, b) exists, at either end.
 
-    A tensor lies in one place, so only nested concats can share a region.
+    A tensor has one address, so concats can alias the same inputs only if they are nested.
     """
     known: dict[tuple[int, tuple[Node, ...]], Node] = {}
 
@@ -32,7 +34,7 @@ def nest_concats(program: Program) -> Program:
 
 
 def share_statistics(program: Program) -> Program:
-    """A statistic of a concat becomes the concat of its parts' statistics, made once each."""
+    """A statistic of a concat becomes the concat of its parts' statistics, each computed once."""
     known: dict[tuple[Reduce, Node], Node] = {}
 
     def rule(node: Node, inputs: list[Node]) -> Node | None:
@@ -40,7 +42,7 @@ def share_statistics(program: Program) -> Program:
         if not isinstance(primitive, Reduce):
             return None
 
-        def of(part: Node) -> Node:
+        def statistic_of(part: Node) -> Node:
             return known.get((primitive, part)) or reduce(primitive.reduction, part, primitive.axes)
 
         def distributes(part: Node) -> bool:
@@ -50,9 +52,10 @@ def share_statistics(program: Program) -> Program:
                 and (primitive, part) not in known
             )
 
-        for joined in ancestors(inputs, distributes):
-            assert isinstance(joined.primitive, Concat)
-            known[primitive, joined] = concat([*map(of, joined.inputs)], joined.primitive.axis)
-        return of(inputs[0])
+        for outer in ancestors(inputs, distributes):
+            assert isinstance(outer.primitive, Concat)
+            statistics = [statistic_of(part) for part in outer.inputs]
+            known[primitive, outer] = concat(statistics, outer.primitive.axis)
+        return statistic_of(inputs[0])
 
     return program.rewrite(rule)

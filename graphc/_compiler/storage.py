@@ -1,4 +1,4 @@
-"""Gives stored nodes tensors, and describes views of them in the planner's terms.
+"""Creates the planner's tensors, and translates between views of them and the planner's bytes.
 
 Until the planner has run, a view's buffer is the key of a tensor, and its offset and strides are
 those of the tensor on its own, with no gaps.
@@ -31,21 +31,25 @@ def channels_last(rank: int) -> Order:
 
 
 def order_like(views: Iterable[View], rank: int) -> Order:
-    """Channels last, unless that would mean transposing all of the views that it matters to."""
-    votes = set()
+    """The order for a result that these views go into.
+
+    It is channels last, unless every view whose layout depends on the choice is channels first.
+    """
+    is_channels_last = set()
     for view in views:
-        spread = [
+        # Axes of size 1 have no bearing on the layout.
+        strides = [
             stride for size, stride in zip(view.shape, view.strides, strict=True) if size != 1
         ]
-        if rank > 2 and view.shape[1] != 1 and len(spread) > 1 + (view.shape[0] != 1):
-            votes.add(abs(view.strides[1]) < abs(spread[-1]))
-    return row_major(rank) if votes == {False} else channels_last(rank)
+        if rank > 2 and view.shape[1] != 1 and len(strides) > 1 + (view.shape[0] != 1):
+            is_channels_last.add(abs(view.strides[1]) < abs(strides[-1]))
+    return row_major(rank) if is_channels_last == {False} else channels_last(rank)
 
 
 class Contents(NamedTuple):
-    """What the bytes of a tensor hold, which the planner does not know and reports do."""
+    """A tensor's shape and type, for reports. The planner knows only its size."""
 
-    shape: tuple[int, ...]  # at capacity
+    shape: tuple[int, ...]  # with each symbolic size at its largest
     dtype: str
 
 
@@ -65,10 +69,11 @@ class Storage:
         return View(key, 0, shape, dense_strides(shape, order), dtype)
 
     def bound(self, array: ArrayKey, shape: Shape, dtype: str) -> View:
-        """An array that is read and then replaced gets two tensors, one for each value.
+        """A new external tensor for one value of a bound array.
 
-        The planner may then make the new value in the old one's place. That is sound because the
-        old value is read only element by element, to make the new: see `Program`.
+        An array that is read and then replaced gets two, and the planner may write the new value
+        straight over the old. That is sound because `Program` lets the old value be read only
+        elementwise, and only to compute the new.
         """
         return self.new(str(array), shape, dtype, row_major(len(shape)), external=True)
 
@@ -92,15 +97,16 @@ class Storage:
         return self.exact_part(view, order) or self.tensor(view).whole
 
     def placed(self, view: View, assignment: BufferAssignment) -> View:
-        """The same elements in the arena or in a bound array."""
+        """The view at its assigned address, in the arena or in a bound array."""
         tensor, item_bytes = self.tensor(view), view.item_bytes
-        home = assignment.homes[tensor]
-        owner, footprint = home.tensor, home.footprint
+        placement = assignment.placements[tensor]
+        owner, footprint = placement.tensor, placement.footprint
         start = footprint.offset_bytes + (
             0 if owner.external else assignment.regions[owner].offset_bytes
         )
         offset, strides = view.offset, view.strides
         if footprint.rows > 1:
+            # The tensor is a slice of its owner, so whatever crosses rows steps by the pitch.
             width, pitch = footprint.row_bytes // item_bytes, footprint.pitch_bytes // item_bytes
             column = capacity(offset) % width
             offset = (offset - column) // width * pitch + column

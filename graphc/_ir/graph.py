@@ -29,19 +29,19 @@ class Primitive:
 
     @property
     def is_loss(self) -> bool:
-        """Whether it has a gradient to pass on even when it is given none."""
+        """Whether it gives its input a gradient even when it receives none."""
         return False
 
     @property
-    def is_repeatable(self) -> bool:
-        """Whether its value may be dropped and computed again."""
+    def is_recomputable(self) -> bool:
+        """Whether its value may be evicted and recomputed to meet a budget."""
         return True
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Node:
     graph: Graph
-    serial: int  # inputs always have lower ones
+    serial: int  # higher than those of its inputs, so sorting by it is a topological order
     primitive: Primitive
     inputs: tuple[Node, ...]
     shape: Shape
@@ -54,7 +54,7 @@ class Node:
 
 @dataclass
 class Graph:
-    """Makes nodes, with value numbering: asked for the same thing twice, it gives one node."""
+    """Creates nodes, with value numbering: the same primitive on the same inputs is one node."""
 
     layer: str = ""  # the user's name for what is being built
     _nodes: dict[object, Node] = field(default_factory=dict)
@@ -71,6 +71,7 @@ class Graph:
 
 def ancestors(roots: Iterable[Node], enter: Callable[[Node], bool]) -> list[Node]:
     """The roots and what they depend on, through nodes that pass `enter`, inputs first."""
+    # This runs thousands of times for one plan, and NetworkX's traversals take 8 times as long.
     pending = [root for root in roots if enter(root)]
     found = set(pending)
     while pending:

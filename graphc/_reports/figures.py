@@ -1,4 +1,4 @@
-"""The figures of a plan that need no look at single tensors, each worked out on first use."""
+"""The totals and copies of a plan, which are cheap since they need no record for each tensor."""
 
 from graphc._compiler.operations import Operation
 from graphc._frontend.network.layers import Entry
@@ -10,7 +10,7 @@ from planner.schedule import Copy
 
 
 class Figures:
-    """A specialization as it is now. It may compile other modes later, and these do not follow."""
+    """A snapshot of a specialization. It does not change if that compiles other modes later."""
 
     def __init__(self, specialization: Specialization, spare_bytes: int) -> None:
         self.specialization = specialization

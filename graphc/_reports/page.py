@@ -1,4 +1,4 @@
-"""A plan as a web page: the files in `viewer`, and the plan's JSON, in one that needs no other."""
+"""A plan as one self-contained web page, built from the files in `viewer` and the plan's JSON."""
 
 from html import escape
 from importlib.resources import files

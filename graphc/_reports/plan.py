@@ -1,4 +1,4 @@
-"""The public face of a plan."""
+"""The public classes of a memory plan."""
 
 import json
 import os
@@ -31,7 +31,7 @@ _PICKLED = (
 class Region:
     """A range of the arena, reserved for the steps in `lifetime`.
 
-    `members` names the layers whose tensors lie in it, in the order that they are made. A tensor
+    `members` names the layers whose tensors lie in it, in the order that they are defined. A tensor
     of a layer's backward pass is called `LAYER_backward`.
     """
 

@@ -1,4 +1,4 @@
-"""Writes a plan down as a document, in time that is linear in its steps and tensors."""
+"""Builds the JSON document of a plan, in time that is linear in its steps and tensors."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain, repeat

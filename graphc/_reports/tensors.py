@@ -1,4 +1,4 @@
-"""The story of each tensor in the arena: where it lies, how long its value is needed, and why."""
+"""Records each tensor in the arena: its address, its lifetime and its role."""
 
 from collections.abc import Sequence
 
@@ -17,19 +17,19 @@ def record_arena(executable: Executable) -> tuple[list[RegionRecord], list[Tenso
     lifetimes = _lifetimes(operations, concats)
 
     def record(tensor: Tensor) -> TensorRecord:
-        home, lifetime = assignment.homes[tensor], lifetimes[tensor]
-        maker = operations[lifetime.start]
-        role = _role(tensor, maker, operations[lifetime[-1]])
+        placement, lifetime = assignment.placements[tensor], lifetimes[tensor]
+        region, producer = assignment.regions[placement.tensor], operations[lifetime.start]
+        role = _role(tensor, producer, operations[lifetime[-1]])
         contents = None if role == "scratch" else executable.lowered.storage.contents[tensor]
         return TensorRecord(
-            layer=tensor.name if contents else maker.step.label,
+            layer=tensor.name if contents else producer.step.label,
             role=role,
             shape=list(contents.shape) if contents else None,
             dtype=contents.dtype if contents else None,
             size_bytes=tensor.size_bytes,
-            offset_bytes=assignment.regions[home.tensor].offset_bytes + home.footprint.offset_bytes,
-            rows=home.footprint.rows,
-            pitch_bytes=home.footprint.pitch_bytes,
+            offset_bytes=region.offset_bytes + placement.footprint.offset_bytes,
+            rows=placement.footprint.rows,
+            pitch_bytes=placement.footprint.pitch_bytes,
             start=lifetime.start,
             end=lifetime.stop,
             inside=numbers[concats[tensor]] if tensor in concats else None,
@@ -49,7 +49,7 @@ def record_arena(executable: Executable) -> tuple[list[RegionRecord], list[Tenso
 
 
 def _enclosing_concats(executable: Executable) -> dict[Tensor, Tensor]:
-    """The tensors that are made inside another, in the order of the copies that this avoids."""
+    """The destination of each elided copy, by its source, in the order of those copies."""
     return {
         operation.step.source.tensor: operation.step.destination.tensor
         for operation in executable.lowered.operations
@@ -66,17 +66,17 @@ def _lifetimes(
         for part in operation.step.all_reads + operation.step.all_writes:
             first.setdefault(part.tensor, number)
             last[part.tensor] = number
-    # Reading a concat reads its members. Outer concats come later, so they are settled first.
+    # Reading a concat reads its members. Outer concats come later, so they are handled first.
     for member, concat in reversed(concats.items()):
         last[member] = max(last[member], last[concat])
     return {tensor: range(first[tensor], last[tensor] + 1) for tensor in first}
 
 
-def _role(tensor: Tensor, maker: Operation, last_reader: Operation) -> TensorRole:
-    if tensor is maker.scratch:
+def _role(tensor: Tensor, producer: Operation, last_reader: Operation) -> TensorRole:
+    if tensor is producer.scratch:
         return "scratch"
-    if maker.is_recomputed:
+    if producer.is_recomputed:
         return "recomputed"
-    if maker.phase is Phase.BACKWARD:
+    if producer.phase is Phase.BACKWARD:
         return "backward"
     return "saved" if last_reader.phase is Phase.BACKWARD else "temporary"

@@ -12,7 +12,7 @@ from graphc._support.units import format_bytes
 _SCREEN_LINES = 24
 _SCREEN_COLUMNS = 120
 _MOST_ROWS = 5
-_LEAST_ROOM = 24  # for the names in a row, even beside a very long shape
+_LEAST_NAME_WIDTH = 24  # for the names in a row, even beside a very long shape
 
 _ARRAY_LABELS: Mapping[Role, str] = {
     "weight": "weights",
@@ -42,10 +42,10 @@ class _Row(NamedTuple):
 
     def __str__(self) -> str:
         template = f"{format_bytes(self.size_bytes):>12}  {self.template}"
-        room = max(_SCREEN_COLUMNS - len(template.replace("{}", "")), _LEAST_ROOM)
+        width = max(_SCREEN_COLUMNS - len(template.replace("{}", "")), _LEAST_NAME_WIDTH)
         names = [printable(name) for name in self.names]
-        limit = room
-        while sum(min(len(name), limit) for name in names) > room:
+        limit = width
+        while sum(min(len(name), limit) for name in names) > width:
             limit -= 1
         return template.format(*(_shortened(name, limit) for name in names))
 
@@ -64,7 +64,7 @@ class _Section(NamedTuple):
 
 
 def describe(plan: Document) -> str:
-    summary = [_title(plan), *_roles(plan), *map(str, _by_training(plan))]
+    summary = [_title(plan), *_roles(plan), *map(str, _bounds(plan))]
     sections = [_shared_regions(plan), _at_peak(plan), _recomputed(plan), _copies(plan)]
     for most_rows in range(_MOST_ROWS, 0, -1):
         details = [line for section in sections for line in section.lines(most_rows)]
@@ -93,7 +93,7 @@ def _roles(plan: Document) -> list[str]:
     return [f"{left:<38}{right}".rstrip() for left, right in zip_longest(*columns, fillvalue="")]
 
 
-def _by_training(plan: Document) -> list[_Row]:
+def _bounds(plan: Document) -> list[_Row]:
     naive, arena = plan["naive_bytes"], plan["arena_bytes"]
     saving = f": {naive / arena:.1f} times the arena" if arena else ""
     peak_layer = plan["steps"][plan["peak"]["step"]]["layer"]
@@ -127,7 +127,7 @@ def _at_peak(plan: Document) -> _Section:
 def _recomputed(plan: Document) -> _Section:
     sizes: Counter[str] = Counter()
     for tensor in plan["tensors"]:
-        # A concat whose members are made in place would count their bytes again.
+        # A concat whose copies are elided does not run, and would count its inputs again.
         if tensor["role"] == "recomputed" and plan["steps"][tensor["start"]]["runs"]:
             sizes[tensor["layer"]] += tensor["size_bytes"]
     rows = [_Row(size, "{}", [layer]) for layer, size in sizes.items()]

@@ -9,8 +9,8 @@ import pytest
 from benchmarks.networks import NETWORKS, weight_gradients
 from graphc import MXNetError
 from graphc.planner import pack
-from planner import packing, search, waiting
-from planner.skyline import Columns, settle
+from planner import packing, search, unplaced
+from planner.skyline import BlockArrays, place_blocks
 
 # No step holds more than 4. But the pairs at either end leave only one half for the three blocks of
 # size 1, which are all live in step 2. So the lowest packing is 5 high.
@@ -23,7 +23,7 @@ def scattered(seed, count=60):
     return [(start, start + generator.randint(1, 10), generator.randint(1, 99)) for start in starts]
 
 
-AWKWARD = scattered(11)  # one of the few on which no plain order reaches the lower bound
+AWKWARD = scattered(11)  # one of the few on which no initial order reaches the lower bound
 
 
 def training_chain(layers, segment=1):
@@ -74,39 +74,42 @@ def counted(monkeypatch, owner, name):
 @pytest.fixture
 def attempts(monkeypatch):
     """The attempts so far, under a clock that moves one second with each."""
-    calls = counted(monkeypatch, search, "settle")
+    calls = counted(monkeypatch, search, "place_blocks")
     monkeypatch.setattr(packing, "monotonic", lambda: len(calls))
     return calls
 
 
 class TestSoundness:
-    @pytest.mark.parametrize("snug", [False, True])
+    @pytest.mark.parametrize("match_edges", [False, True])
     @pytest.mark.parametrize("seed", range(5))
-    def test_any_order_settles_soundly_whatever_the_page_size(self, seed, snug, monkeypatch):
+    def test_any_order_packs_soundly_whatever_the_leaf_size(self, seed, match_edges, monkeypatch):
         blocks = scattered(seed, 200)
-        columns, order = Columns(*np.array(blocks).T), np.random.default_rng(seed).permutation(200)
-        offsets = settle(columns, order, snug=snug)
+        columns, order = (
+            BlockArrays(*np.array(blocks).T),
+            np.random.default_rng(seed).permutation(200),
+        )
+        offsets = place_blocks(columns, order, match_edges=match_edges)
         sound_height(blocks, offsets)
-        monkeypatch.setattr(waiting, "_BLOCKS_PER_PAGE", 3)
-        assert (settle(columns, order, snug=snug) == offsets).all()
+        monkeypatch.setattr(unplaced, "_BLOCKS_PER_LEAF", 3)
+        assert (place_blocks(columns, order, match_edges=match_edges) == offsets).all()
 
-    @pytest.mark.parametrize("snug", [False, True])
-    def test_the_index_agrees_with_a_scan(self, snug, monkeypatch):
-        monkeypatch.setattr(waiting, "_BLOCKS_PER_PAGE", 4)
+    @pytest.mark.parametrize("match_edges", [False, True])
+    def test_the_index_agrees_with_a_scan(self, match_edges, monkeypatch):
+        monkeypatch.setattr(unplaced, "_BLOCKS_PER_LEAF", 4)
         generator, blocks = random.Random(0), scattered(0, 100)
-        tree = waiting.index(np.arange(len(blocks)), *np.array(blocks).T[:2])
+        tree = unplaced.build_index(np.arange(len(blocks)), *np.array(blocks).T[:2])
         left = dict(enumerate(blocks))
         while left:
             low, high = sorted(generator.sample(range(62), 2))
             fits = [
-                (snug * ((start == low) + (end == high)), rank)
-                for rank, (start, end, _) in left.items()
+                (match_edges * ((start == low) + (end == high)), priority)
+                for priority, (start, end, _) in left.items()
                 if low <= start and end <= high
             ]
-            assert tree.best_fit(low, high, snug) == max(fits, default=waiting.NO_FIT)
+            assert tree.best_fit(low, high, match_edges) == max(fits, default=unplaced.NO_FIT)
             if fits:
-                _, rank = max(fits)
-                tree.remove(rank, *left.pop(rank)[:2])
+                _, priority = max(fits)
+                tree.remove(priority, *left.pop(priority)[:2])
 
     def test_lifetimes_are_half_open(self):
         assert pack([(0, 2, 8), (2, 3, 8)]) == [0, 0]
@@ -134,10 +137,10 @@ class TestHeight:
         plan = symbol.plan(grad_req=weight_gradients(symbol), data=NETWORKS[name].data_shape())
         assert plan.arena_bytes <= 1.01 * plan.lower_bound_bytes
 
-    def test_the_search_finds_what_the_plain_orders_miss(self, attempts):
-        plain = sound_height(AWKWARD, pack(AWKWARD, time_limit_s=2 * search.PLAIN_ORDERS + 1))
+    def test_the_search_finds_what_the_initial_orders_miss(self, attempts):
+        initial = sound_height(AWKWARD, pack(AWKWARD, time_limit_s=2 * search.INITIAL_ORDERS + 1))
         searched = sound_height(AWKWARD, pack(AWKWARD, time_limit_s=200))
-        assert plain > searched == lower_bound(AWKWARD)
+        assert initial > searched == lower_bound(AWKWARD)
 
     def test_a_bound_that_cannot_be_met(self):
         assert sound_height(ABOVE_ITS_BOUND, pack(ABOVE_ITS_BOUND)) == 5
@@ -157,7 +160,7 @@ class TestEffort:
         monkeypatch.delattr(packing, "monotonic")
         assert pack(AWKWARD) == pack(AWKWARD)
 
-    @pytest.mark.parametrize(("copies", "count"), [(1, 100), (600, search.PLAIN_ORDERS)])
+    @pytest.mark.parametrize(("copies", "count"), [(1, 100), (600, search.INITIAL_ORDERS)])
     def test_with_no_limit_large_problems_get_fewer_attempts(self, copies, count, attempts):
         pack(
             (start + 5 * copy, end + 5 * copy, size)
@@ -167,11 +170,11 @@ class TestEffort:
         assert len(attempts) == count
 
     @pytest.mark.parametrize("layers", [250, 2000])
-    def test_each_block_of_a_chain_costs_a_few_pages_however_many_there_are(
+    def test_each_block_of_a_chain_costs_a_few_leaves_however_many_there_are(
         self, layers, monkeypatch
     ):
-        monkeypatch.setattr(waiting, "_BLOCKS_PER_PAGE", 16)
-        searched = counted(monkeypatch, waiting._Page, "best_fit")
+        monkeypatch.setattr(unplaced, "_BLOCKS_PER_LEAF", 16)
+        searched = counted(monkeypatch, unplaced._Leaf, "best_fit")
         blocks = training_chain(layers)
         pack(blocks)
         assert len(blocks) <= len(searched) < 4 * len(blocks)
@@ -181,7 +184,7 @@ class TestInput:
     def test_no_blocks(self):
         assert pack([]) == pack(np.empty((0, 3), int), time_limit_s=1) == []
 
-    def test_blocks_that_take_no_room_sit_at_zero_and_push_nothing_up(self):
+    def test_empty_blocks_sit_at_zero_and_push_nothing_up(self):
         assert pack([(0, 9, 0), (0, 9, 5), (4, 4, 7)]) == [0, 0, 0]
         assert pack([(0, 9, 0), (4, 4, 7)]) == [0, 0]
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from planner.aliasing import CopyReason
 from planner.footprint import Footprint
 from planner.planning import plan_memory
-from planner.regions import Refusal
 from planner.schedule import Compute, Copy, Part, Schedule, Tensor
 from planner.verify import UnsoundPlanError, verify
 
@@ -47,19 +47,19 @@ def plan(*steps, contiguous=(), **options):
     return schedule, plan_memory(schedule, alignment_bytes=1, **options)
 
 
-def make(tensor, *reads):
-    return Compute(f"make {tensor.name}", tuple(reads), (tensor.whole,))
+def define(tensor, *reads):
+    return Compute(f"define {tensor.name}", tuple(reads), (tensor.whole,))
 
 
-def stream(tensor, operand, *reads):
-    return Compute(f"stream {tensor.name}", reads, (), (operand,), (tensor.whole,))
+def elementwise(tensor, operand, *reads):
+    return Compute(f"elementwise {tensor.name}", reads, (), (operand,), (tensor.whole,))
 
 
 def columns(tensor, start, width, rows=2):
     return Part(tensor, Footprint.strided(start, width, tensor.size_bytes // rows, rows))
 
 
-class Joined:
+class Concatenation:
     """Two rows of a, then two of b, side by side in c, which is then read."""
 
     def __init__(self):
@@ -71,28 +71,25 @@ class Joined:
             Copy("copy b", self.b.whole, columns(self.c, 2, 3)),
         ]
         self.steps = [
-            make(self.a),
-            make(self.b, self.a.whole),
+            define(self.a),
+            define(self.b, self.a.whole),
             *self.copies,
-            make(self.d, self.c.whole),
+            define(self.d, self.c.whole),
         ]
 
 
-def test_sources_of_copies_are_made_in_place():
-    case = Joined()
+def test_sources_of_copies_are_placed_at_their_destinations():
+    case = Concatenation()
     _, assignment = plan(*case.steps)
-    assert assignment.homes[case.b] == columns(case.c, 2, 3)
-    assert (assignment.kept_copies, assignment.arena_bytes, assignment.lower_bound_bytes) == (
-        {},
-        13,
-        13,
-    )
+    assert assignment.placements[case.b] == columns(case.c, 2, 3)
+    assert assignment.kept_copies == {}
+    assert assignment.arena_bytes == assignment.lower_bound_bytes == 13
     assert assignment.regions[case.c].members == (case.a, case.b, case.c)
 
 
 def test_switches():
-    assert plan(*Joined().steps, elide_copies=False)[1].arena_bytes == 20
-    assert plan(*Joined().steps, elide_copies=False, reuse=False)[1].arena_bytes == 23
+    assert plan(*Concatenation().steps, elide_copies=False)[1].arena_bytes == 20
+    assert plan(*Concatenation().steps, elide_copies=False, reuse=False)[1].arena_bytes == 23
 
 
 def test_copies_that_stay_have_reasons():
@@ -109,13 +106,13 @@ def test_copies_that_stay_have_reasons():
         )
     ]
     partial = Copy("partial", Part(source, Footprint.run(0, 2)), columns(big, 10, 1))
-    steps = [*map(make, (twice, source, flat, low)), into_nested, *copies, partial]
+    steps = [*map(define, (twice, source, flat, low)), into_nested, *copies, partial]
     assert plan(*steps, contiguous=[flat])[1].kept_copies == {
-        copies[0]: Refusal.EXTERNAL,
-        copies[1]: Refusal.HOUSED,
-        copies[3]: Refusal.CONTIGUOUS,
-        partial: Refusal.PARTIAL,
-        into_nested: Refusal.TWO_PITCHES,
+        copies[0]: CopyReason.EXTERNAL,
+        copies[1]: CopyReason.ALREADY_PLACED,
+        copies[3]: CopyReason.CONTIGUOUS,
+        partial: CopyReason.PARTIAL,
+        into_nested: CopyReason.TWO_PITCHES,
     }
 
 
@@ -123,30 +120,32 @@ class TestOverwriting:
     a, b, c = (Tensor(name, 8) for name in "abc")
 
     def overwrites(self, *steps):
-        return plan(*steps)[1].homes[self.b].tensor is not self.b
+        return plan(*steps)[1].placements[self.b].tensor is not self.b
 
     def test_takes_an_operand_that_dies(self):
-        assert self.overwrites(make(self.a), stream(self.b, self.a.whole))
+        assert self.overwrites(define(self.a), elementwise(self.b, self.a.whole))
 
     def test_spares_an_operand_that_is_read_later(self):
-        later = make(self.c, Part(self.a, Footprint.run(7, 1)))
-        assert not self.overwrites(make(self.a), stream(self.b, self.a.whole), later)
+        later = define(self.c, Part(self.a, Footprint.run(7, 1)))
+        assert not self.overwrites(define(self.a), elementwise(self.b, self.a.whole), later)
 
-    def test_spares_an_operand_that_the_step_also_reads_out_of_turn(self):
-        assert not self.overwrites(make(self.a), stream(self.b, self.a.whole, self.a.whole))
+    def test_spares_an_operand_that_the_step_also_reads_in_any_order(self):
+        assert not self.overwrites(define(self.a), elementwise(self.b, self.a.whole, self.a.whole))
 
     def test_spares_external_tensors(self):
-        assert not self.overwrites(stream(self.b, Tensor("given", 8, external=True).whole))
+        assert not self.overwrites(elementwise(self.b, Tensor("given", 8, external=True).whole))
 
     def test_takes_a_slice_whose_neighbour_lives_on(self):
         wide = Tensor("wide", 10)
         assert self.overwrites(
-            make(wide), stream(self.b, columns(wide, 0, 4)), make(self.c, columns(wide, 4, 1))
+            define(wide),
+            elementwise(self.b, columns(wide, 0, 4)),
+            define(self.c, columns(wide, 4, 1)),
         )
 
     def test_a_small_result_does_not_hold_a_large_region(self):
         wide = Tensor("wide", 80)
-        assert not self.overwrites(make(wide), stream(self.b, columns(wide, 0, 4)))
+        assert not self.overwrites(define(wide), elementwise(self.b, columns(wide, 0, 4)))
 
 
 class TestVerifierRejects:
@@ -155,7 +154,7 @@ class TestVerifierRejects:
             verify(schedule, replace(assignment, **changes))
 
     def test_regions_that_overlap_whatever_lifetimes_they_claim(self):
-        case = Joined()
+        case = Concatenation()
         schedule, assignment = plan(*case.steps)
         moved = replace(assignment.regions[case.d], offset_bytes=9, start=99, end=100)
         self.rejects(
@@ -163,7 +162,7 @@ class TestVerifierRejects:
         )
 
     def test_an_arena_that_is_too_small(self):
-        self.rejects("outside the arena", *plan(*Joined().steps), arena_bytes=12)
+        self.rejects("outside the arena", *plan(*Concatenation().steps), arena_bytes=12)
 
     @pytest.mark.parametrize(
         ("footprint", "message"),
@@ -174,35 +173,38 @@ class TestVerifierRejects:
         ],
     )
     def test_a_misplaced_member(self, footprint, message):
-        case = Joined()
+        case = Concatenation()
         schedule, assignment = plan(*case.steps)
         self.rejects(
             message,
             schedule,
             assignment,
-            homes={**assignment.homes, case.b: Part(case.c, footprint)},
+            placements={**assignment.placements, case.b: Part(case.c, footprint)},
         )
 
-    def test_skipping_a_copy_that_is_needed(self):
-        self.rejects("is skipped", *plan(*Joined().steps, elide_copies=False), kept_copies={})
+    def test_eliding_a_copy_that_is_needed(self):
+        self.rejects("is elided", *plan(*Concatenation().steps, elide_copies=False), kept_copies={})
 
     @pytest.mark.parametrize(
-        "fault", ["read later", "read out of turn", "not streamed", "external"]
+        "fault", ["read later", "read in any order", "not elementwise", "external"]
     )
     def test_an_unsafe_overwrite(self, fault):
         a, b = Tensor("a", 8, external=fault == "external"), Tensor("b", 8)
         steps = {
-            "read later": [make(a), stream(b, a.whole), make(Tensor("c", 1), a.whole)],
-            "read out of turn": [make(a), stream(b, a.whole, a.whole)],
-            "not streamed": [make(a), make(b, a.whole)],
-            "external": [stream(b, a.whole)],
+            "read later": [define(a), elementwise(b, a.whole), define(Tensor("c", 1), a.whole)],
+            "read in any order": [define(a), elementwise(b, a.whole, a.whole)],
+            "not elementwise": [define(a), define(b, a.whole)],
+            "external": [elementwise(b, a.whole)],
         }
         schedule, assignment = plan(*steps[fault])
         self.rejects(
-            "writes b over a", schedule, assignment, homes={**assignment.homes, b: a.whole}
+            "writes b over a",
+            schedule,
+            assignment,
+            placements={**assignment.placements, b: a.whole},
         )
 
     def test_a_read_before_the_write(self):
         a, b = Tensor("a", 8), Tensor("b", 8)
-        with pytest.raises(UnsoundPlanError, match="before it is made"):
-            plan(make(b, a.whole), make(a))
+        with pytest.raises(UnsoundPlanError, match="before it is defined"):
+            plan(define(b, a.whole), define(a))

@@ -53,6 +53,7 @@ class Entry(NamedTuple):
 
 def walk(outputs: Iterable[Entry]) -> list[Layer]:
     """The layers behind some outputs, depth first and inputs first, as MXNet lists them."""
+    # NetworkX would need a copy of the graph first, and would take nearly twice as long.
     ordered: list[Layer] = []
     seen: set[Layer] = set()
     stack: list[tuple[Layer | None, Iterator[Entry]]] = [(None, iter(outputs))]

@@ -1,8 +1,8 @@
 """Primitives that rearrange elements and compute nothing.
 
-Reading and assigning slices simplify as they are built. An assignment becomes a concat of what
-lies before, the value and what lies after, and a slice that falls within one part of a concat reads
-that part. So a volume that is filled slice by slice is the same graph as nested concats.
+Slices and slice assignments are simplified as they are built. An assignment becomes a concat of the
+elements before it, the value and the elements after it. A slice that falls within one input of a
+concat reads that input. So a tensor that is filled slice by slice is the same as nested concats.
 """
 
 from __future__ import annotations
@@ -19,7 +19,10 @@ from graphc._ir.primitives.elementwise import add, broadcast, constant_of, full,
 
 
 class Range(NamedTuple):
-    """Elements along one axis. One that is not the whole axis may vary only in a concat's gradient."""
+    """Indices along one axis.
+
+    Its sizes are symbolic only if it is the whole axis, or in the gradient of a concat.
+    """
 
     start: Size
     length: Size
@@ -104,7 +107,7 @@ class Slice(ViewPrimitive):
         return assign(full(0, like=node.inputs[0]), self.bounds, head)
 
     def add_gradient(self, head: Node, total: Node) -> Node:
-        """Touches only its own elements, so the gradients of a split are simply concatenated."""
+        """`total` with `head` added within the bounds, so a split's gradients become a concat."""
         earlier = slice_of(total, self.bounds)
         return assign(total, self.bounds, head if is_zero(earlier) else add(earlier, head))
 
@@ -165,11 +168,11 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
     first = parts[0]
     if len(parts) == 1:
         return first
-    edges: list[Size] = [0]
+    offsets: list[Size] = [0]
     for part in parts:
-        edges.append(edges[-1] + part.shape[axis])
-    shape = (*first.shape[:axis], edges.pop(), *first.shape[axis + 1 :])
-    return first.graph.add(Concat(axis, tuple(edges)), parts, shape)
+        offsets.append(offsets[-1] + part.shape[axis])
+    shape = (*first.shape[:axis], offsets.pop(), *first.shape[axis + 1 :])
+    return first.graph.add(Concat(axis, tuple(offsets)), parts, shape)
 
 
 def slice_of(x: Node, bounds: Bounds) -> Node:
@@ -211,10 +214,11 @@ def assign(base: Node, bounds: Bounds, value: Node) -> Node:
 
     axis = partial[0]
     start, length, size = map(capacity, (*bounds[axis][:2], base.shape[axis]))
-    layer = slice_of(base, along(base.shape, axis, bounds[axis]))
-    value = assign(layer, (*bounds[:axis], Range(0, length), *bounds[axis + 1 :]), value)
-    before, after = _cut(base, axis, 0, start), _cut(base, axis, start + length, size)
-    # The value is joined first to the side that has been assigned, which is the next to be read.
+    slab = slice_of(base, along(base.shape, axis, bounds[axis]))
+    value = assign(slab, (*bounds[:axis], Range(0, length), *bounds[axis + 1 :]), value)
+    before, after = _pieces(base, axis, 0, start), _pieces(base, axis, start + length, size)
+    # The value is concatenated first with the side that is already assigned, since the two are
+    # likely to be read together next.
     if all(map(_is_unassigned, before)) and not all(map(_is_unassigned, after)):
         return concat([*before, concat([value, *after], axis)], axis)
     return concat([concat([*before, value], axis), *after], axis)
@@ -224,8 +228,8 @@ def _is_unassigned(piece: Node) -> bool:
     return isinstance(piece.primitive, Slice) or constant_of(piece) is not None
 
 
-def _cut(x: Node, axis: int, start: int, stop: int) -> list[Node]:
-    """A stretch of an axis as the fewest pieces that hold nothing else."""
+def _pieces(x: Node, axis: int, start: int, stop: int) -> list[Node]:
+    """The range [start, stop) of an axis, as whole inputs of nested concats where possible."""
     pieces = []
     pending = [(x, 0)]
     while pending:
@@ -234,10 +238,10 @@ def _cut(x: Node, axis: int, start: int, stop: int) -> list[Node]:
         low, high = max(start - offset, 0), min(stop - offset, size)
         if low >= high:
             continue
-        joined = node.primitive
-        if high - low < size and isinstance(joined, Concat) and joined.axis == axis:
-            places = [offset + capacity(place) for place in joined.starts]
-            pending += reversed(list(zip(node.inputs, places, strict=True)))
+        primitive = node.primitive
+        if high - low < size and isinstance(primitive, Concat) and primitive.axis == axis:
+            starts = [offset + capacity(place) for place in primitive.starts]
+            pending += reversed(list(zip(node.inputs, starts, strict=True)))
         else:
             pieces.append(slice_of(node, along(node.shape, axis, Range(low, high - low))))
     return pieces

@@ -12,10 +12,10 @@ Rule = Callable[..., Node]
 
 @dataclass(frozen=True)
 class CustomGradient(Primitive):
-    """Has the value of its first input, and sends a gradient to its second alone."""
+    """Has the value of its first input, and gives a gradient only to its second."""
 
     rule: Rule | None
-    loss: int | None = None  # a number for each loss, since equal ones must all count
+    loss: int | None = None  # unique, so that value numbering cannot merge two equal losses
 
     @property
     def is_loss(self) -> bool:

@@ -19,7 +19,7 @@ Term = Node | float | Size
 
 @dataclass(frozen=True)
 class Generator(Primitive, ABC):
-    """A value that a kernel makes for itself. Only Elementwise nodes read one."""
+    """A value that a kernel computes without reading memory. Only Elementwise nodes read one."""
 
     @abstractmethod
     def operand(self, shape: Shape) -> Operand: ...
@@ -29,9 +29,8 @@ class Generator(Primitive, ABC):
 class Constant(Generator):
     """Has the shape (), which broadcasts to any."""
 
-    value: (
-        str | SymbolicSize
-    )  # a float as text, so that 0.0 differs from -0.0 and NaN equals itself
+    # A float is held as text, so that 0.0 differs from -0.0 and NaN equals itself.
+    value: str | SymbolicSize
 
     def operand(self, shape: Shape) -> Operand:
         return Scalar(float(self.value) if isinstance(self.value, str) else self.value)
@@ -78,9 +77,9 @@ class Elementwise(Primitive):
         if rule is None:
             return None
         sizes = zip(node.inputs[index].shape, node.shape, strict=True)
-        spread = [axis for axis, (own, full) in enumerate(sizes) if own != full]
+        broadcast_axes = [axis for axis, (own, full) in enumerate(sizes) if own != full]
         part = rule(head, node, *node.inputs)
-        return _factored_sum(part, spread) if spread else part
+        return _factored_sum(part, broadcast_axes) if broadcast_axes else part
 
     def __str__(self) -> str:
         return self.function.name.lower()
@@ -94,7 +93,7 @@ class Reduce(Primitive):
     axes: tuple[int, ...]
 
     @property
-    def is_repeatable(self) -> bool:
+    def is_recomputable(self) -> bool:
         return False
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
@@ -116,7 +115,7 @@ class Reduce(Primitive):
 
 
 def apply(function: Function, *terms: Term) -> Node:
-    """At least one term is a node, and all that are have one rank."""
+    """At least one term must be a node, and all nodes but scalars must have the same rank."""
     nodes = [term for term in terms if isinstance(term, Node)]
     shape = tuple(
         next((size for size in sizes if size != 1), 1)
@@ -134,7 +133,7 @@ def constant(value: float | Size, graph: Graph, dtype: str) -> Node:
 
 
 def constant_of(x: Node) -> Node | None:
-    """The constant that fills `x`, if it was made by `full`."""
+    """The constant that fills `x`, if it comes from `full`."""
     is_filled = x.primitive == Elementwise(Function.COPY) and not x.inputs[0].shape
     return x.inputs[0] if is_filled else None
 
@@ -168,20 +167,20 @@ def reduce(reduction: Reduction, x: Node, axes: Iterable[int]) -> Node:
 
 
 def _factored_sum(x: Node, axes: Sequence[int]) -> Node:
-    """Takes signs and factors that are the same for all terms out of a sum.
+    """Sums over the axes, and hoists negations and factors that are constant along them.
 
-    BatchNorm's gradients for its mean and its beta then turn out to share one sum.
+    BatchNorm's gradients for its mean and its beta then share one sum, by value numbering.
     """
-    outside: list[Term] = []
+    hoisted: list[Term] = []
     while x.primitive in (Elementwise(Function.NEGATE), Elementwise(Function.MULTIPLY)):
         terms, *factors = x.inputs
         varies = any(factor.shape[axis] != 1 for factor in factors if factor.shape for axis in axes)
         if terms.shape != x.shape or varies:
             break
-        outside.append(factors[0] if factors else -1)
+        hoisted.append(factors[0] if factors else -1)
         x = terms
     total = reduce(Reduction.SUM, x, axes)
-    for factor in reversed(outside):
+    for factor in reversed(hoisted):
         total = multiply(total, factor)
     return total
 

@@ -25,7 +25,7 @@ class HostCall(FusionRoot):
         return None
 
     @property
-    def is_repeatable(self) -> bool:
+    def is_recomputable(self) -> bool:
         return self.is_pure
 
     def instruction(

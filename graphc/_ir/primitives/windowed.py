@@ -37,7 +37,7 @@ class Windowed(FusionRoot):
         for image in node.inputs[0], node:
             yield "channels", capacity(image.shape[1]), MOST_CHANNELS
 
-    def _phases(self, node: Node) -> Count:
+    def _stride_phases(self, node: Node) -> Count:
         count = prod(map(min, self.window.stride, capacities(node.shape[2:])))
         return "elements in one stride", count, MOST_PHASES
 
@@ -46,13 +46,13 @@ class Windowed(FusionRoot):
         parts = ["x".join(map(str, window.kernel))]
         parts += [
             f"{label} {value}"
-            for label, value, plain in (
+            for label, value, default in (
                 ("stride", window.stride, (1, 1)),
                 ("pad", window.padding, (0, 0)),
                 ("dilate", window.dilation, (1, 1)),
                 ("groups", getattr(self, "groups", 1), 1),
             )
-            if value != plain
+            if value != default
         ]
         return f"{name}[{' '.join(parts)}]"
 
@@ -63,7 +63,7 @@ class Convolve(Windowed):
     transposed: bool = False
 
     def prologue_count(self, node: Node) -> int:
-        return 1  # the weight is packed from memory
+        return 1  # only the data, since the weight must be in memory to be packed
 
     def limited_counts(self, node: Node) -> Iterator[Count]:
         yield from super().limited_counts(node)
@@ -72,7 +72,7 @@ class Convolve(Windowed):
         if not self.groups == channels == filters:
             yield "groups", self.groups, MOST_GROUPS
         if self.transposed:
-            yield self._phases(node)
+            yield self._stride_phases(node)
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         data, weight = node.inputs
@@ -131,10 +131,10 @@ class Pool(Windowed):
                     f"{node.layer!r} has no gradient in float32, since it takes the maximum of "
                     "more than 2**24 elements. Pool in two steps."
                 )
-            # Found again in the backward pass, so that the forward pass saves nothing.
+            # The argmax is computed in the backward pass, so the forward pass need not save it.
             inputs.append(head.graph.add(Pool(self.window, Pooling.ARGMAX), [data], node.shape))
             if (self.window.kernel, self.window.padding) == (data.shape[2:], (0, 0)):
-                # One window covers the map, so an element's tap number is its own position.
+                # One window covers the image, so an element's index in it is its own position.
                 taps = add(multiply(coordinates(2, data), data.shape[3]), coordinates(3, data))
                 return select(equal(taps, inputs[1]), head, 0)
         return head.graph.add(PoolGradient(self.window), inputs, data.shape)
@@ -154,7 +154,7 @@ class PoolGradient(Windowed):
 
     def limited_counts(self, node: Node) -> Iterator[Count]:
         yield from super().limited_counts(node)
-        yield self._phases(node)
+        yield self._stride_phases(node)
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         (data,) = node.inputs  # the form with an argmax appears only in backward passes

@@ -66,10 +66,10 @@ class Watched:
     def _outside(self, parts, size_bytes):
         assignment, is_outside = self._executable.assignment, np.ones(size_bytes, bool)
         for part in parts:
-            home = assignment.homes[part.tensor]
-            if not home.tensor.external:
-                place = home.footprint.cover(part.footprint)
-                start = assignment.regions[home.tensor].offset_bytes + place.offset_bytes
+            placement = assignment.placements[part.tensor]
+            if not placement.tensor.external:
+                place = placement.footprint.cover(part.footprint)
+                start = assignment.regions[placement.tensor].offset_bytes + place.offset_bytes
                 shape, strides = (place.rows, place.row_bytes), (place.pitch_bytes, 1)
                 np.ndarray(shape, bool, is_outside, start, strides)[:] = False
         return is_outside

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import graphc as mx
 from backends import reference
-from planner import planning, regions
+from planner import aliasing, planning
 from planner.verify import UnsoundPlanError
 from tests.compiler.random_graphs import trial as trials
 from tests.compiler.random_graphs.checking import checking
@@ -49,18 +49,18 @@ def regions_are_too_small(monkeypatch):
 
 
 def live_operands_are_overwritten(monkeypatch):
-    monkeypatch.setattr(regions._Overwriter, "_dies", lambda *_: True)
+    monkeypatch.setattr(aliasing._InPlacePass, "_is_dead", lambda *_: True)
 
 
-def a_tensor_gets_two_homes(monkeypatch):
-    place = regions._place
+def a_tensor_gets_two_placements(monkeypatch):
+    elide = aliasing._elide
 
-    def careless(copy, schedule, sharing):
-        outcome = place(copy, schedule, sharing)
-        is_housed = outcome is regions.Refusal.HOUSED
-        return (sharing.select(copy.destination) if is_housed else None) or outcome
+    def careless(copy, schedule, aliases):
+        outcome = elide(copy, schedule, aliases)
+        is_placed = outcome is aliasing.CopyReason.ALREADY_PLACED
+        return (aliases.select(copy.destination) if is_placed else None) or outcome
 
-    monkeypatch.setattr(regions, "_place", careless)
+    monkeypatch.setattr(aliasing, "_elide", careless)
 
 
 def check_some(count=40):
@@ -79,7 +79,7 @@ def test_the_trials_for_planted_faults_pass_without_one():
         lifetimes_end_early,
         regions_are_too_small,
         live_operands_are_overwritten,
-        a_tensor_gets_two_homes,
+        a_tensor_gets_two_placements,
     ],
 )
 def test_the_verifier_and_the_trials_each_catch_a_planted_fault(plant, monkeypatch):
