@@ -84,7 +84,7 @@ def total(symbol, budget, context=None, shape=SHAPE, **options):
 
 
 def held_bytes(executor):
-    machines = {executor._bound, *executor._by_training.values()}
+    machines = {executor._bound, *executor._by_mode.values()}
     arrays = {id(x): x._data.nbytes for machine in machines for x in machine.arrays.values()}
     return sum(arrays.values()) + len(executor._bound.arena.memory)
 
