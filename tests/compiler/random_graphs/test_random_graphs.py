@@ -97,17 +97,17 @@ def test_the_verifier_and_the_trials_each_catch_a_planted_fault(plant, monkeypat
     [("arena", -1, "wrote to byte"), ("output 0", 12, "a guard of 12 bytes")],
 )
 def test_the_checking_mode_catches_a_stray_write(buffer, byte, report, monkeypatch):
-    load = reference.ReferenceBackend.load
+    link = reference._Code.link
 
     class Straying:
-        def __init__(self, backend, tasks, buffers, device):
-            self.routine, memory = load(backend, tasks, buffers, device), buffers[buffer]
+        def __init__(self, code, buffers, device):
+            self.routine, memory = link(code, buffers, device), buffers[buffer]
             self.target = np.lib.stride_tricks.as_strided(memory, (max(byte + 1, len(memory)),))
 
         def run(self, sizes, seed):
             self.routine.run(sizes, seed)
             self.target[byte] = 0
 
-    monkeypatch.setattr(reference.ReferenceBackend, "load", lambda *given: Straying(*given))
+    monkeypatch.setattr(reference._Code, "link", lambda *given: Straying(*given))
     with checking(), pytest.raises(AssertionError, match=report):
         mx.sym.softmax(mx.sym.Variable("x")).eval(mx.reference(), x=np.ones(3))
