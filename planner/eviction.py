@@ -183,6 +183,7 @@ class _Simulation:
 
     def _missing_ancestors(self, values: Iterable[int]) -> list[int]:
         """What must be recomputed for all these values to be resident, inputs first."""
+        # This runs at every step and mostly finds nothing, so a NetworkX graph would not pay.
         missing: set[int] = set()
         pending = list(values)
         while pending:

@@ -72,6 +72,7 @@ class Writer:
         return self.add("Concat", *map(self.size, shape), axis=0)
 
     def nodes_behind(self, outputs: Sequence[str]) -> list[onnx.NodeProto]:
+        # The nodes are in topological order, so one pass does what would need a graph in NetworkX.
         needed = set(outputs)
         for name, node in reversed(self._nodes.items()):
             if name in needed:
