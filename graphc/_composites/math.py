@@ -1,4 +1,4 @@
-"""Functions of one number that are built from the formula language, to full precision."""
+"""Mathematical functions that are built from elementwise primitives, to full precision."""
 
 import math
 
@@ -15,7 +15,6 @@ from graphc._ir.primitives.elementwise import (
     greater,
     greater_equal,
     log,
-    maximum,
     multiply,
     negate,
     power,
@@ -78,19 +77,19 @@ def cbrt(x: Node) -> Node:
     return with_gradient(value, lambda head, y, _: divide(head, multiply(square(y), 3)), x)
 
 
-def _other_leg(x: Node) -> Node:
+def _cosine_from_sine(x: Node) -> Node:
     """sqrt(1 - x * x), with no cancellation near 1."""
     return sqrt(multiply(subtract(1, x), add(x, 1)))
 
 
 def arcsin(x: Node) -> Node:
-    value = arctan(divide(x, _other_leg(x)))
-    return with_gradient(value, lambda head, _, x: divide(head, _other_leg(x)), x)
+    value = arctan(divide(x, _cosine_from_sine(x)))
+    return with_gradient(value, lambda head, _, x: divide(head, _cosine_from_sine(x)), x)
 
 
 def arccos(x: Node) -> Node:
     value = multiply(arctan(sqrt(divide(subtract(1, x), add(x, 1)))), 2)
-    return with_gradient(value, lambda head, _, x: negate(divide(head, _other_leg(x))), x)
+    return with_gradient(value, lambda head, _, x: negate(divide(head, _cosine_from_sine(x))), x)
 
 
 def sinh(x: Node) -> Node:
@@ -121,14 +120,8 @@ def arctanh(x: Node) -> Node:
     return multiply(subtract(log1p(x), log1p(negate(x))), 0.5)
 
 
-def softrelu(x: Node) -> Node:
-    """log(1 + exp(x)), in a form that neither overflows nor loses a small result."""
-    value = add(maximum(x, 0), log1p(exp(negate(absolute(x)))))
-    return with_gradient(value, lambda head, _, x: divide(head, add(exp(negate(x)), 1)), x)
-
-
 def remainder(dividend: Node | float, divisor: Node | float) -> Node:
-    """It has the divisor's sign. A divisor of 0 gives 0, as in MXNet."""
+    """It has the divisor's sign. A divisor of 0 gives 0."""
     quotient = divide(dividend, divisor)
     whole = select(equal(absolute(quotient), math.inf), 0, floor(quotient))
     is_defined = is_nonzero(divisor) if isinstance(divisor, Node) else float(divisor != 0)

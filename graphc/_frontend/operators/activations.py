@@ -1,33 +1,19 @@
 """Activations that have settings, or that compare the elements along an axis."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from graphc._composites.math import expm1, log1p
+from graphc._composites.activations import elu, gelu, leaky_relu, log_softmax, selu, softmax
 from graphc._frontend.operators.definition import Expansion, Operator, operator
 from graphc._frontend.operators.slots import ShapeSlot, axis_of, require, same_shape
-from graphc._ir.attributes import Reduction
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import reshape
-from graphc._ir.primitives.custom import with_gradient, without_gradient
 from graphc._ir.primitives.elementwise import (
-    add,
     divide,
-    equal,
-    erf,
-    exp,
-    greater,
-    minimum,
     multiply,
-    reduce,
-    select,
-    subtract,
 )
 from graphc._ir.types import Shape, capacities
-
-_SELU_SCALE, _SELU_SLOPE = 1.0507009873554805, 1.6732632423543772
 
 
 @operator("LeakyReLU")
@@ -61,14 +47,14 @@ class LeakyReLU(Operator):
                 gamma.unify(data.value[1:2] or (1,), "gamma")
             elif data.complete:
                 rule = f"gamma of shape {gamma.value} does not broadcast to the data"
-                sizes = self._beside(gamma.complete, len(data.value))
+                sizes = self._broadcast_shape(gamma.complete, len(data.value))
                 require(len(sizes) == len(data.value), rule)
                 for own, size in zip(sizes, data.value, strict=True):
                     if own != 1:
                         gamma.agree(own, size, rule)
 
     @staticmethod
-    def _beside(gamma: Shape, rank: int) -> Shape:
+    def _broadcast_shape(gamma: Shape, rank: int) -> Shape:
         """A vector runs along the channels."""
         return (1, *gamma, *[1] * (rank - 2)) if len(gamma) == 1 < rank else gamma
 
@@ -76,36 +62,18 @@ class LeakyReLU(Operator):
         x, *slopes = inputs
         match self.act_type:
             case "leaky":
-                return select(greater(x, 0), x, multiply(x, self.slope))
+                return leaky_relu(x, self.slope)
             case "prelu":
-                gamma = reshape(slopes[0], self._beside(slopes[0].shape, len(x.shape)))
-                return select(greater(x, 0), x, multiply(x, gamma))
+                (gamma,) = slopes
+                return leaky_relu(
+                    x, reshape(gamma, self._broadcast_shape(gamma.shape, len(x.shape)))
+                )
             case "elu":
-                return _elu(x, self.slope)
+                return elu(x, self.slope)
             case "selu":
-                return multiply(_elu(x, _SELU_SLOPE), _SELU_SCALE)
+                return selu(x)
             case "gelu":
-                return multiply(multiply(x, 0.5), add(erf(multiply(x, math.sqrt(0.5))), 1))
-
-
-def _elu(x: Node, slope: float) -> Node:
-    # An overflow in the branch that is not taken would still make the gradient NaN.
-    return select(greater(x, 0), x, multiply(expm1(minimum(x, 0)), slope))
-
-
-def _below_maximum(x: Node, axis: int) -> Node:
-    """0 at a finite maximum, even where a kernel fuses the subtraction with a product in `x`."""
-    highest = without_gradient(reduce(Reduction.MAXIMUM, x, [axis]))
-    value = select(equal(x, highest), multiply(highest, 0), subtract(x, highest))
-    return with_gradient(value, lambda head, *_: head, x)
-
-
-def softmax(x: Node, axis: int) -> Node:
-    def gradient(head: Node, y: Node, _: Node) -> Node:
-        return multiply(y, subtract(head, reduce(Reduction.SUM, multiply(head, y), [axis])))
-
-    weights = exp(_below_maximum(x, axis))
-    return with_gradient(divide(weights, reduce(Reduction.SUM, weights, [axis])), gradient, x)
+                return gelu(x)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,13 +124,7 @@ class LogSoftmax(_AlongAxis):
     """The logarithm of `softmax`, with no underflow."""
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
-        scores, axis = self._scores(inputs[0])
-        shifted = _below_maximum(scores, axis)
-        # The maximum's term is 1, and is kept out of the sum so that it cannot swamp the others.
-        is_highest = equal(shifted, 0)
-        others = reduce(Reduction.SUM, subtract(exp(shifted), is_highest), [axis])
-        ties = subtract(reduce(Reduction.SUM, is_highest, [axis]), 1)
-        return subtract(shifted, log1p(add(others, ties)))
+        return log_softmax(*self._scores(inputs[0]))
 
 
 @operator("SoftmaxActivation")

@@ -1,36 +1,13 @@
 """Operators that add a border to a tensor, or cut one off."""
 
-from collections.abc import Sequence
 from typing import Literal
 
+from graphc._composites.padding import pad
 from graphc._frontend.operators.definition import Expansion, Shaping, operator
 from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, axes_of, require
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, concat, lengths, slice_of, whole
-from graphc._ir.primitives.elementwise import broadcast, constant
+from graphc._ir.primitives.arrangement import Range, slice_of, whole
 from graphc._ir.types import Shape, capacity
-
-
-def padded(x: Node, axis: int, widths: Sequence[int], mode: str, value: float = 0) -> Node:
-    size = capacity(x.shape[axis])
-
-    def border(width: int, edge: int, mirrored_start: int) -> list[Node]:
-        if width == 0:
-            return []
-        if mode == "reflect":
-            return [
-                slice_of(
-                    x, along(x.shape, axis, Range(mirrored_start, width, -1 if width > 1 else 1))
-                )
-            ]
-        if mode == "edge":
-            elements = slice_of(x, along(x.shape, axis, Range(edge, 1)))
-        else:
-            elements = constant(value, x.graph, x.dtype)
-        return [broadcast(elements, lengths(along(x.shape, axis, Range(0, width))))]
-
-    before, after = widths
-    return concat([*border(before, 0, before), x, *border(after, size - 1, size - 2)], axis)
 
 
 @operator("Pad", "pad")
@@ -61,11 +38,8 @@ class Pad(Shaping):
         return tuple(sizes)
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
-        (x,) = inputs
-        for axis in reversed(range(len(x.shape))):
-            widths = self.pad_width[2 * axis : 2 * axis + 2]
-            x = padded(x, axis, widths, self.mode, self.constant_value)
-        return x
+        widths = list(zip(self.pad_width[::2], self.pad_width[1::2], strict=True))
+        return pad(inputs[0], widths, self.mode, self.constant_value)
 
 
 @operator("Crop")

@@ -6,9 +6,10 @@ from typing import Literal
 import numpy as np
 
 from graphc._composites.indexing import one_hot
+from graphc._composites.reductions import reduce_sum
 from graphc._frontend.operators.creation import declared_type
 from graphc._frontend.operators.definition import Expansion, Operator, Shaping, operator
-from graphc._frontend.operators.reductions import total, without_axes
+from graphc._frontend.operators.reductions import without_axes
 from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, TypeSlot, axis_of, require
 from graphc._ir.attributes import IndexMode
 from graphc._ir.graph import Node
@@ -72,7 +73,7 @@ class Pick(Operator):
         size = capacity(data.shape[axis])
         column = reshape(index, without_axes(data.shape, [axis], keep=True))
         is_named = one_hot(column, axis, size, IndexMode(self.mode), data.dtype)
-        picked = total(select(is_named, data, 0), [axis])
+        picked = reduce_sum(select(is_named, data, 0), [axis])
         return reshape(picked, context.output_shape)
 
 

@@ -1,26 +1,17 @@
 """Convolution, and the fully connected layer."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
+from graphc._composites.convolution import convolve
 from graphc._composites.linear import dense
 from graphc._frontend.operators.definition import Expansion, Operator, operator
 from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
-from graphc._frontend.operators.windows import Geometry, as_image, image_shape
+from graphc._frontend.operators.windows import Geometry
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import reshape
-from graphc._ir.primitives.elementwise import add
-from graphc._ir.primitives.windowed import Convolve
 from graphc._ir.types import Shape, Size, capacity, product
 from graphc._support.concurrency import cached_property
-
-
-def convolve(
-    primitive: Convolve, shape: Shape, data: Node, weight: Node, bias: Node | None = None
-) -> Node:
-    result = data.graph.add(primitive, [as_image(data), as_image(weight)], image_shape(shape))
-    return add(result, reshape(bias, (1, shape[1], 1, 1))) if bias else result
 
 
 def check_groups(filters: int, groups: int) -> None:
@@ -93,8 +84,7 @@ class Convolution(Operator):
         data.unify((batch, geometry.images(weight, "the weight")[1] * groups, *sides), "the data")
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
-        primitive = Convolve(self.geometry.window, self.num_group)
-        return reshape(convolve(primitive, context.output_shape, *inputs), context.output_shape)
+        return convolve(*inputs, window=self.geometry.window, groups=self.num_group)
 
 
 @operator("_graphc_separable_convolution", "SeparableConvolution")
@@ -149,11 +139,10 @@ class SeparableConvolution(Operator):
     def expand(self, context: Expansion, *inputs: Node) -> Node:
         data, depthwise_weight, pointwise_weight = inputs
         depthwise, pointwise = self._halves(capacity(data.shape[1]))
-        batch, _, *sides = context.output_shape
-        halfway = replace(context, output_shape=(batch, depthwise.num_filter, *sides))
-        return pointwise.expand(
-            context, depthwise.expand(halfway, data, depthwise_weight), pointwise_weight
+        x = convolve(
+            data, depthwise_weight, window=depthwise.geometry.window, groups=depthwise.num_group
         )
+        return convolve(x, pointwise_weight, window=pointwise.geometry.window)
 
 
 @operator("FullyConnected")

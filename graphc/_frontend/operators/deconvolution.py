@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from graphc._frontend.operators.convolution import check_channels, check_groups, convolve
+from graphc._composites.convolution import convolve_transposed
+from graphc._frontend.operators.convolution import check_channels, check_groups
 from graphc._frontend.operators.definition import Expansion, Operator, operator
 from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
 from graphc._frontend.operators.windows import Geometry
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import reshape
-from graphc._ir.primitives.windowed import Convolve
 from graphc._ir.types import Size, capacity
 from graphc._support.concurrency import cached_property
 
@@ -122,5 +121,6 @@ class Deconvolution(Operator):
         sides = inputs[0].shape[2:]
         pad = tuple(self._pad_and_side(axis, side)[0] for axis, side in enumerate(sides))
         window = replace(self.geometry, pad=pad).window
-        primitive = Convolve(window, self.num_group, transposed=True)
-        return reshape(convolve(primitive, context.output_shape, *inputs), context.output_shape)
+        return convolve_transposed(
+            *inputs, window=window, sides=context.output_shape[2:], groups=self.num_group
+        )

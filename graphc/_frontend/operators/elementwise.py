@@ -6,21 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from graphc._composites import activations
 from graphc._composites import math as functions
 from graphc._frontend.operators.definition import Expansion, Operator, define_variant, operator
 from graphc._frontend.operators.slots import ShapeSlot, axis_of, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives import elementwise
-from graphc._ir.primitives.custom import with_gradient, without_gradient
+from graphc._ir.primitives.custom import without_gradient
 from graphc._ir.primitives.elementwise import (
-    Uniform,
     absolute,
     add,
     divide,
     equal,
     exp,
     full,
-    generate,
     greater,
     greater_equal,
     log,
@@ -41,49 +40,13 @@ def _define(formula: Callable[..., Node], doc: str, *names: str, inputs: tuple[s
     define_variant(Operator, names, doc, inputs=inputs, expand=expand)
 
 
-def unary(*names: str) -> Callable[[Callable[[Node], Node]], Callable[[Node], Node]]:
-    """Defines an operator by a function of its one input."""
-
-    def register(formula: Callable[[Node], Node]) -> Callable[[Node], Node]:
-        _define(formula, formula.__doc__ or "", *names, inputs=("data",))
-        return formula
-
-    return register
-
-
-# The next two gradients read the result and not the input, which can then die early.
-
-
-@unary("relu")
-def relu(x: Node) -> Node:
-    """max(x, 0), with a gradient of 0 at 0."""
-    return with_gradient(maximum(x, 0), lambda head, y, _: select(greater(y, 0), head, 0), x)
-
-
-@unary("sigmoid")
-def sigmoid(x: Node) -> Node:
-    """1 / (1 + exp(-x))."""
-    value = divide(1, add(exp(negate(x)), 1))
-    return with_gradient(value, lambda head, y, _: multiply(head, multiply(y, subtract(1, y))), x)
-
-
-@unary("tanh")
-def tanh(x: Node) -> Node:
-    """The hyperbolic tangent."""
-    return elementwise.tanh(x)
-
-
-@unary("softsign")
-def softsign(x: Node) -> Node:
-    """x / (1 + |x|)."""
-    return divide(x, add(absolute(x), 1))
-
-
-@unary("BlockGrad", "stop_gradient")
-def block_gradient(x: Node) -> Node:
-    """Passes its input on, and no gradient back."""
-    return without_gradient(x)
-
+_define(
+    without_gradient,
+    "Passes its input on, and no gradient back.",
+    "BlockGrad",
+    "stop_gradient",
+    inputs=("data",),
+)
 
 _define(lambda x: x, "Its input.", "_copy", "identity", inputs=("data",))
 
@@ -96,6 +59,10 @@ _define(
 
 _formula: Callable[..., Node]
 for _name, _formula, _doc in (
+    ("relu", activations.relu, "max(x, 0), with a gradient of 0 at 0."),
+    ("sigmoid", activations.sigmoid, "1 / (1 + exp(-x))."),
+    ("tanh", elementwise.tanh, "The hyperbolic tangent."),
+    ("softsign", activations.softsign, "x / (1 + |x|)."),
     ("zeros_like", lambda x: full(0, like=x), "Zeros of its input's shape."),
     ("ones_like", lambda x: full(1, like=x), "Ones of its input's shape."),
     ("negative", negate, "-x."),
@@ -138,6 +105,15 @@ for _name, _formula, _doc in (
     _define(_formula, _doc, _name, inputs=("data",))
 
 
+_ACTIVATIONS: dict[str, Callable[[Node], Node]] = {
+    "relu": activations.relu,
+    "sigmoid": activations.sigmoid,
+    "softrelu": activations.softplus,
+    "softsign": activations.softsign,
+    "tanh": elementwise.tanh,
+}
+
+
 @operator("Activation")
 class Activation(Operator):
     """Applies the activation function `act_type` to each element."""
@@ -145,8 +121,7 @@ class Activation(Operator):
     act_type: Literal["relu", "sigmoid", "softrelu", "softsign", "tanh"]
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
-        by_name = {f.__name__: f for f in (relu, sigmoid, functions.softrelu, softsign, tanh)}
-        return by_name[self.act_type](inputs[0])
+        return _ACTIVATIONS[self.act_type](inputs[0])
 
 
 @operator("clip")
@@ -171,7 +146,7 @@ class HardSigmoid(Operator):
     beta: float = 0.5
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
-        return minimum(1, maximum(0, add(multiply(inputs[0], self.alpha), self.beta)))
+        return activations.hard_sigmoid(inputs[0], self.alpha, self.beta)
 
 
 @operator("smooth_l1")
@@ -224,12 +199,10 @@ class Dropout(Operator):
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
         (x,) = inputs
-        if self.p == 0 or not (context.is_train or self.mode == "always"):
+        if not (context.is_train or self.mode == "always"):
             return x
         shared = {axis % len(x.shape) for axis in self.axes}
-        shape = tuple(1 if axis in shared else size for axis, size in enumerate(x.shape))
-        kept = greater_equal(generate(Uniform(context.layer_number), shape, like=x), self.p)
-        return multiply(x, multiply(kept, 1 / (1 - self.p) if self.p < 1 else 0))
+        return activations.dropout(x, self.p, context.layer_number, shared)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,9 @@ from typing import Literal
 
 import numpy as np
 
+from graphc._composites.activations import sigmoid, softmax
 from graphc._composites.math import sign, truncated
-from graphc._frontend.operators.activations import softmax
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.elementwise import sigmoid
 from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, same_shape
 from graphc._ir.attributes import Reduction
 from graphc._ir.graph import Node

@@ -1,12 +1,10 @@
 """Normalisation: over the batch, over each sample, and among neighbouring channels."""
 
-import functools
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
-from graphc._composites.math import square
-from graphc._frontend.operators.borders import padded
+from graphc._composites import normalization
 from graphc._frontend.operators.definition import Expansion, Operator, operator
 from graphc._frontend.operators.slots import (
     ShapeSlot,
@@ -16,20 +14,13 @@ from graphc._frontend.operators.slots import (
     same_shape,
     same_type,
 )
-from graphc._ir.attributes import Reduction
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, reshape, slice_of
+from graphc._ir.primitives.arrangement import reshape
 from graphc._ir.primitives.custom import without_gradient
 from graphc._ir.primitives.elementwise import (
-    add,
     divide,
-    multiply,
-    power,
-    reduce,
-    sqrt,
-    subtract,
 )
-from graphc._ir.types import Shape, capacity
+from graphc._ir.types import Shape
 
 
 @operator("BatchNorm", "BatchNorm_v1")
@@ -74,40 +65,17 @@ class BatchNorm(Operator):
 
     def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
         data, gamma, beta, moving_mean, moving_var = inputs
-        others = [axis for axis in range(len(data.shape)) if axis != self.axis % len(data.shape)]
-        by_channel = tuple(1 if axis in others else size for axis, size in enumerate(data.shape))
+        axis, statistics = self.axis % len(data.shape), (moving_mean, moving_var)
         if context.is_train and not self.use_global_stats:
-            mean, variance = (reduce(s, data, others) for s in (Reduction.MEAN, Reduction.VARIANCE))
-            context.update(moving_mean, partial(self._move, towards=mean))
-            context.update(moving_var, partial(self._move, towards=variance))
-        else:
-            mean, variance = reshape(moving_mean, by_channel), reshape(moving_var, by_channel)
-
-        deviation = sqrt(add(variance, self.eps))
-        scale = divide(1 if self.fix_gamma else reshape(gamma, by_channel), deviation)
-        # Centring comes first: folded into a shift, a large mean would cancel badly.
-        output = add(multiply(subtract(data, mean), scale), reshape(beta, by_channel))
-        statistics = [mean, divide(1, deviation)] if self.output_mean_var else []
-        return [output, *(without_gradient(reshape(each, beta.shape)) for each in statistics)]
-
-    def _move(self, running: Node, towards: Node) -> Node:
-        batch = multiply(reshape(towards, running.shape), 1 - self.momentum)
-        return add(multiply(running, self.momentum), batch)
-
-
-def _along(parameter: Node, axis: int, rank: int) -> Node:
-    return reshape(parameter, tuple(parameter.shape[0] if a == axis else 1 for a in range(rank)))
-
-
-def _standardised(
-    data: Node, gamma: Node, beta: Node, over: Sequence[int], channel_axis: int, eps: float
-) -> tuple[Node, Node, Node]:
-    """With the mean and the deviation that it was measured to have."""
-    mean, variance = (reduce(s, data, over) for s in (Reduction.MEAN, Reduction.VARIANCE))
-    deviation = sqrt(add(variance, eps))
-    scale, shift = (_along(x, channel_axis, len(data.shape)) for x in (gamma, beta))
-    standard = multiply(subtract(data, mean), divide(1, deviation))
-    return add(multiply(standard, scale), shift), mean, deviation
+            statistics = normalization.batch_moments(data, axis)
+            average = partial(normalization.moving_average, decay=self.momentum)
+            for state, latest in zip((moving_mean, moving_var), statistics, strict=True):
+                context.update(state, partial(average, latest=latest))
+        output, mean, deviation = normalization.batch_norm(
+            data, statistics, None if self.fix_gamma else gamma, beta, axis, self.eps
+        )
+        extras = [mean, divide(1, deviation)] if self.output_mean_var else []
+        return [output, *(without_gradient(reshape(each, beta.shape)) for each in extras)]
 
 
 def _match_channels(inputs: Sequence[ShapeSlot], output: ShapeSlot, axis: int) -> Shape | None:
@@ -135,7 +103,7 @@ class InstanceNorm(Operator):
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
         data, gamma, beta = inputs
-        return _standardised(data, gamma, beta, range(2, len(data.shape)), 1, self.eps)[0]
+        return normalization.instance_norm(data, gamma, beta, self.eps).output
 
 
 @operator("LayerNorm")
@@ -161,7 +129,7 @@ class LayerNorm(Operator):
     def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
         data, gamma, beta = inputs
         axis = self.axis % len(data.shape)
-        output, *statistics = _standardised(data, gamma, beta, [axis], axis, self.eps)
+        output, *statistics = normalization.layer_norm(data, gamma, beta, [axis], self.eps)
         return [output, *map(without_gradient, statistics if self.output_mean_var else ())]
 
 
@@ -182,8 +150,7 @@ class L2Normalization(Operator):
         (x,) = inputs
         rank = len(x.shape)
         axes = {"instance": range(1, rank), "channel": range(1, 2), "spatial": range(2, rank)}
-        length = sqrt(add(reduce(Reduction.SUM, square(x), axes[self.mode]), self.eps))
-        return multiply(x, divide(1, length))
+        return normalization.l2_normalize(x, axes[self.mode], self.eps)
 
 
 @operator("LRN")
@@ -205,11 +172,4 @@ class LRN(Operator):
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
         (x,) = inputs
-        channels = x.shape[1]
-        reach = min(self.nsize // 2, capacity(channels) - 1)
-        squares = padded(square(x), 1, (reach, reach), "constant")
-        boxes = (along(squares.shape, 1, Range(start, channels)) for start in range(2 * reach + 1))
-        nearby = functools.reduce(add, (slice_of(squares, box) for box in boxes))
-        return multiply(
-            x, power(add(multiply(nearby, self.alpha / self.nsize), self.knorm), -self.beta)
-        )
+        return normalization.local_response_norm(x, self.nsize, self.alpha, self.beta, self.knorm)

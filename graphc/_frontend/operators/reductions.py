@@ -1,32 +1,15 @@
-"""Operators that sum up axes."""
+"""Operators that reduce axes."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from graphc._composites.math import square
+from graphc._composites import reductions
+from graphc._composites.reductions import Axes
 from graphc._frontend.operators.definition import Expansion, Shaping, define_variant, operator
 from graphc._frontend.operators.slots import ShapeSlot, axes_of, axis_of, require
-from graphc._ir.attributes import Reduction
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, concat, reshape, slice_of
-from graphc._ir.primitives.custom import with_gradient, without_gradient
-from graphc._ir.primitives.elementwise import (
-    absolute,
-    coordinates,
-    divide,
-    equal,
-    maximum,
-    multiply,
-    negate,
-    reduce,
-    select,
-    sqrt,
-    subtract,
-)
-from graphc._ir.types import Shape, capacity, product
-
-Axes = Sequence[int]
+from graphc._ir.primitives.arrangement import reshape
+from graphc._ir.types import Shape
 
 
 def without_axes(shape: Shape, axes: Axes, *, keep: bool) -> Shape:
@@ -63,32 +46,6 @@ class _OverAxes(_Reducing):
         return [a for a in range(len(shape)) if not named or (a in named) != self.exclude]
 
 
-def _statistic(statistic: Reduction) -> Callable[[Node, Axes], Node]:
-    return lambda x, axes: reduce(statistic, x, axes) if axes else x
-
-
-total, _highest = _statistic(Reduction.SUM), _statistic(Reduction.MAXIMUM)
-
-
-def _mean(x: Node, axes: Axes) -> Node:
-    return divide(total(x, axes), product(x.shape[axis] for axis in axes))
-
-
-def _lowest(x: Node, axes: Axes) -> Node:
-    return negate(_highest(negate(x), axes))
-
-
-def _product(x: Node, axes: Axes) -> Node:
-    """Multiplies halves, so that the gradient needs no division and holds at zeros too."""
-    for axis in axes:
-        while (size := capacity(x.shape[axis])) > 1:
-            half = size // 2
-            first, second = (slice_of(x, along(x.shape, axis, Range(at, half))) for at in (0, half))
-            odd = [slice_of(x, along(x.shape, axis, Range(size - 1, 1)))] if size % 2 else []
-            x = concat([multiply(first, second), *odd], axis)
-    return x
-
-
 class _Multiplying(_OverAxes):
     def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
         if 0 in self.axes(shapes[0]):
@@ -96,31 +53,17 @@ class _Multiplying(_OverAxes):
         return super().output_shape(slot, *shapes)
 
 
-def _define(base: type, function: Callable[..., Node], doc: str, *names: str) -> None:
-    define_variant(base, names, doc, reduced=staticmethod(function))
-
-
 _WHERE = "over `axis`, over all other axes with `exclude`, or by default over all."
 for _base, _function, _what, _names in (
-    (_OverAxes, total, "The sum", ("sum", "sum_axis")),
-    (_OverAxes, _mean, "The mean", ("mean",)),
-    (_OverAxes, _highest, "The maximum", ("max", "max_axis")),
-    (_OverAxes, _lowest, "The minimum", ("min", "min_axis")),
-    (_Multiplying, _product, "The product", ("prod",)),
-    (
-        _OverAxes,
-        lambda x, axes: total(select(equal(x, x), x, 0), axes),
-        "The sum, without NaNs,",
-        ("nansum",),
-    ),
-    (
-        _Multiplying,
-        lambda x, axes: _product(select(equal(x, x), x, 1), axes),
-        "The product, without NaNs,",
-        ("nanprod",),
-    ),
+    (_OverAxes, reductions.reduce_sum, "The sum", ("sum", "sum_axis")),
+    (_OverAxes, reductions.reduce_mean, "The mean", ("mean",)),
+    (_OverAxes, reductions.reduce_max, "The maximum", ("max", "max_axis")),
+    (_OverAxes, reductions.reduce_min, "The minimum", ("min", "min_axis")),
+    (_Multiplying, reductions.reduce_product, "The product", ("prod",)),
+    (_OverAxes, reductions.nan_sum, "The sum, without NaNs,", ("nansum",)),
+    (_Multiplying, reductions.nan_product, "The product, without NaNs,", ("nanprod",)),
 ):
-    _define(_base, _function, f"{_what} {_WHERE}", *_names)
+    define_variant(_base, _names, f"{_what} {_WHERE}", reduced=staticmethod(_function))
 
 
 @operator("norm")
@@ -139,10 +82,7 @@ class Norm(_Reducing):
         return sorted(axes_of(self.axis or (), shape, "axis")) or range(len(shape))
 
     def reduced(self, x: Node, axes: Axes) -> Node:
-        if self.ord == 1:
-            return total(absolute(x), axes)
-        length = sqrt(total(square(x), axes))
-        return with_gradient(length, lambda head, y, x: multiply(x, divide(head, y)), x)
+        return (reductions.l1_norm if self.ord == 1 else reductions.l2_norm)(x, axes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,23 +93,14 @@ class _Locating(_Reducing):
     def axes(self, shape: Shape) -> Axes:
         return range(len(shape)) if self.axis is None else [axis_of(self.axis, shape, "axis")]
 
-
-def _first_highest(x: Node, axes: Axes) -> Node:
-    """As in NumPy, a NaN counts as the maximum."""
-    if len(axes) > 1:
-        x, axes = reshape(x, (product(x.shape),)), [0]
-    wins = maximum(equal(x, _highest(x, axes)), subtract(1, equal(x, x)))
-    return without_gradient(_lowest(select(wins, coordinates(axes[0], x), float("inf")), axes))
+    def reduced(self, x: Node, axes: Axes) -> Node:
+        locate = reductions.argmax if self.saved_name == "argmax" else reductions.argmin
+        return locate(x, None if self.axis is None else axes[0])
 
 
 _INDEX = "along `axis`, or among all elements. It has the data's type, and no gradient."
-_define(_Locating, _first_highest, f"The index of the first maximum {_INDEX}", "argmax")
-_define(
-    _Locating,
-    lambda x, axes: _first_highest(negate(x), axes),
-    f"The index of the first minimum {_INDEX}",
-    "argmin",
-)
+define_variant(_Locating, ["argmax"], f"The index of the first maximum {_INDEX}")
+define_variant(_Locating, ["argmin"], f"The index of the first minimum {_INDEX}")
 
 
 @operator("argmax_channel")
@@ -181,4 +112,4 @@ class ArgmaxChannel(Shaping):
         return shapes[0][:1]
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
-        return reshape(_first_highest(inputs[0], [1]), context.output_shape)
+        return reshape(reductions.argmax(inputs[0], 1), context.output_shape)

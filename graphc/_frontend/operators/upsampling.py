@@ -4,17 +4,16 @@ import functools
 from collections.abc import Sequence
 from typing import Literal
 
+from graphc._composites.resizing import linear_window, upsample_linear, upsample_nearest
 from graphc._frontend.operators.deconvolution import Deconvolution
 from graphc._frontend.operators.definition import Expansion, Operator, operator
 from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
-from graphc._ir.attributes import Window
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import concat
 from graphc._ir.primitives.elementwise import add
-from graphc._ir.primitives.windowed import PoolGradient
 from graphc._ir.types import Shape, capacity
 
-# The CPU back end plans a sweep for each of the scale * scale elements that one element becomes.
+# The CPU back end emits a loop nest for each of the scale * scale elements that one element becomes.
 LARGEST_SCALE = 256
 
 
@@ -51,11 +50,11 @@ class UpSampling(Operator):
         return self.keyword_inputs if self.sample_type == "bilinear" else ()
 
     def _deconvolution(self, channels: int) -> Deconvolution:
-        size, pad = 2 * self.scale - self.scale % 2, self.scale // 2
+        window = linear_window(self.scale)
         return Deconvolution(
-            kernel=(size, size),
-            stride=(self.scale, self.scale),
-            pad=(pad, pad),
+            kernel=window.kernel,
+            stride=window.stride,
+            pad=window.padding,
             num_filter=channels,
             num_group=channels,
         )
@@ -98,8 +97,10 @@ class UpSampling(Operator):
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
         if self.sample_type == "bilinear":
-            return self._deconvolution(capacity(inputs[0].shape[1])).expand(context, *inputs)
-        parts = [_repeat_elements(x, context.output_shape[2:]) for x in inputs]
+            data, weight = inputs
+            return upsample_linear(data, weight, self.scale)
+        height = capacity(context.output_shape[2])
+        parts = [upsample_nearest(x, height // capacity(x.shape[2])) for x in inputs]
         return functools.reduce(add, parts) if self.multi_input_mode == "sum" else concat(parts, 1)
 
 
@@ -107,12 +108,3 @@ def _images(slot: ShapeSlot) -> Shape:
     shape = slot.value or (UNKNOWN,) * 4
     require(len(shape) == 4, "it takes and gives images of 4 axes")
     return shape
-
-
-def _repeat_elements(x: Node, sides: Shape) -> Node:
-    """Unlike a broadcast and a reshape, this keeps channels last and can write into a concat."""
-    factor = capacity(sides[0]) // capacity(x.shape[2])
-    if factor == 1:
-        return x
-    window = Window((factor, factor), (factor, factor), (0, 0))
-    return x.graph.add(PoolGradient(window), [x], (*x.shape[:2], *sides))

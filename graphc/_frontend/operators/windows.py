@@ -6,8 +6,6 @@ from math import prod
 
 from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
 from graphc._ir.attributes import Window
-from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import reshape
 from graphc._ir.types import Shape, Size, capacity, ceiling_division
 from graphc._support.limits import MOST_TAPS
 
@@ -48,10 +46,7 @@ class Geometry:
 
     @property
     def window(self) -> Window:
-        """A window over one axis is one over images of a single row."""
-        extra = 2 - len(self.kernel)
-        ones, zeros = (1,) * extra, (0,) * extra
-        return Window(ones + self.kernel, ones + self.stride, zeros + self.pad, ones + self.dilate)
+        return Window(self.kernel, self.stride, self.pad, self.dilate)
 
     def images(self, slot: ShapeSlot, what: str) -> Shape:
         """What is known of a tensor of (batch, channels, and an axis for each of the kernel's)."""
@@ -63,7 +58,7 @@ class Geometry:
         return slot.value or (UNKNOWN,) * rank
 
     def positions(self, sizes: Sequence[Size], *, round_up: bool = False) -> list[int]:
-        """How many places the window has along each axis."""
+        """How many positions the window has along each axis."""
         counts = []
         axes = zip(
             map(capacity, sizes), self.kernel, self.stride, self.pad, self.dilate, strict=True
@@ -73,19 +68,10 @@ class Geometry:
                 counts.append(UNKNOWN)
                 continue
             reach = (kernel - 1) * dilate + 1
-            room = size + 2 * pad - reach
+            slack = size + 2 * pad - reach
             require(
-                room >= 0,
+                slack >= 0,
                 f"the kernel spans {reach} elements, and the padded input only {size + 2 * pad}",
             )
-            counts.append(1 + (ceiling_division(room, stride) if round_up else room // stride))
+            counts.append(1 + (ceiling_division(slack, stride) if round_up else slack // stride))
         return counts
-
-
-def image_shape(shape: Shape) -> Shape:
-    """The shape with four axes, by adding axes of size 1 after the first two."""
-    return (*shape[:2], *(1,) * (4 - len(shape)), *shape[2:])
-
-
-def as_image(x: Node) -> Node:
-    return reshape(x, image_shape(x.shape))

@@ -1,0 +1,94 @@
+"""Normalisation: over the batch, over each sample, and among neighbouring channels."""
+
+import functools
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from graphc._composites.math import square
+from graphc._composites.padding import pad_axis
+from graphc._ir.attributes import Reduction
+from graphc._ir.graph import Node
+from graphc._ir.primitives.arrangement import Range, along, reshape, slice_of
+from graphc._ir.primitives.elementwise import add, divide, multiply, power, reduce, sqrt, subtract
+from graphc._ir.types import capacity
+
+
+class Normalized(NamedTuple):
+    """The statistics have the output's rank, and broadcast to it."""
+
+    output: Node
+    mean: Node
+    deviation: Node  # sqrt(variance + eps)
+
+
+def _aligned(parameter: Node, x: Node, axes: Container[int]) -> Node:
+    """A parameter with one value for each position along these axes, shaped to broadcast to `x`."""
+    return reshape(parameter, tuple(n if axis in axes else 1 for axis, n in enumerate(x.shape)))
+
+
+def moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
+    """The mean and the biased variance, with `axes` kept at size 1."""
+    return reduce(Reduction.MEAN, x, axes), reduce(Reduction.VARIANCE, x, axes)
+
+
+def batch_moments(x: Node, channel_axis: int) -> tuple[Node, Node]:
+    return moments(x, [axis for axis in range(len(x.shape)) if axis != channel_axis])
+
+
+def moving_average(running: Node, latest: Node, decay: float) -> Node:
+    """decay * running + (1 - decay) * latest, in the shape of `running`."""
+    share = multiply(reshape(latest, running.shape), 1 - decay)
+    return add(multiply(running, decay), share)
+
+
+def batch_norm(
+    x: Node,
+    statistics: tuple[Node, Node],
+    gamma: Node | None,
+    beta: Node,
+    channel_axis: int,
+    eps: float,
+) -> Normalized:
+    """`statistics` are each channel's mean and variance: `batch_moments`, or running averages."""
+    mean, variance = (_aligned(statistic, x, [channel_axis]) for statistic in statistics)
+    deviation = sqrt(add(variance, eps))
+    scale = divide(_aligned(gamma, x, [channel_axis]) if gamma else 1, deviation)
+    # Centring comes first: folded into a shift, a large mean would cancel badly.
+    output = add(multiply(subtract(x, mean), scale), _aligned(beta, x, [channel_axis]))
+    return Normalized(output, mean, deviation)
+
+
+def instance_norm(x: Node, gamma: Node, beta: Node, eps: float) -> Normalized:
+    """Over each channel of each sample of (batch, channel, ...)."""
+    return _standardize(x, range(2, len(x.shape)), gamma, beta, [1], eps)
+
+
+def layer_norm(x: Node, gamma: Node, beta: Node, axes: Sequence[int], eps: float) -> Normalized:
+    """Over `axes`, whose sizes `gamma` and `beta` have."""
+    return _standardize(x, axes, gamma, beta, axes, eps)
+
+
+def _standardize(
+    x: Node, axes: Sequence[int], gamma: Node, beta: Node, parameter_axes: Sequence[int], eps: float
+) -> Normalized:
+    mean, variance = moments(x, axes)
+    deviation = sqrt(add(variance, eps))
+    scale, shift = (_aligned(parameter, x, parameter_axes) for parameter in (gamma, beta))
+    standard = multiply(subtract(x, mean), divide(1, deviation))
+    return Normalized(add(multiply(standard, scale), shift), mean, deviation)
+
+
+def l2_normalize(x: Node, axes: Sequence[int], eps: float) -> Node:
+    """x / sqrt(the sum of squares over `axes` + eps)."""
+    length = sqrt(add(reduce(Reduction.SUM, square(x), axes), eps))
+    return multiply(x, divide(1, length))
+
+
+def local_response_norm(x: Node, size: int, alpha: float, beta: float, bias: float) -> Node:
+    """x / (bias + alpha * the mean square of the `size` nearest channels) ** beta. `size` is odd."""
+    channels = x.shape[1]
+    radius = min(size // 2, capacity(channels) - 1)
+    squares = pad_axis(square(x), 1, radius, radius, "constant")
+    shifts = (along(squares.shape, 1, Range(start, channels)) for start in range(2 * radius + 1))
+    nearby = functools.reduce(add, (slice_of(squares, bounds) for bounds in shifts))
+    return multiply(x, power(add(multiply(nearby, alpha / size), bias), -beta))

@@ -1,0 +1,94 @@
+"""Pooling of (batch, channel, *sides), with one or two sides and an undilated window over as many.
+
+The caller gives the result's `sides`, since frameworks differ in how they round them. The last
+window may reach past the padding, and one that holds no element of the input gives 0.
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+from graphc._composites.windows import as_image, image_shape, image_window
+from graphc._ir.attributes import Pooling, Reduction, Window
+from graphc._ir.graph import Node
+from graphc._ir.primitives.arrangement import reshape
+from graphc._ir.primitives.elementwise import (
+    add,
+    coordinates,
+    divide,
+    maximum,
+    minimum,
+    multiply,
+    reduce,
+    select,
+    subtract,
+)
+from graphc._ir.primitives.windowed import Pool
+from graphc._ir.types import Shape, capacities
+
+_NO_PADDING = (0, 0)
+
+
+def global_window(x: Node) -> Window:
+    """The window that covers all of each channel."""
+    sides = capacities(x.shape[2:])
+    return Window(sides, sides, (0,) * len(sides), (1,) * len(sides))
+
+
+def max_pool(x: Node, window: Window, sides: Shape) -> Node:
+    image, window, shape = as_image(x), image_window(window), (*x.shape[:2], *sides)
+    pooled = x.graph.add(Pool(window, Pooling.MAXIMUM), [image], image_shape(shape))
+    if _has_empty_window(image, pooled, window):
+        pooled = select(_window_areas(image, pooled, window, _NO_PADDING), pooled, 0)
+    return reshape(pooled, shape)
+
+
+def sum_pool(x: Node, window: Window, sides: Shape) -> Node:
+    shape = (*x.shape[:2], *sides)
+    return reshape(_window_sums(as_image(x), image_window(window), shape), shape)
+
+
+def average_pool(x: Node, window: Window, sides: Shape, *, counts_padding: bool) -> Node:
+    """What lies past the padding never counts towards the divisor."""
+    image, window, shape = as_image(x), image_window(window), (*x.shape[:2], *sides)
+    sums = _window_sums(image, window, shape)
+    counted = window.padding if counts_padding else _NO_PADDING
+    axes = zip(_last_starts(sums, window), window.kernel, _sides(image), counted, strict=True)
+    is_area_constant = counted == window.padding and all(
+        last + kernel <= side + padding for last, kernel, side, padding in axes
+    )
+    if is_area_constant:
+        return reshape(multiply(sums, 1 / prod(window.kernel)), shape)
+    return reshape(divide(sums, maximum(_window_areas(image, sums, window, counted), 1)), shape)
+
+
+def _sides(image: Node) -> tuple[int, ...]:
+    return capacities(image.shape[2:])
+
+
+def _window_sums(image: Node, window: Window, shape: Shape) -> Node:
+    if (window.kernel, window.padding) == (_sides(image), _NO_PADDING):
+        return reduce(Reduction.SUM, image, (2, 3))
+    return image.graph.add(Pool(window, Pooling.SUM), [image], image_shape(shape))
+
+
+def _last_starts(pooled: Node, window: Window) -> list[int]:
+    """Where in the image the last window along each axis begins."""
+    axes = zip(_sides(pooled), window.stride, window.padding, strict=True)
+    return [(count - 1) * stride - padding for count, stride, padding in axes]
+
+
+def _has_empty_window(image: Node, pooled: Node, window: Window) -> bool:
+    starts = _last_starts(pooled, window)
+    axes = zip(starts, _sides(image), window.kernel, window.padding, strict=True)
+    return any(last >= side or padding >= kernel for last, side, kernel, padding in axes)
+
+
+def _window_areas(image: Node, pooled: Node, window: Window, margins: Sequence[int]) -> Node:
+    """For each position, how much of its window lies on the image or within `margins` of it."""
+    lengths = []
+    for axis, (side, margin) in enumerate(zip(_sides(image), margins, strict=True)):
+        offset = multiply(coordinates(2 + axis, pooled), window.stride[axis])
+        start = subtract(offset, window.padding[axis])
+        stop = minimum(add(start, window.kernel[axis]), side + margin)
+        lengths.append(maximum(subtract(stop, maximum(start, -margin)), 0))
+    return multiply(*lengths)
