@@ -16,7 +16,7 @@ from graphc._ir.primitives.indexing import gather
 from graphc._ir.types import COMPUTE_DTYPES, product
 from graphc.base import MXNetError
 
-_FLOAT32_INTEGERS = 2**24  # it holds all up to here
+FLOAT32_INTEGERS = 2**24  # float32 holds every integer up to this one
 
 
 def _is_float(x: Node) -> bool:
@@ -61,7 +61,7 @@ def checked(indices: Node, size: int) -> Node:
 
 def one_hot(indices: Node, axis: int, size: int, mode: IndexMode, dtype: str) -> Node:
     """1 where the position along `axis` is the index, and else 0. `indices` has size 1 there."""
-    exact = dtype if size <= _FLOAT32_INTEGERS else "float64"
+    exact = dtype if size <= FLOAT32_INTEGERS else "float64"
     if mode is IndexMode.SKIP:
         named = truncated(convert(indices, exact))
     elif indices.dtype == exact:

@@ -156,6 +156,17 @@ def test_integer_inputs_and_outputs(path):
         assert outputs[1].dtype == np.int64
 
 
+@pytest.mark.parametrize("dtype", ["float64", "int8", "uint8", "int32", "int64", "bool"])
+def test_casts_keep_their_types(dtype, path):
+    narrowed = S.cast(x, dtype)
+    export_model(S.Group([narrowed, S.cast(narrowed, "float32") + 1]), {}, [(4,)], np.float32, path)
+    inputs = {"x": np.float32([0, 0.5, 2.75, 100])}
+    expected = inputs["x"].astype(dtype)
+    for outputs in run_runtime(path, inputs), run_graphc(path, inputs):
+        assert_same(outputs, [expected, expected + 1.0])
+        assert outputs[0].dtype == dtype
+
+
 def test_float64_survives_both_ways(path):
     net = S.FullyConnected(x, w, num_hidden=2, no_bias=True) / 3
     weight, inputs = np.full((2, 1), 1 + 2**-40), {"x": np.full((1, 1), 3.0)}

@@ -23,7 +23,7 @@ from graphc._ir.graph import Node, Primitive
 from graphc._ir.primitives.arrangement import Range, along, concat, reshape, slice_of
 from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.elementwise import constant, full, greater, maximum, multiply, select
-from graphc._ir.types import Shape, capacities, capacity, product
+from graphc._ir.types import Shape, capacities, product
 
 Rule = TypeVar("Rule", bound=Callable[..., Node | None])
 _RULES: dict[str, Callable[..., Node | None]] = {}
@@ -37,6 +37,15 @@ class Counterpart(Primitive):
     attributes: tuple[tuple[str, Any], ...] = ()
     integers: tuple[int, ...] | None = None  # its second input, if that is a list of axes or widths
     layer_number: int = 0  # so that layers that look alike stay apart
+
+
+@dataclass(frozen=True)
+class OnnxGather(Primitive):
+    """ONNX's Gather, with the nodes that give `mode`'s meaning to an index out of range."""
+
+    axis: int
+    mode: str  # as in `take`
+    layer_number: int = 0
 
 
 def counterpart_of(operator: Operator, context: Expansion, inputs: Sequence[Node]) -> Node | None:
@@ -226,13 +235,8 @@ def _index(layer: Any, context: Expansion, x: Node) -> Node:
 
 
 def _gather(context: Expansion, data: Node, indices: Node, axis: int, mode: str) -> Node:
-    size, rows = capacity(data.shape[axis]), convert(as_integers(indices), "int64")
-    first, last, count = (constant(n, context.graph, "int64") for n in (0, size - 1, size))
-    if mode == "clip":
-        rows = _node("Clip", context, rows, first, last, shape=rows.shape)
-    elif mode == "wrap":
-        rows = _node("Mod", context, rows, count, shape=rows.shape)
-    return _node("Gather", context, data, rows, axis=axis)
+    primitive = OnnxGather(axis, mode, context.layer_number)
+    return context.graph.add(primitive, [data, as_integers(indices)], context.output_shape)
 
 
 @_rule("take")

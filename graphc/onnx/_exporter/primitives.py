@@ -24,7 +24,7 @@ from graphc._ir.primitives.indexing import Gather
 from graphc._ir.primitives.matmul import MatMul
 from graphc._ir.primitives.windowed import Convolve, Pool, PoolGradient
 from graphc._ir.types import Shape, Size, SymbolicSize, capacities, capacity
-from graphc.onnx._exporter.counterparts import Counterpart
+from graphc.onnx._exporter.counterparts import Counterpart, OnnxGather
 from graphc.onnx._exporter.writer import Writer
 
 _FUNCTIONS = {
@@ -52,7 +52,7 @@ _COMPARISONS = {
     Function.GREATER_EQUAL: "GreaterOrEqual",
     Function.EQUAL: "Equal",
 }
-_STATISTICS = {
+_REDUCTIONS = {
     Reduction.SUM: "ReduceSum",
     Reduction.MAXIMUM: "ReduceMax",
     Reduction.MEAN: "ReduceMean",
@@ -75,8 +75,8 @@ def write_primitive(writer: Writer, node: Node, inputs: Sequence[str]) -> str | 
             return writer.cast(inputs[0], node.dtype)
         case Elementwise(function):
             return _elementwise(writer, node, function, inputs)
-        case Reduce(statistic, axes):
-            return _reduce(writer, inputs[0], statistic, axes)
+        case Reduce(reduction, axes):
+            return _reduce(writer, inputs[0], reduction, axes)
         case Reshape():
             return _reshape(writer, inputs[0], node.shape)
         case Transpose(axes):
@@ -89,8 +89,10 @@ def write_primitive(writer: Writer, node: Node, inputs: Sequence[str]) -> str | 
             return _update_slice(writer, node.shape, bounds, *inputs)
         case MatMul() as product:
             return _matmul(writer, node, product, inputs)
+        case OnnxGather(axis, rule):
+            return _gather(writer, node, axis, rule, *inputs)
         case Gather(mode) if len(node.shape) == 2 and mode is not IndexMode.SKIP:
-            return _gather(writer, capacity(node.inputs[0].shape[0]), mode, *inputs)
+            return _gather(writer, node, 0, mode.value, *inputs)
         case Convolve() as convolution:
             return _convolve(writer, node, convolution, inputs)
         case Pool(window, pooling):
@@ -149,13 +151,13 @@ def _elementwise(writer: Writer, node: Node, function: Function, inputs: Sequenc
     return writer.add(_FUNCTIONS[function], *inputs)
 
 
-def _reduce(writer: Writer, value: str, statistic: Reduction, axes: Sequence[int]) -> str:
-    def over_axes(statistic: Reduction, value: str) -> str:
+def _reduce(writer: Writer, value: str, reduction: Reduction, axes: Sequence[int]) -> str:
+    def over_axes(reduction: Reduction, value: str) -> str:
         named = writer.constant(axes)
-        return writer.add(_STATISTICS[statistic], value, named, noop_with_empty_axes=int(not axes))
+        return writer.add(_REDUCTIONS[reduction], value, named, noop_with_empty_axes=int(not axes))
 
-    if statistic is not Reduction.VARIANCE:
-        return over_axes(statistic, value)
+    if reduction is not Reduction.VARIANCE:
+        return over_axes(reduction, value)
     centred = writer.add("Sub", value, over_axes(Reduction.MEAN, value))
     return over_axes(Reduction.MEAN, writer.add("Mul", centred, centred))
 
@@ -210,13 +212,18 @@ def _matmul(writer: Writer, node: Node, product: MatMul, inputs: Sequence[str]) 
     return writer.add("MatMul", *operands, output=writer.names.claim(node.layer))
 
 
-def _gather(writer: Writer, size: int, mode: IndexMode, table: str, indices: str) -> str:
-    rows = writer.cast(indices, "int64")
-    if mode is IndexMode.CLIP:
+def _gather(writer: Writer, node: Node, axis: int, mode: str, table: str, indices: str) -> str:
+    size = capacity(node.inputs[0].shape[axis])
+    rows = indices if node.inputs[1].dtype == "int64" else writer.cast(indices, "int64")
+    if mode == "clip":
         rows = writer.add("Clip", rows, writer.constant(0), writer.constant(size - 1))
-    else:
+    elif mode == "wrap":
         rows = writer.add("Mod", rows, writer.constant(size))
-    return writer.add("Gather", table, rows)
+    else:
+        # ONNX would count a negative index from the end, so it becomes one that ONNX refuses.
+        is_negative = writer.add("Less", rows, writer.constant(0))
+        rows = writer.add("Where", is_negative, writer.constant(size), rows)
+    return writer.add("Gather", table, rows, axis=axis, output=writer.names.claim(node.layer))
 
 
 def _overhang(window: Window, image: Shape, positions: Shape) -> list[int]:

@@ -3,6 +3,8 @@
 import functools
 from dataclasses import replace
 
+from graphc._composites.indexing import FLOAT32_INTEGERS
+from graphc._frontend.operators.slots import require
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter
 from graphc.onnx._importer.values import Constant, Tensor, Value, number
@@ -59,7 +61,7 @@ def as_scalar(operand: Operand, beside: Value) -> float | None:
             or operand.elements.ndim > len(beside.shape)
         ):
             return None
-        if operand.elements.dtype.kind in "iu" and abs(operand.elements.item()) > 2**24:
+        if operand.elements.dtype.kind in "iu" and abs(operand.elements.item()) > FLOAT32_INTEGERS:
             return None  # as a tensor, it is checked against the type
     return number(operand, "operand")
 
@@ -118,7 +120,15 @@ def _is_nan(builder: Builder, x: Value) -> Value:
     return combine(builder, "not_equal", x, x)
 
 
-@converter("Clip")
+@converter("Mod", takes_integers=True)
+def _mod(builder: Builder, x: Value, divisor: Value, *, fmod: int) -> Value:
+    """Exporters wrap indices into range with it."""
+    require(not fmod and builder.output_type.kind in "iu", "it takes only integers, with fmod=0")
+    wide = builder.cast(divisor, "float64") if isinstance(divisor, Tensor) else divisor
+    return combine(builder, "mod", builder.cast(x, "float64"), wide)
+
+
+@converter("Clip", takes_integers=True)
 def _clip(
     builder: Builder, x: Value, min_: Operand | None = None, max_: Operand | None = None
 ) -> Value:

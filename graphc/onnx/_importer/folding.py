@@ -23,7 +23,7 @@ from graphc.onnx._importer.values import Constant, OpenSizeError
 DeviceArray = NDArray[Any]
 
 # These have no converter, or one that takes only constants.
-CONSTANT_OPERATORS = frozenset(("Constant", "CumSum", "GatherElements", "Mod", "NonZero", "Range"))
+CONSTANT_OPERATORS = frozenset(("Constant", "CumSum", "GatherElements", "NonZero", "Range"))
 
 _RESHAPING = ("Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # The inputs whose elements each of these only moves.
@@ -91,6 +91,11 @@ def _corrected(node: onnx.NodeProto, arrays: Sequence[Any]) -> list[DeviceArray]
             return [np.squeeze(data, axes or None)]
         case "Squeeze", [data, named] if named is None or not named.size:
             return [np.squeeze(data)]
+        case "GatherElements", [data, indices]:  # it would wrap an index that is out of range
+            axis = next((x.i for x in node.attribute if x.name == "axis"), 0)
+            grid = [*np.indices(indices.shape, sparse=True)]
+            grid[axis] = indices
+            return [data[tuple(grid)]]
         case "ReduceLogSumExp", [data, *_] if data.ndim == 0:
             return [data]
         case "Slice", [data, starts, ends, named, steps] if steps is not None:

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from graphc._frontend.operators.slots import axes_of
+from graphc._composites.indexing import FLOAT32_INTEGERS
+from graphc._frontend.operators.slots import axes_of, axis_of
 from graphc.onnx._importer.arithmetic import combine
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter
@@ -74,6 +75,9 @@ _define("ReduceLogSumExp", _log_sum_exp)
 def _define_index(operator: str) -> None:
     @converter(operator)
     def convert(builder: Builder, x: Value, *, axis: int, keepdims: int) -> Value:
+        size = x.shape[axis_of(axis, x.shape, "axis")]
+        if isinstance(size, int) and size > FLOAT32_INTEGERS:  # the index gets the data's type
+            x = builder.cast(x, "float64")
         return builder.apply(operator.lower(), x, axis=axis, keepdims=bool(keepdims))
 
 

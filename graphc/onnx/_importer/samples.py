@@ -20,6 +20,7 @@ from graphc._frontend.network.layers import Entry, Layer, walk
 from graphc._frontend.operators.alignment import ROIAlign
 from graphc._frontend.operators.arrangement import Concat, Flatten, Reshape
 from graphc._frontend.operators.axes import ReshapeLike
+from graphc._frontend.operators.broadcasting import BroadcastLike
 from graphc._frontend.operators.detection import ROIPooling
 from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot
 from graphc._ir.types import Shape
@@ -105,6 +106,8 @@ class _Trace:
         growing = {n: self.places[x] for n, x in enumerate(sources) if x in self.places}
         if growing.get(0) == _Place(0, 1) and self._picks_images(layer):
             del growing[0]
+        if 1 in growing and _ignores_axis(layer, growing[1].axis):
+            del growing[1]
         if not growing:
             return []
         found = self._places_in(layer, [self.shapes[x] for x in sources], growing)
@@ -201,6 +204,12 @@ class _Trace:
         if is_alike and places[0].axis == self._holder(shapes[0], places[0]) == axis:
             return _Place(axis, places[0].rounds * len(places))
         return None
+
+
+def _ignores_axis(layer: Layer, axis: int) -> bool:
+    """Whether it reads only sizes of its second input, and not the one along this axis."""
+    operator = layer.operator
+    return isinstance(operator, BroadcastLike) and axis not in (operator.rhs_axes or [axis])
 
 
 def _reshaped(

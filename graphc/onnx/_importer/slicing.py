@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from graphc._composites.indexing import FLOAT32_INTEGERS
 from graphc._frontend.operators.slots import UNKNOWN, axes_of, axis_of, require
 from graphc._ir.types import Size, capacities, ceiling_division
 from graphc.onnx._importer.arithmetic import choose, combine
@@ -65,7 +66,7 @@ def gather(builder: Builder, x: Value, indices: NDArray[Any], axis: int) -> Valu
     """The slices along an axis at these indices, which are in range and counted from the front."""
     if indices.ndim == 1 and (part := _as_slice(indices)):
         return cut(builder, x, {axis: part})
-    if indices.max() < 2**24:
+    if indices.max() <= FLOAT32_INTEGERS:
         return builder.apply("take", x, builder.table("indices", indices, like=x), axis=axis)
     exact = builder.table("indices", indices, like=Constant("", np.zeros((), "float64")))
     return builder.apply("take", x, builder.cast(exact, "int64"), axis=axis)
@@ -168,27 +169,36 @@ def _sequence_at(builder: Builder, pieces: Pieces, position: Value) -> Value:
     return pieces.items[index]
 
 
-def _counted_from_front(builder: Builder, indices: Tensor, x: Value, axis: int) -> Tensor:
-    """ONNX counts negative indices from the end, which `take` refuses like any out of range."""
-    exact = builder.cast(indices, "float64")
-    size: Tensor | Size = x.shape[axis]
-    if not isinstance(size, int) or size == UNKNOWN:
-        ones = builder.apply("ones_like", builder.cast(builder.apply("BlockGrad", x), "float64"))
-        size = builder.apply("max", builder.apply("sum", ones, axis=(axis,)))
-    shifted = combine(builder, "plus", exact, size)
-    is_negative = combine(builder, "lesser", exact, 0)
-    is_from_end = combine(
-        builder, "mul", is_negative, combine(builder, "greater_equal", shifted, 0)
-    )
-    return builder.apply("where", is_from_end, shifted, exact)
+def _size_at_run_time(builder: Builder, x: Tensor, axis: int) -> Tensor:
+    """The size that an axis is bound at, as a sum of ones. It reads only the shape of `x`."""
+    one = builder.apply("_full", shape=(1,), value=1.0, dtype="float64")
+    model = builder.cast(x, "float64")
+    ones = builder.apply("broadcast_like", one, model, lhs_axes=(0,), rhs_axes=(axis,))
+    return builder.apply("sum", ones)
+
+
+def _gather_at_run_time(builder: Builder, x: Value, indices: Tensor, axis: int) -> Tensor:
+    """`take` refuses negative indices, so those that ONNX counts from the end are shifted first.
+
+    One that is out of range stays as it is, for the error to quote.
+    """
+    given = builder.cast(indices, "float64")
+    size = _size_at_run_time(builder, x, axis) if isinstance(x, Tensor) else known(x.shape[axis])
+    is_negative = combine(builder, "lesser", given, 0)
+    is_in_range = combine(builder, "greater_equal", combine(builder, "plus", given, size), 0)
+    shift = combine(builder, "mul", combine(builder, "mul", is_negative, is_in_range), size)
+    rows = builder.cast(combine(builder, "plus", given, shift), "int64")
+    if isinstance(x, Constant) and x.is_settled and x.elements.dtype.kind in "iu":
+        is_wide = np.abs(x.elements).max(initial=0) > FLOAT32_INTEGERS
+        x = builder.tensor(x, "float64" if is_wide else None)
+    return builder.apply("take", x, rows, axis=axis, mode="raise")
 
 
 @converter("Gather", takes_integers=True)
 def _gather(builder: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     axis = axis_of(axis, x.shape, "axis")
     if isinstance(indices, Tensor):
-        rows = builder.cast(_counted_from_front(builder, indices, x, axis), "int64")
-        taken: Value = builder.apply("take", x, rows, axis=axis, mode="raise")
+        taken: Value = _gather_at_run_time(builder, x, indices, axis)
     elif len(named := integers(indices, "indices")) == 1 and len(indices.shape) < 2:
         taken = cut(builder, x, {axis: slice(named[0], named[0] + 1 or None)})
     else:
