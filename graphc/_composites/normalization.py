@@ -85,7 +85,7 @@ def l2_normalize(x: Node, axes: Sequence[int], eps: float) -> Node:
 
 
 def local_response_norm(x: Node, size: int, alpha: float, beta: float, bias: float) -> Node:
-    """x / (bias + alpha * the mean square of the `size` nearest channels) ** beta. `size` is odd."""
+    """x / (bias + alpha * the mean square of `size` channels around x) ** beta. `size` is odd."""
     channels = x.shape[1]
     radius = min(size // 2, capacity(channels) - 1)
     squares = pad_axis(square(x), 1, radius, radius, "constant")

@@ -14,8 +14,8 @@ from graphc._frontend.network.layers import Entry, Layer
 from graphc._frontend.operators.attributes import attribute_names, convert
 from graphc._frontend.operators.catalogue import OPERATORS
 from graphc._frontend.operators.definition import OpenEnded
+from graphc._frontend.operators.rules import RuleError
 from graphc._frontend.operators.selections import parse_key
-from graphc._frontend.operators.slots import RuleError
 from graphc._support.limits import MOST_SYMBOL_BYTES, MOST_TENSORS
 from graphc._support.out_of_scope import explanation
 from graphc._support.units import format_bytes

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from numpy.typing import NDArray as HostArray
 
 from graphc._frontend.operators.arrangement import reshaped
-from graphc._frontend.operators.slots import RuleError
+from graphc._frontend.operators.rules import RuleError
 from graphc._runtime.buffers import Buffer, Version
 from graphc._runtime.devices import (
     HOST,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from graphc._files.images import as_bytes
-from graphc._frontend.operators.slots import require
+from graphc._frontend.operators.rules import require
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _HUE_PERIOD = 180  # OpenCV's unit is two degrees, so that a hue fits a byte

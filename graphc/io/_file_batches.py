@@ -12,7 +12,7 @@ import numpy as np
 
 from graphc._files.access import FileName
 from graphc._frontend.operators.attributes import convert
-from graphc._frontend.operators.slots import RuleError, require
+from graphc._frontend.operators.rules import RuleError, require
 from graphc.base import MXNetError
 from graphc.context import cpu
 from graphc.io._background import in_background

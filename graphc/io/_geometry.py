@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from graphc._files.access import expect
 from graphc._frontend.operators.attributes import convert
-from graphc._frontend.operators.slots import require
+from graphc._frontend.operators.rules import require
 from graphc.io import _resampling
 from graphc.io._resampling import AREA, CUBIC, LINEAR
 

@@ -13,7 +13,7 @@ from graphc import ndarray
 from graphc._files import images, records
 from graphc._files.access import FileName, FormatError, blaming, expect, reading
 from graphc._files.record_sets import RecordSet
-from graphc._frontend.operators.slots import require
+from graphc._frontend.operators.rules import require
 from graphc.context import cpu
 from graphc.io._background import in_background
 from graphc.io._colours import Colours

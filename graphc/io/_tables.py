@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc._files.access import FileName, blaming, expect, parts_of, reading
 from graphc._files.tables import read_table
-from graphc._frontend.operators.slots import require
+from graphc._frontend.operators.rules import require
 from graphc.io._file_batches import (
     Ending,
     Loaded,

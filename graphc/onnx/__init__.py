@@ -25,7 +25,7 @@ def import_model(
 ) -> tuple[Symbol, dict[str, NDArray], dict[str, NDArray]]:
     """The network in an ONNX file, with its arguments and its auxiliary states by name.
 
-    Inputs keep their names and declare their shapes. `shapes` settles sizes that the file leaves
+    Inputs keep their names and declare their shapes. `shapes` gives sizes that the file leaves
     open, for networks that compute with them; None leaves a size as it is in the file. All that
     graphc cannot run exactly is listed in one MXNetError.
     """

@@ -288,8 +288,8 @@ def UpSampling(
 ) -> _Tensor:
     """Makes images `scale` times as high and wide.
 
-    `nearest` repeats elements. It takes any number of inputs, brings the others to the size that the
-    first gets, and concatenates their channels or sums them.
+    `nearest` repeats elements. It takes any number of inputs, brings the others to the size that
+    the first gets, and concatenates their channels or sums them.
 
     `bilinear` takes `data` and a `weight` of (channels, 1, k, k), where k is 2 * scale, less 1 for
     an odd scale. It is a depthwise Deconvolution, so it interpolates only if the weight is such a
@@ -499,7 +499,7 @@ def clip(
     data: _Tensor | None = None, a_min: float = ..., a_max: float = ..., name: str | None = None,
     **keywords: Any
 ) -> _Tensor:
-    """Limits each element to the range from `a_min` to `a_max`. The gradient passes at both ends."""
+    """Limits x to the range from `a_min` to `a_max`. The gradient passes at both ends."""
 
 concat = Concat
 
@@ -723,7 +723,7 @@ def repeat(
     data: _Tensor | None = None, repeats: int = ..., axis: int | None = None,
     name: str | None = None, **keywords: Any
 ) -> _Tensor:
-    """Repeats each element `repeats` times along `axis`. Without one, it first flattens the data."""
+    """Repeats each element `repeats` times along `axis`. Without one, it flattens first."""
 
 reshape = Reshape
 
@@ -777,7 +777,7 @@ def slice_axis(
     data: _Tensor | None = None, axis: int = ..., begin: int = ..., end: int | None = ...,
     name: str | None = None, **keywords: Any
 ) -> _Tensor:
-    """The elements from `begin` to `end` along one axis. Unlike `slice`, it refuses bounds outside."""
+    """From `begin` to `end` along one axis. Unlike `slice`, it refuses bounds outside the axis."""
 
 def slice_like(
     data: _Tensor | None = None, shape_like: _Tensor | None = None, axes: Sequence[int] | int = (),

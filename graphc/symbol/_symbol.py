@@ -24,7 +24,7 @@ from graphc._frontend.network.annotations import as_annotations, hidden, in_both
 from graphc._frontend.network.building import copied, substitute
 from graphc._frontend.network.inference import infer_dtypes, infer_shapes
 from graphc._frontend.network.layers import Entry, Layer, variables, walk
-from graphc._frontend.network.volumes import find_storage, without_storage
+from graphc._frontend.network.storage import find_storage, without_storage
 from graphc._frontend.operators.attributes import attribute_names
 from graphc._frontend.settings import GradientRequests, Settings, checked_settings
 from graphc._frontend.specialization import specialize

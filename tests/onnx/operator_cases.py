@@ -33,8 +33,8 @@ def names(text):
     return text.split()
 
 
-def floats(*elements):
-    return np.array(elements, "float32")
+def floats(*values):
+    return np.array(values, "float32")
 
 
 def one(number):

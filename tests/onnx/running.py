@@ -57,7 +57,7 @@ def write_text(folder, text, opset=18, **initializers):
     """A graph in ONNX's own syntax, less its name."""
     header = f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]>'
     model = onnx.parser.parse_model(f"{header} graph {text}")
-    for name, elements in initializers.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(elements), name))
+    for name, values in initializers.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), name))
     onnx.save(model, folder / "model.onnx")
     return folder / "model.onnx"

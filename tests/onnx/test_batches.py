@@ -192,10 +192,10 @@ def test_an_open_batch_is_joined_where_the_file_says_so(tmp_path):
 def random_step(chance, number, shape):
     """The nodes that make v{number + 1} of v{number}, and its shape."""
     x, y, setting = f"v{number}", f"v{number + 1}", f"s{number}"
-    axis, elements = chance.randrange(len(shape)), np.empty(shape)
+    axis, array = chance.randrange(len(shape)), np.empty(shape)
     match chance.choice(["reshape"] * 3 + ["transpose", "softmax", "mean", "concat", "slice"]):
         case "reshape":
-            sizes = [elements.size]
+            sizes = [array.size]
             for _ in range(chance.randrange(3)):
                 factor = chance.choice([n for n in (1, 2, 3, 4) if sizes[-1] % n == 0])
                 sizes[-1:] = factor, sizes[-1] // factor
@@ -204,7 +204,7 @@ def random_step(chance, number, shape):
             return f"{ints(setting, *codes)} {y} = Reshape({x}, {setting})", tuple(sizes)
         case "transpose":
             order = chance.sample(range(len(shape)), len(shape))
-            return f"{y} = Transpose<perm={order}>({x})", elements.transpose(order).shape
+            return f"{y} = Transpose<perm={order}>({x})", array.transpose(order).shape
         case "softmax":
             return f"{y} = Softmax<axis={axis}>({x})", shape
         case "mean":
@@ -212,7 +212,7 @@ def random_step(chance, number, shape):
             return f"{mean} {y} = Sub({x}, m{number})", shape
         case "concat":
             text = f"m{number} = Exp({x}) {y} = Concat<axis={axis}>({x}, m{number})"
-            return text, np.concatenate([elements, elements], axis).shape
+            return text, np.concatenate([array, array], axis).shape
     bounds = f"{ints(f'a{number}', 0)} {ints(f'b{number}', 2)} {ints(setting, axis)}"
     sizes = (*shape[:axis], min(shape[axis], 2), *shape[axis + 1 :])
     return f"{bounds} {y} = Slice({x}, a{number}, b{number}, {setting})", sizes

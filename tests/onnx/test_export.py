@@ -102,13 +102,13 @@ def test_a_densenet_keeps_its_layers_names_and_open_batch(path):
     assert symbol.plan(data=(4, 3, 8, 8)).concat_copied_bytes == 0
 
 
-def test_a_volume_of_assigned_slices_is_written_as_concats(path):
-    volume = S.Variable("volume", shape=(2, 6, 4, 4))
-    volume[:, :2] = S.Convolution(x, kernel=(1, 1), num_filter=2)
+def test_assigned_slices_are_written_as_concats(path):
+    features = S.Variable("features", shape=(2, 6, 4, 4))
+    features[:, :2] = S.Convolution(x, kernel=(1, 1), num_filter=2)
     for start in 2, 4:
-        grown = S.Convolution(S.relu(volume[:, :start]), kernel=(3, 3), pad=(1, 1), num_filter=2)
-        volume[:, start : start + 2] = grown
-    net = S.Pooling(volume, kernel=(2, 2))
+        grown = S.Convolution(S.relu(features[:, :start]), kernel=(3, 3), pad=(1, 1), num_filter=2)
+        features[:, start : start + 2] = grown
+    net = S.Pooling(features, kernel=(2, 2))
     assert check_export(net, *with_weights(net, x=(2, 3, 4, 4)), path) == {"x": (0, 3, 4, 4)}
     operators = {node.op_type for node in onnx.load(path).graph.node}
     assert operators == {"Conv", "Relu", "Concat", "MaxPool", "Identity"}

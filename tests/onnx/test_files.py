@@ -31,7 +31,7 @@ def path(tmp_path, monkeypatch):
 
 def with_external_data(path, **changes):
     onnx.save(
-        onnx.load(path), path, save_as_external_data=True, location="elements", size_threshold=0
+        onnx.load(path), path, save_as_external_data=True, location="weights", size_threshold=0
     )
     model = onnx.load(path, load_external_data=False)
     for entry in model.graph.initializer[0].external_data:
@@ -46,10 +46,10 @@ def test_external_data_is_read_from_beside_the_model(path):
 
 def test_external_data_may_have_other_links(path):
     expected = run_runtime(with_external_data(path), INPUTS)
-    elements = path.with_name("elements")
-    (path.parents[1] / "backup").hardlink_to(elements)
+    weights = path.with_name("weights")
+    (path.parents[1] / "backup").hardlink_to(weights)
     assert_same(run_graphc(path, INPUTS, shapes=SHAPES), expected)
-    elements.symlink_to(elements.rename(path.with_name("moved")).name)
+    weights.symlink_to(weights.rename(path.with_name("moved")).name)
     (path.parents[1] / "shortcut").symlink_to(path.parent)
     assert_same(run_graphc("shortcut/model.onnx", INPUTS, shapes=SHAPES), expected)
 
@@ -59,7 +59,7 @@ def in_hub_cache(path):
     blobs, snapshot = Path("hub/blobs"), Path("hub/snapshots/main/onnx")
     blobs.mkdir(parents=True)
     snapshot.mkdir(parents=True)
-    for number, file in enumerate((path, path.with_name("elements"))):
+    for number, file in enumerate((path, path.with_name("weights"))):
         file.rename(blobs / str(number))
         (snapshot / file.name).symlink_to(f"../../../blobs/{number}")
     return snapshot / path.name

@@ -26,7 +26,7 @@ OPEN_BATCH = {
         size = Unsqueeze(n, first) shape = Concat<axis=0>(rest, size, pair)
         y = Reshape(x, shape)""",
     "a count of elements, divided": """
-        back = Shape(x) elements = ReduceProd(back) half = Div(elements, two)
+        back = Shape(x) total = ReduceProd(back) half = Div(total, two)
         shape = Concat<axis=0>(half, pair) y = Reshape(x, shape)""",
     "a token for each sample": """
         size = Unsqueeze(n, first) wish = Concat<axis=0>(size, rest, rest)
@@ -46,8 +46,8 @@ OPEN_BATCH = {
     "a strided view": """
         flat = Reshape(x, rest) rows = Range(zero, n, one) width = Constant<value_int=24>()
         starts = Mul(rows, width) column = Unsqueeze(starts, second)
-        offsets = Constant<value_ints=[23, 0, 7]>() elements = Add(column, offsets)
-        y = Gather(flat, elements)""",
+        offsets = Constant<value_ints=[23, 0, 7]>() indices = Add(column, offsets)
+        y = Gather(flat, indices)""",
     "channels picked by a list": """
         a = Transpose<perm=[1, 0, 2]>(x) picked = Constant<value=int64[3, 1] {2, -1, 0}>()
         b = GatherND(a, picked) y = Transpose<perm=[1, 0, 2]>(b)""",
@@ -57,14 +57,14 @@ OPEN_BATCH = {
         y = Add(b, c)""",
     "an assignment at one index": """
         part = Slice(x, first, second, pair) value = Neg(part) size = Shape(value)
-        elements = Expand(two, size) y = ScatterElements<axis=-1>(x, elements, value)""",
+        indices = Expand(two, size) y = ScatterElements<axis=-1>(x, indices, value)""",
     "an assignment to a slice": """
         part = Slice(x, first, pair, second) value = Neg(part)
         rows = Range(zero, n, one) size = Unsqueeze(n, first)
         wish = Concat<axis=0>(size, pair, second) tall = Constant<value_ints=[-1, 1, 1]>()
         column = Reshape(rows, tall) samples = Expand(column, wish)
         picked = Constant<value=int64[2, 1] {3, 1}>() channels = Expand(picked, wish)
-        elements = Concat<axis=-1>(samples, channels) y = ScatterND(x, elements, value)""",
+        indices = Concat<axis=-1>(samples, channels) y = ScatterND(x, indices, value)""",
 }
 
 
@@ -87,8 +87,8 @@ NEEDING_THE_BATCH = {
     "compared": "is_two = Equal(n, two) other = Neg(x) y = Where(is_two, x, other)",
     "squeezed": "y = Squeeze(x)",
     "rows multiplied": """
-        flat = Reshape(x, rest) rows = Range(zero, n, one) elements = Mul(rows, rows)
-        y = Gather(flat, elements)""",
+        flat = Reshape(x, rest) rows = Range(zero, n, one) indices = Mul(rows, rows)
+        y = Gather(flat, indices)""",
     "rows that leave their sample": """
         flat = Reshape(x, rest) rows = Range(zero, n, one) y = Gather(flat, rows)""",
 }
@@ -178,8 +178,9 @@ def test_sides_that_were_not_built_in_can_change(tmp_path):
 
 def test_a_file_for_one_row_runs_others_and_plans_without_shapes(tmp_path):
     text = """(float[1, 2, 3] x) => (float[] y) {
-        a = Reshape(x, shape) b = Add(a, shift) flat = Reshape(b, rest) y = Gather(flat, elements)}"""
-    stored = {"shape": [1, 6], "shift": noise(1, 6), "elements": np.arange(6).reshape(1, 3, 2)}
+        a = Reshape(x, shape) b = Add(a, shift) flat = Reshape(b, rest)
+        y = Gather(flat, indices)}"""
+    stored = {"shape": [1, 6], "shift": noise(1, 6), "indices": np.arange(6).reshape(1, 3, 2)}
     path, rows = write_text(tmp_path, text, **stored, **INTEGERS), noise(4, 2, 3)
     one_by_one = [run_runtime(path, {"x": row[None]})[0] for row in rows]
     assert_same(run_graphc(path, {"x": rows}), [np.concatenate(one_by_one)])
@@ -225,7 +226,7 @@ def test_parameters_keep_their_names_and_roles(tmp_path):
     assert_same([executor.aux_dict["mean"]], [moved])
 
 
-def test_stand_ins_for_a_missing_scale_and_bias_are_not_learnt(tmp_path):
+def test_defaults_for_a_missing_scale_and_bias_are_not_learnt(tmp_path):
     text = """(float[N, 2, 3] x) => (float[] y) {
         ones = Constant<value_floats=[1.0, 1.0]>() zeros = Constant<value_floats=[0.0, 0.0]>()
         a = InstanceNormalization(x, ones, zeros) gamma = Constant<value_floats=[1.0, 0.5]>()

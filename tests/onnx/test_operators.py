@@ -41,16 +41,18 @@ def forms_of(case):
 def write_case(case, opset, form, folder):
     """The file and its inputs, or None if the opset lacks one of the settings."""
     schema = onnx.defs.get_schema(case.operator, opset)
-    slots = [x.name for x in schema.inputs]
+    formal_inputs = [x.name for x in schema.inputs]
     data = {f"x{n}": x for n, x in enumerate(case.data)}
     attributes = {key: x for key, x in case.settings.items() if key in schema.attributes}
     settings = {key: np.asarray(x) for key, x in case.settings.items() if key not in attributes}
-    if not settings.keys() <= set(slots) or any(np.size(x) == 0 for x in attributes.values()):
+    if not settings.keys() <= set(formal_inputs) or any(
+        np.size(x) == 0 for x in attributes.values()
+    ):
         return None
     if case.operator == "Resize" and opset == 11:  # whose inputs are not yet optional
         settings = {"roi": np.zeros(0, "float32"), "scales": np.zeros(0, "float32")} | settings
-    last = max(map(slots.index, settings), default=-1)
-    names = [*data, *(key * (key in settings) for key in slots[len(data) : last + 1])]
+    last = max(map(formal_inputs.index, settings), default=-1)
+    names = [*data, *(key * (key in settings) for key in formal_inputs[len(data) : last + 1])]
     attributes = {k: x.tolist() if isinstance(x, np.ndarray) else x for k, x in attributes.items()}
     outputs = [f"y{n}" for n in range(case.outputs)]
     nodes = [helper.make_node(case.operator, names, outputs, **attributes)]
@@ -91,7 +93,7 @@ def check(case, opset, form, expected, folder):
     assert [x.dtype for x in outputs] == [x.dtype for x in expected]
 
 
-def sweep(cases, folder, *, is_whole):
+def check_cases(cases, folder, *, is_whole):
     """At each opset in which the case is valid, or else at the oldest and with fewer forms."""
     for case in cases:
         results = ((n, expectation(case, n, folder)) for n in opsets_of(case.operator))
@@ -119,10 +121,10 @@ def test_every_operator_has_cases():
 
 @pytest.mark.parametrize("operator", NAMES)
 def test_a_sample_of_cases(operator, tmp_path):
-    sweep(cases_of(operator)[: None if operator in DELICATE else 1], tmp_path, is_whole=False)
+    check_cases(cases_of(operator)[: None if operator in DELICATE else 1], tmp_path, is_whole=False)
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("operator", NAMES)
 def test_every_case_at_every_opset(operator, tmp_path):
-    sweep(cases_of(operator), tmp_path, is_whole=True)
+    check_cases(cases_of(operator), tmp_path, is_whole=True)

@@ -93,8 +93,8 @@ def test_a_parameter_keeps_its_name_and_layout_and_gets_its_gradient(name, tmp_p
     def weighted(**values):
         return np.vdot(run_runtime(write_text(tmp_path, text, 21, **values), inputs)[0], head)
 
-    for key, elements in stored.items():
-        assert np.array_equal(arguments[key], elements)
+    for key, values in stored.items():
+        assert np.array_equal(arguments[key], values)
         expected = central_differences(weighted, stored, key, step=2**-7)
         assert_close(executor.grad_dict[key], expected, 1e-3, key)
 

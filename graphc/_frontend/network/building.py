@@ -9,7 +9,7 @@ from graphc._frontend.operators.attributes import configure
 from graphc._frontend.operators.catalogue import OPERATORS
 from graphc._frontend.operators.creation import Full
 from graphc._frontend.operators.definition import Operator
-from graphc._frontend.operators.slots import RuleError, require
+from graphc._frontend.operators.rules import RuleError, require
 from graphc.base import MXNetError
 
 

@@ -71,11 +71,11 @@ def type_network(
     outputs = without_labels(declared, lambda label: drop_labels)
     inferred = infer_shapes(walk(outputs), given)
     if not all(map(_is_complete, inferred.values())):
-        unsettled: set[Entry] = set()
+        incomplete: set[Entry] = set()
         for entry, shape in inferred.items():
-            if not (_is_complete(shape) and unsettled.isdisjoint(entry.layer.inputs)):
-                unsettled.add(entry)
-        outputs = without_labels(outputs, unsettled.__contains__)
+            if not (_is_complete(shape) and incomplete.isdisjoint(entry.layer.inputs)):
+                incomplete.add(entry)
+        outputs = without_labels(outputs, incomplete.__contains__)
         inferred = infer_shapes(walk(outputs), given)
 
     layers = walk(outputs)

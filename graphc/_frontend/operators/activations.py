@@ -6,7 +6,7 @@ from typing import Literal
 
 from graphc._composites.activations import elu, gelu, leaky_relu, log_softmax, selu, softmax
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import ShapeSlot, axis_of, require, same_shape
+from graphc._frontend.operators.rules import PartialShape, axis_of, require, same_shape
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import reshape
 from graphc._ir.primitives.elementwise import (
@@ -37,7 +37,7 @@ class LeakyReLU(Operator):
     def input_names(self) -> tuple[str, ...]:
         return self.inputs if self.act_type == "prelu" else self.inputs[:1]
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, *slopes), (output,) = inputs, outputs
         same_shape([data, output], "the output")
         if not data.value:
@@ -91,7 +91,7 @@ class _AlongAxis(Operator):
     def input_names(self) -> tuple[str, ...]:
         return ("data",)
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         super().infer_shapes(inputs, outputs)
         if shape := inputs[0].value:
             axis_of(self.axis, shape, "axis")
@@ -133,7 +133,7 @@ class SoftmaxActivation(Operator):
 
     mode: Literal["instance", "channel"] = "instance"
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         super().infer_shapes(inputs, outputs)
         if (shape := inputs[0].value) and self.mode == "channel":
             require(len(shape) > 1, f"data of shape {capacities(shape)} has no channels")

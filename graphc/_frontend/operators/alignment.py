@@ -8,21 +8,23 @@ import numpy as np
 
 from graphc._frontend.operators.definition import Expansion, Operator, operator
 from graphc._frontend.operators.detection import check_pooling
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives.custom import with_gradient
 from graphc._ir.primitives.host import call_on_host
 from graphc._ir.types import capacity
 
 
-class _Mixture(NamedTuple):
-    """Along one axis, the share of some elements in each bin. Bilinear sampling is separable."""
+class _AxisWeights(NamedTuple):
+    """Along one axis, the weight of some elements in each bin. Bilinear sampling is separable."""
 
-    elements: slice
-    shares: np.ndarray  # (bin, element)
+    span: slice
+    weights: np.ndarray  # (bin, element)
 
 
-def _mixture(start: float, extent: float, bins: int, ratio: int, size: int) -> _Mixture | None:
+def _axis_weights(
+    start: float, extent: float, bins: int, ratio: int, size: int
+) -> _AxisWeights | None:
     """None if no sample lies within one element of the map."""
     each = ratio if ratio > 0 else math.ceil(extent / bins)
     if each == 0:
@@ -32,15 +34,15 @@ def _mixture(start: float, extent: float, bins: int, ratio: int, size: int) -> _
         first = math.floor(min(max(first, (-1 - start) / step - 1), last))
         last = math.ceil(max(min(last, (size - start) / step + 1), first))
     numbers = first + np.arange(min(last - first, 2 * size + 8 + bins * ratio), dtype=float)
-    places = start + (numbers + 0.5) * step
-    is_near = (places >= -1) & (places <= size)
+    positions = start + (numbers + 0.5) * step
+    is_near = (positions >= -1) & (positions <= size)
     if not is_near.any():
         return None
-    places = places[is_near].clip(0, size - 1)
-    elements = np.arange(math.floor(places[0]), math.ceil(places[-1]) + 1)
-    tents = np.maximum(1 - np.abs(places[:, None] - elements), 0)
+    positions = positions[is_near].clip(0, size - 1)
+    indices = np.arange(math.floor(positions[0]), math.ceil(positions[-1]) + 1)
+    linear = np.maximum(1 - np.abs(positions[:, None] - indices), 0)
     in_bin = numbers[is_near] // each == np.arange(bins)[:, None]
-    return _Mixture(slice(elements[0], elements[-1] + 1), in_bin @ tents / each)
+    return _AxisWeights(slice(indices[0], indices[-1] + 1), in_bin @ linear / each)
 
 
 @operator("_contrib_ROIAlign")
@@ -69,7 +71,7 @@ class ROIAlign(Operator):
     def _channels_per_output(self) -> int:
         return math.prod(self.pooled_size) if self.position_sensitive else 1
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, rois), (output,) = inputs, outputs
         if data.value and rois.value:
             data.unify((UNKNOWN,) * 4, "the data")
@@ -80,7 +82,7 @@ class ROIAlign(Operator):
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
         def gradient(head: Node, _: Node, data: Node, rois: Node) -> Node:
-            return call_on_host(self._spread, [head, data, rois], data.shape)
+            return call_on_host(self._data_gradient, [head, data, rois], data.shape)
 
         value = call_on_host(self._align, inputs, context.output_shape)
         return with_gradient(value, gradient, *inputs)
@@ -88,14 +90,14 @@ class ROIAlign(Operator):
     def _boxes(
         self, data: np.ndarray, rois: np.ndarray
     ) -> Iterator[tuple[int, Any, np.ndarray, np.ndarray]]:
-        """Of each box with samples: its number, its elements, and their shares by row and column."""
+        """Of each box with samples: its number, its window, and the row and column weights."""
         corners = rois[:, 1:] * rois.dtype.type(self.spatial_scale) - 0.5 * self.aligned
         starts, extents = corners[:, :2], corners[:, 2:] - corners[:, :2]
         extents = np.maximum(extents, 0 if self.aligned else 1)
         is_valid = np.isfinite(extents).all(axis=1) & np.isfinite(corners).all(axis=1)
         for number in np.flatnonzero(is_valid & (rois[:, 0] > -1) & (rois[:, 0] < len(data))):
             rows, columns = (
-                _mixture(float(start), float(extent), bins, max(self.sample_ratio, 0), size)
+                _axis_weights(float(start), float(extent), bins, max(self.sample_ratio, 0), size)
                 for start, extent, bins, size in zip(
                     starts[number, ::-1],
                     extents[number, ::-1],
@@ -105,23 +107,23 @@ class ROIAlign(Operator):
                 )
             )
             if rows and columns:
-                window = int(rois[number, 0]), slice(None), rows.elements, columns.elements
-                down, across = (x.shares.astype(data.dtype) for x in (rows, columns))
+                window = int(rois[number, 0]), slice(None), rows.span, columns.span
+                down, across = (x.weights.astype(data.dtype) for x in (rows, columns))
                 yield int(number), window, down, across
 
     def _align(self, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
         channels = data.shape[1] // self._channels_per_output
         pooled = np.zeros((len(rois), channels, *self.pooled_size), data.dtype)
         for number, window, rows, columns in self._boxes(data, rois):
-            elements = data[window]
+            patch = data[window]
             if self.position_sensitive:
-                elements = elements.reshape(-1, *self.pooled_size, *elements.shape[1:])
-                pooled[number] = np.einsum("ih,cijhw,jw->cij", rows, elements, columns)
+                patch = patch.reshape(-1, *self.pooled_size, *patch.shape[1:])
+                pooled[number] = np.einsum("ih,cijhw,jw->cij", rows, patch, columns)
             else:
-                pooled[number] = rows @ elements @ columns.T
+                pooled[number] = rows @ patch @ columns.T
         return pooled
 
-    def _spread(self, head: np.ndarray, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
+    def _data_gradient(self, head: np.ndarray, data: np.ndarray, rois: np.ndarray) -> np.ndarray:
         gradient = np.zeros_like(data)
         for number, window, rows, columns in self._boxes(data, rois):
             if self.position_sensitive:

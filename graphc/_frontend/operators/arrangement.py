@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import UNKNOWN, RuleError, ShapeSlot, axis_of, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, RuleError, axis_of, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import concat, reshape
 from graphc._ir.primitives.elementwise import broadcast
@@ -19,10 +19,10 @@ class Concat(Operator):
 
     dim: int = 1
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (output,) = outputs
-        slots = [*inputs, output]
-        example = next((slot.value for slot in slots if slot.value), None)
+        operands = [*inputs, output]
+        example = next((operand.value for operand in operands if operand.value), None)
         if example is None:
             return
         axis = axis_of(self.dim, example, "dim")
@@ -30,9 +30,9 @@ class Concat(Operator):
         def with_length(shape: Shape, length: Size) -> Shape:
             return (*shape[:axis], length, *shape[axis + 1 :])
 
-        for slot in (*slots, *slots):  # twice, so that the first learns from the last
-            example = slot.unify(with_length(example, UNKNOWN), "every input") or example
-        *lengths, total = (slot.value[axis] for slot in slots if slot.value)
+        for operand in (*operands, *operands):  # twice, so that the first learns from the last
+            example = operand.unify(with_length(example, UNKNOWN), "every input") or example
+        *lengths, total = (operand.value[axis] for operand in operands if operand.value)
         if UNKNOWN not in lengths:
             output.unify(with_length(example, sum(lengths)), "the output")
         elif total and lengths.count(UNKNOWN) == 1:
@@ -48,7 +48,7 @@ class Concat(Operator):
 class Flatten(Operator):
     """Merges all axes after the first."""
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         if shape := inputs[0].value:
             outputs[0].unify((shape[0], product(shape[1:])), "the output")
 
@@ -70,7 +70,7 @@ class Tile(Operator):
     def _pairs(self, shape: Shape) -> list[tuple[int, Size]]:
         return list(zip_longest(self.reps[::-1], shape[::-1], fillvalue=1))[::-1]
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         if shape := inputs[0].value:
             pairs = self._pairs(shape)
             if pairs[0][0] > 1:
@@ -116,7 +116,7 @@ class Reshape(Operator):
         codes = tuple(size or _INFER for size in self.target_shape)
         return (_COPY, *codes[1:]) if self.keep_highest else codes
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data,), (output,) = inputs, outputs
         if not data.value:
             return
@@ -126,13 +126,13 @@ class Reshape(Operator):
         except StopIteration:
             raise RuleError(f"shape={self._codes} uses more sizes than there are") from None
         require(sizes.count(_INFER) < 2, f"shape={self._codes} may have only one -1")
-        elements = product(data.value)
+        total = product(data.value)
         known = product(size for size in sizes if size != _INFER)
-        inferred = quotient(elements, known) if elements and known else UNKNOWN
+        inferred = quotient(total, known) if total and known else UNKNOWN
         shape = tuple(inferred if size == _INFER else size for size in sizes[::direction])
-        if elements:
-            rule = f"shape={self._codes} cannot hold the data's {capacity(elements)} elements"
-            data.agree(elements, product(shape), rule)
+        if total:
+            rule = f"shape={self._codes} cannot hold the data's {capacity(total)} elements"
+            data.agree(total, product(shape), rule)
         output.unify(shape or (1,), "the output")
 
         # The count of elements gives the data's one unknown size.
@@ -171,6 +171,6 @@ class Reshape(Operator):
 
 def reshaped(shape: tuple[int, ...], codes: tuple[int, ...], *, reverse: bool) -> tuple[int, ...]:
     """The shape that Reshape would give."""
-    output = ShapeSlot(None)
-    Reshape(shape=codes, reverse=reverse).infer_shapes([ShapeSlot(shape)], [output])
+    output = PartialShape(None)
+    Reshape(shape=codes, reverse=reverse).infer_shapes([PartialShape(shape)], [output])
     return capacities(output.value or ())

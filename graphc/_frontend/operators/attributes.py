@@ -11,7 +11,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 import numpy as np
 
 from graphc._frontend.operators.definition import OpenEnded, Operator
-from graphc._frontend.operators.slots import RuleError, require
+from graphc._frontend.operators.rules import RuleError, require
 
 _LIMIT = 2**31  # MXNet's own, and it keeps the products that kernels form within 64 bits
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from graphc._frontend.operators.definition import Expansion, Operator, Shaping, operator
 from graphc._frontend.operators.reductions import without_axes
-from graphc._frontend.operators.slots import (
+from graphc._frontend.operators.rules import (
     UNKNOWN,
-    ShapeSlot,
+    PartialShape,
     axes_of,
     axis_of,
     require,
@@ -24,7 +24,7 @@ class _Permuting(Operator):
     def order(self, shape: Shape) -> list[int]:
         """For each axis of the output, its axis in the data."""
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data,), (output,) = inputs, outputs
         if data.value:
             output.unify([data.value[axis] for axis in self.order(data.value)], "the output")
@@ -75,12 +75,12 @@ class ExpandDims(Shaping):
 
     axis: int
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         if shape := outputs[0].value:
             inputs[0].unify(_removed(shape, self.axis), "the data")
         super().infer_shapes(inputs, outputs)
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         return _inserted(shapes[0], self.axis, 1)
 
 
@@ -90,11 +90,11 @@ class Squeeze(Shaping):
 
     axis: tuple[int, ...] | None = None
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         if self.axis or inputs[0].complete:  # an unknown size may turn out to be 1
             super().infer_shapes(inputs, outputs)
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         (shape,) = shapes
         axes = axes_of(self.axis or (), shape, "axis")
         for axis in axes:
@@ -111,7 +111,7 @@ class Stack(Operator):
 
     axis: int = 0
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         if shape := outputs[0].value:
             inputs[0].unify(_removed(shape, self.axis), "every input")
         same_shape(inputs, "every input")
@@ -125,7 +125,7 @@ class Stack(Operator):
 
 @operator("repeat")
 class Repeat(Shaping):
-    """Repeats each element `repeats` times along `axis`. Without one, it first flattens the data."""
+    """Repeats each element `repeats` times along `axis`. Without one, it flattens first."""
 
     repeats: int
     axis: int | None = None
@@ -140,7 +140,7 @@ class Repeat(Shaping):
         split = axis_of(self.axis, shape, "axis") + 1
         return shape[:split], shape[split:]
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         (*before, size), after = self._around(shapes[0])
         return (*before, size * self.repeats, *after)
 
@@ -158,9 +158,9 @@ class Reverse(Shaping):
 
     axis: tuple[int, ...]
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         if 0 in axes_of(self.axis, shapes[0], "axis"):
-            slot.fix(0)
+            operand.fix(0)
         return shapes[0]
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
@@ -182,11 +182,13 @@ class ReshapeLike(Shaping):
     rhs_begin: int | None = None
     rhs_end: int | None = None
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         sizes, own = list(shapes[0]), slice(self.lhs_begin, self.lhs_end)
         old, new = shapes[0][own], shapes[1][self.rhs_begin : self.rhs_end]
         require(old and new, "each range must hold at least one axis")
         if UNKNOWN not in (*old, *new):
-            slot.agree(product(old), product(new), f"the sizes {old} and {new} hold unequal counts")
+            operand.agree(
+                product(old), product(new), f"the sizes {old} and {new} hold unequal counts"
+            )
         sizes[own] = new
         return tuple(sizes)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from graphc._composites.padding import pad
 from graphc._frontend.operators.definition import Expansion, Shaping, operator
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, axes_of, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, axes_of, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Range, slice_of, whole
 from graphc._ir.types import Shape, capacity
@@ -24,11 +24,11 @@ class Pad(Shaping):
     def __post_init__(self) -> None:
         require(min(self.pad_width, default=0) >= 0, f"pad_width={self.pad_width} has a negative")
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         (shape,), widths = shapes, self.pad_width
         require(len(widths) == 2 * len(shape), f"pad_width must have {2 * len(shape)} widths")
         if any(widths[:2]):
-            slot.fix(0)
+            operand.fix(0)
         sizes = []
         for size, before, after in zip(shape, widths[::2], widths[1::2], strict=True):
             if self.mode == "reflect" and size != UNKNOWN:
@@ -59,12 +59,12 @@ class Crop(Shaping):
         for name, pair in ("offset", self.offset), ("h_w", self.h_w):
             require(len(pair) == 2 and min(pair) >= 0, f"{name} must be two sizes, not {pair}")
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
-        data, *models = shapes
-        require(len(models) < 2, f"it takes one or two inputs, not {len(shapes)}")
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
+        data, *references = shapes
+        require(len(references) < 2, f"it takes one or two inputs, not {len(shapes)}")
         require({len(shape) for shape in shapes} == {4}, "its inputs must have 4 axes")
-        require(models or all(self.h_w), "it needs h_w, or a second input to take that from")
-        sides = models[0][2:] if models else self.h_w
+        require(references or all(self.h_w), "it needs h_w, or a second input to take that from")
+        sides = references[0][2:] if references else self.h_w
         for size, side, start in zip(data[2:], sides, self.offset, strict=True):
             end = capacity(side) + start * (not self.center_crop)
             require(
@@ -90,21 +90,21 @@ class SliceLike(Shaping):
 
     axes: tuple[int, ...] = ()
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
-        data, model = shapes
-        require(self.axes or len(data) == len(model), "without axes, its inputs need one rank")
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
+        data, reference = shapes
+        require(self.axes or len(data) == len(reference), "without axes, its inputs need one rank")
         sizes = list(data)
         for axis in axes_of(self.axes, data, "axes") or range(len(data)):
-            require(axis < len(model), f"shape_like has no axis {axis}")
-            sizes[axis] = model[axis]
-            if data[axis] != model[axis] and UNKNOWN not in (data[axis], model[axis]):
-                wanted, size = capacity(model[axis]), capacity(data[axis])
+            require(axis < len(reference), f"shape_like has no axis {axis}")
+            sizes[axis] = reference[axis]
+            if data[axis] != reference[axis] and UNKNOWN not in (data[axis], reference[axis]):
+                wanted, size = capacity(reference[axis]), capacity(data[axis])
                 require(
                     wanted <= size, f"{wanted} elements do not fit in the {size} of axis {axis}"
                 )
                 # Equal batch sizes may vary together. Unequal ones have to stay as they are.
-                slot.equate(data[axis], model[axis] if wanted == size else size)
-                slot.equate(model[axis], data[axis] if wanted == size else wanted)
+                operand.equate(data[axis], reference[axis] if wanted == size else size)
+                operand.equate(reference[axis], data[axis] if wanted == size else wanted)
         return tuple(sizes)
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:

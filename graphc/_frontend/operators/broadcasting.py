@@ -11,7 +11,7 @@ from graphc._frontend.operators.definition import (
     operator,
 )
 from graphc._frontend.operators.elementwise import BINARY, LOGICAL
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, axis_of, require, same_shape
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, axis_of, require, same_shape
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import reshape
 from graphc._ir.primitives.elementwise import broadcast, select
@@ -25,12 +25,12 @@ def _with_rank(x: Node, rank: int) -> Node:
 class _Pair(Shaping):
     inputs = ("lhs", "rhs")
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         rule = f"the shapes {shapes[0]} and {shapes[1]} do not broadcast"
         sizes = []
         for left, right in zip_longest(*map(reversed, shapes), fillvalue=1):
             if not {left, right} & {1, UNKNOWN}:
-                slot.agree(left, right, rule)
+                operand.agree(left, right, rule)
             sizes.append(right if left == 1 or (left == UNKNOWN and right != 1) else left)
         return tuple(reversed(sizes))
 
@@ -47,10 +47,10 @@ for _word, (_formula, _doc) in (BINARY | LOGICAL).items():
     _define(_formula, _doc, *(f"broadcast_{name}" for name in _NAMES.get(_word, [_word])))
 
 
-def _stretched(slot: ShapeSlot, shape: Shape, sizes: dict[int, Size]) -> Shape:
+def _stretched(operand: PartialShape, shape: Shape, sizes: dict[int, Size]) -> Shape:
     for axis, size in sizes.items():
         if shape[axis] != 1 and UNKNOWN not in (shape[axis], size):
-            slot.agree(
+            operand.agree(
                 shape[axis], size, f"axis {axis} has {shape[axis]} elements, not 1 or {size}"
             )
     return tuple(sizes.get(axis, size) for axis, size in enumerate(shape))
@@ -70,9 +70,11 @@ class BroadcastTo(_Stretching):
     def __post_init__(self) -> None:
         require(min(self.shape, default=0) >= 0, f"shape={self.shape} has a negative size")
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         require(len(self.shape) == len(shapes[0]), f"shape={self.shape} must have the data's rank")
-        return _stretched(slot, shapes[0], {a: size for a, size in enumerate(self.shape) if size})
+        return _stretched(
+            operand, shapes[0], {a: size for a, size in enumerate(self.shape) if size}
+        )
 
 
 @operator("broadcast_axis", "broadcast_axes")
@@ -86,9 +88,9 @@ class BroadcastAxis(_Stretching):
         require(len(self.axis) == len(self.size), "axis and size must be equally long")
         require(min(self.size, default=1) > 0, f"every size in {self.size} must be at least 1")
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         axes = (axis_of(axis, shapes[0], "axis") for axis in self.axis)
-        return _stretched(slot, shapes[0], dict(zip(axes, self.size, strict=True)))
+        return _stretched(operand, shapes[0], dict(zip(axes, self.size, strict=True)))
 
 
 @operator("broadcast_like")
@@ -104,16 +106,16 @@ class BroadcastLike(_Stretching):
         is_paired = len(self.lhs_axes or ()) == len(self.rhs_axes or ())
         require(is_paired, "lhs_axes and rhs_axes must be equally long")
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
-        own, model = shapes
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
+        own, reference = shapes
         if not (self.lhs_axes and self.rhs_axes):
-            require(len(own) == len(model), "lhs and rhs must have one rank")
-            return _stretched(slot, own, dict(enumerate(model)))
+            require(len(own) == len(reference), "lhs and rhs must have one rank")
+            return _stretched(operand, own, dict(enumerate(reference)))
         sizes = {
-            axis_of(left, own, "lhs_axes"): model[axis_of(right, model, "rhs_axes")]
+            axis_of(left, own, "lhs_axes"): reference[axis_of(right, reference, "rhs_axes")]
             for left, right in zip(self.lhs_axes, self.rhs_axes, strict=True)
         }
-        return _stretched(slot, own, sizes)
+        return _stretched(operand, own, sizes)
 
 
 @operator("where")
@@ -122,7 +124,7 @@ class Where(Operator):
 
     inputs = ("condition", "x", "y")
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         condition, *choices = *inputs, *outputs
         if condition.value and not condition.complete:
             return  # as in MXNet, whose partial shapes users' code expects
@@ -132,7 +134,7 @@ class Where(Operator):
         elif condition.value:
             same_shape([condition, *choices], "the condition, x and y")
 
-    def guess_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def guess_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         if inputs[0].value is None:
             inputs[0].unify(outputs[0].value, "the condition")
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphc._frontend.operators.creation import declared_type
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import TypeSlot
+from graphc._frontend.operators.rules import PartialType
 from graphc._ir.graph import Node
 from graphc._ir.primitives.convert import convert
 
@@ -20,7 +20,7 @@ class Cast(Operator):
 
     dtype: np.dtype
 
-    def infer_types(self, inputs: Sequence[TypeSlot], outputs: Sequence[TypeSlot]) -> None:
+    def infer_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
         declared_type(self.dtype, outputs)
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:

@@ -10,7 +10,7 @@ from graphc._composites.reductions import reduce_sum
 from graphc._frontend.operators.creation import declared_type
 from graphc._frontend.operators.definition import Expansion, Operator, Shaping, operator
 from graphc._frontend.operators.reductions import without_axes
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, TypeSlot, axis_of, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, PartialType, axis_of, require
 from graphc._ir.attributes import IndexMode
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import reshape
@@ -32,10 +32,10 @@ class OneHot(Shaping):
     def __post_init__(self) -> None:
         require(self.depth > 0, f"depth must be at least 1, not {self.depth}")
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         return (*shapes[0], self.depth)
 
-    def infer_types(self, inputs: Sequence[TypeSlot], outputs: Sequence[TypeSlot]) -> None:
+    def infer_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
         declared_type(self.dtype, [*inputs, *outputs])
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
@@ -56,7 +56,7 @@ class Pick(Operator):
     keepdims: bool = False
     mode: Literal["clip", "wrap"] = "clip"
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, index), (output,) = inputs, outputs
         if not data.value:
             return
@@ -84,7 +84,7 @@ class BatchTake(Operator):
     inputs = ("a", "indices")
     index_names = ("indices",)
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         inputs[0].unify((UNKNOWN, UNKNOWN), "a")
         Pick(axis=1).infer_shapes(inputs, outputs)
 

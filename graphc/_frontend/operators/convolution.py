@@ -6,7 +6,7 @@ from typing import Literal
 from graphc._composites.convolution import convolve
 from graphc._composites.linear import dense
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._frontend.operators.windows import Geometry
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import reshape
@@ -61,7 +61,7 @@ class Convolution(Operator):
     def input_names(self) -> tuple[str, ...]:
         return self.inputs[: 3 - self.no_bias]
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, weight, *bias), (output,) = inputs, outputs
         geometry, groups = self.geometry, self.num_group
         if not (data.value or output.value):
@@ -69,8 +69,8 @@ class Convolution(Operator):
         batch, channels, *sides = geometry.images(data, "the data")
         check_channels(channels, groups)
         weight.unify((self.num_filter, channels // groups, *self.kernel), "the weight")
-        for slot in bias:
-            slot.unify((self.num_filter,), "the bias")
+        for operand in bias:
+            operand.unify((self.num_filter,), "the bias")
         output.unify((batch, self.num_filter, *geometry.positions(sides)), "the output")
 
         batch, _, *counts = geometry.images(output, "the output")
@@ -128,11 +128,11 @@ class SeparableConvolution(Operator):
         )
         return depthwise, Convolution(kernel=(1,) * len(self.kernel), num_filter=self.num_filter)
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         data, depthwise_weight, pointwise_weight = inputs
         if data.value and (channels := self._halves(1)[0].geometry.images(data, "the data")[1]):
             depthwise, pointwise = self._halves(capacity(channels))
-            between = ShapeSlot(None, data.equate)
+            between = PartialShape(None, data.equate)
             depthwise.infer_shapes([data, depthwise_weight], [between])
             pointwise.infer_shapes([between, pointwise_weight], outputs)
 
@@ -167,14 +167,14 @@ class FullyConnected(Operator):
         split = 1 if self.flatten else len(shape) - 1
         return shape[:split], shape[split:]
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, weight, *bias), (output,) = inputs, outputs
         if not data.value:
             return
         kept, summed = self._split(data.value)
         weight.unify((self.num_hidden, product(summed)), "the weight")
-        for slot in bias:
-            slot.unify((self.num_hidden,), "the bias")
+        for operand in bias:
+            operand.unify((self.num_hidden,), "the bias")
         known = output.unify((*kept, self.num_hidden), "the output") or ()
         data.unify((*known[:-1], *summed), "the data")
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import ShapeSlot, TypeSlot, require, same_type
+from graphc._frontend.operators.rules import PartialShape, PartialType, require, same_type
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import (
     Iota,
@@ -20,32 +20,32 @@ from graphc._ir.primitives.elementwise import (
 )
 
 
-def declared_type(dtype: np.dtype | None, slots: Sequence[TypeSlot]) -> None:
-    same_type([TypeSlot(None if dtype is None else dtype.name), *slots])
+def declared_type(dtype: np.dtype | None, operands: Sequence[PartialType]) -> None:
+    same_type([PartialType(None if dtype is None else dtype.name), *operands])
 
 
 @operator("_full", "_zeros", "_ones")
 class Full(Operator):
-    """`value` in every element. Sizes of 0, a shape of () and a dtype of None follow from its use."""
+    """`value` everywhere. Sizes of 0, a shape of () and a dtype of None follow from its use."""
 
     inputs = ()
 
     shape: tuple[int, ...] = ()
     dtype: np.dtype | None = None
     value: float = 0.0
-    usual_shape: tuple[int, ...] = ()  # for where its use does not settle the shape
+    usual_shape: tuple[int, ...] = ()  # for where its use does not determine the shape
 
     def __post_init__(self) -> None:
         require(min(self.shape, default=0) >= 0, f"shape={self.shape} has a negative size")
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         outputs[0].unify(self.shape or None, "the output")
 
-    def guess_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def guess_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         if not outputs[0].complete:
             outputs[0].unify(self.usual_shape or None, "the output")
 
-    def infer_types(self, inputs: Sequence[TypeSlot], outputs: Sequence[TypeSlot]) -> None:
+    def infer_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
         declared_type(self.dtype, outputs)
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
@@ -87,11 +87,11 @@ class Arange(Operator):
             return self.start, self.start  # a count of 0 is an unknown size
         return (0.0, self.start) if self.stop is None else (self.start, self.stop)
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         first, last = self._bounds
         outputs[0].unify((math.ceil((last - first) / self.step) * self.repeat,), "the output")
 
-    def infer_types(self, inputs: Sequence[TypeSlot], outputs: Sequence[TypeSlot]) -> None:
+    def infer_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
         declared_type(self.dtype, outputs)
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphc._frontend.array import NDArray, array, zeros
 from graphc._frontend.operators.definition import Expansion, OpenEnded, operator
-from graphc._frontend.operators.slots import RuleError, ShapeSlot, require
+from graphc._frontend.operators.rules import PartialShape, RuleError, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Range, reshape, slice_of
 from graphc._ir.primitives.host import HostCall
@@ -67,24 +67,24 @@ class Custom(OpenEnded):
     def output_names(self) -> tuple[str, ...]:
         return tuple(self.description.list_outputs())
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         arguments = inputs[: len(inputs) - len(self.auxiliary_names)]
-        if not any(slot.complete for slot in arguments):
+        if not any(operand.complete for operand in arguments):
             return
-        known = [list(capacities(slot.complete or ())) for slot in arguments]
+        known = [list(capacities(operand.complete or ())) for operand in arguments]
         try:
             with _calling("infer_shape"):
                 given, results, *states = self.description.infer_shape(known)
                 shapes = [tuple(map(int, x)) for part in (given, *states, results) for x in part]
         except RuleError:
-            if all(slot.complete for slot in arguments):
+            if all(operand.complete for operand in arguments):
                 raise
             return  # it may need a shape that is yet to come
         names = *self.input_names, *self.output_names
         require(len(shapes) == len(names), f"its infer_shape must give a shape for each of {names}")
-        for slot, shape, name in zip((*inputs, *outputs), shapes, names, strict=True):
+        for operand, shape, name in zip((*inputs, *outputs), shapes, names, strict=True):
             require(min(shape, default=0) >= 0, f"its infer_shape gave {shape} for {name}")
-            slot.unify(shape or None, name)  # which keeps its sizes from varying, too
+            operand.unify(shape or None, name)  # which keeps its sizes from varying, too
 
     def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
         if context.layer_number not in context.kept:
@@ -175,14 +175,14 @@ class _Instance:
     ) -> Iterator[tuple[list[NDArray], list[NDArray]]]:
         """Copies, since the user's object may keep them. The states are written back."""
         count = len(self.argument_shapes)
-        copies = [array(elements, cpu(), self._dtype) for elements in operands]
+        copies = [array(values, cpu(), self._dtype) for values in operands]
         try:
             yield copies[:count], copies[count:]
         except Exception as error:
             error.add_note(f"This was raised in Custom {self._layer!r}.")
             raise
-        for state, elements in zip(copies[count:], operands[count:], strict=True):
-            elements[...] = state._data
+        for state, values in zip(copies[count:], operands[count:], strict=True):
+            values[...] = state._data
 
     def _zeros(self, shapes: Sequence[tuple[int, ...]]) -> list[NDArray]:
         return [zeros(shape, cpu(), self._dtype) for shape in shapes]

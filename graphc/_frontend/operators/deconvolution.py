@@ -7,7 +7,7 @@ from typing import Literal
 from graphc._composites.convolution import convolve_transposed
 from graphc._frontend.operators.convolution import check_channels, check_groups
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._frontend.operators.windows import Geometry
 from graphc._ir.graph import Node
 from graphc._ir.types import Size, capacity
@@ -97,7 +97,7 @@ class Deconvolution(Operator):
         )
         return pad + extra, size
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, weight, *bias), (output,) = inputs, outputs
         geometry, groups = self.geometry, self.num_group
         if not (data.value or output.value):
@@ -105,8 +105,8 @@ class Deconvolution(Operator):
         batch, channels, *sides = geometry.images(data, "the data")
         check_channels(channels, groups)
         weight.unify((channels, self.num_filter // groups, *self.kernel), "the weight")
-        for slot in bias:
-            slot.unify((self.num_filter,), "the bias")
+        for operand in bias:
+            operand.unify((self.num_filter,), "the bias")
         sizes = [
             UNKNOWN if side == UNKNOWN else self._pad_and_side(axis, side)[1]
             for axis, side in enumerate(sides)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
-from graphc._frontend.operators.slots import ShapeSlot, TypeSlot, same_shape, same_type
+from graphc._frontend.operators.rules import PartialShape, PartialType, same_shape, same_type
 from graphc._ir.graph import Graph, Node
 from graphc._ir.primitives.arrangement import reshape
 from graphc._ir.types import Shape
@@ -21,7 +21,7 @@ class Expansion:
     output_dtype: str
     layer_number: int  # keeps apart layers that only look alike, such as two Dropouts
     updates: dict[Node, Node]
-    kept: dict[int, Any]  # by layer number, for all the programs of one executor
+    kept: dict[int, Any]  # state that all the programs of one executor share, by layer number
 
     def update(self, state: Node, change: Callable[[Node], Node]) -> None:
         """Replaces an auxiliary state after the forward pass. Layers that share one take turns."""
@@ -57,31 +57,31 @@ class Operator(ABC):
     def output_names(self) -> tuple[str, ...]:
         return ("output",)
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
-        """Narrows the slots, in both directions, or raises RuleError. Kernels rely on it alone."""
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
+        """Refines the shapes in both directions, or raises RuleError. Nothing else checks them."""
         same_shape([*inputs, *outputs], "every operand")
 
-    def guess_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
-        """Narrows the slots by what is usual, once no rule of any layer can."""
+    def guess_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
+        """Fills in the usual sizes, once no rule of any layer can determine more."""
         return
 
-    def infer_types(self, inputs: Sequence[TypeSlot], outputs: Sequence[TypeSlot]) -> None:
+    def infer_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
         same_type([*inputs, *outputs])
 
     @abstractmethod
     def expand(self, context: Expansion, *inputs: Any) -> Node | Sequence[Node]:
-        """Its outputs, in primitives, from the nodes of its inputs."""
+        """Its outputs from the nodes of its inputs, by primitives and composite operations."""
 
 
 class Shaping(Operator):
     """Its output's shape follows from its inputs'. By default it just reshapes the first."""
 
     @abstractmethod
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
-        """Sizes may be unknown. `slot` is the first input's, to tie or fix sizes that vary."""
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
+        """Sizes may be unknown. `operand` is the first input, for constraints on symbolic sizes."""
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
-        shapes = [slot.value for slot in inputs if slot.value]
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
+        shapes = [operand.value for operand in inputs if operand.value]
         if len(shapes) == len(inputs):
             outputs[0].unify(self.output_shape(inputs[0], *shapes), "the output")
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from graphc._composites.math import ceiling, rounded
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Range, along, reshape, slice_of
 from graphc._ir.primitives.elementwise import (
@@ -43,7 +43,7 @@ class ROIPooling(Operator):
     def __post_init__(self) -> None:
         check_pooling(self.pooled_size, self.spatial_scale)
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, rois), (output,) = inputs, outputs
         if data.value and rois.value:
             data.unify((UNKNOWN,) * 4, "the data")

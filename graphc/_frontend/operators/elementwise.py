@@ -9,7 +9,7 @@ from typing import Literal
 from graphc._composites import activations
 from graphc._composites import math as functions
 from graphc._frontend.operators.definition import Expansion, Operator, define_variant, operator
-from graphc._frontend.operators.slots import ShapeSlot, axis_of, require
+from graphc._frontend.operators.rules import PartialShape, axis_of, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives import elementwise
 from graphc._ir.primitives.custom import without_gradient
@@ -126,7 +126,7 @@ class Activation(Operator):
 
 @operator("clip")
 class Clip(Operator):
-    """Limits each element to the range from `a_min` to `a_max`. The gradient passes at both ends."""
+    """Limits x to the range from `a_min` to `a_max`. The gradient passes at both ends."""
 
     a_min: float
     a_max: float
@@ -191,7 +191,7 @@ class Dropout(Operator):
     def __post_init__(self) -> None:
         require(0 <= self.p <= 1, f"p must be from 0 to 1, not {self.p}")
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         super().infer_shapes(inputs, outputs)
         if shape := inputs[0].value:
             for axis in self.axes:

@@ -8,7 +8,7 @@ import numpy as np
 from graphc._composites.indexing import checked, take
 from graphc._frontend.operators.creation import declared_type
 from graphc._frontend.operators.definition import Expansion, Operator, Shaping, operator
-from graphc._frontend.operators.slots import ShapeSlot, TypeSlot, axis_of, require
+from graphc._frontend.operators.rules import PartialShape, PartialType, axis_of, require
 from graphc._ir.attributes import IndexMode
 from graphc._ir.graph import Node
 from graphc._ir.types import Shape, capacity
@@ -27,11 +27,11 @@ class Take(Shaping):
     axis: int = 0
     mode: Literal["clip", "wrap", "raise"] = "clip"
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         data, indices = shapes
         axis = axis_of(self.axis, data, "axis")
         if axis == 0:
-            slot.fix(0)
+            operand.fix(0)
         return (*data[:axis], *indices, *data[axis + 1 :])
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
@@ -59,13 +59,13 @@ class Embedding(Operator):
             min(self.input_dim, self.output_dim) > 0, "input_dim and output_dim must be above 0"
         )
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, weight), (output,) = inputs, outputs
         weight.unify((self.input_dim, self.output_dim), "the weight")
         if data.value:
             output.unify((*data.value, self.output_dim), "the output")
 
-    def infer_types(self, inputs: Sequence[TypeSlot], outputs: Sequence[TypeSlot]) -> None:
+    def infer_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
         declared_type(self.dtype, [*inputs, *outputs])
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:

@@ -9,7 +9,7 @@ import numpy as np
 from graphc._composites.activations import sigmoid, softmax
 from graphc._composites.math import sign, truncated
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, same_shape
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, same_shape
 from graphc._ir.attributes import Reduction
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import reshape
@@ -92,7 +92,7 @@ class SoftmaxOutput(Operator):
         split = len(shape) - 1 if self.preserve_shape else 1
         return product(shape[:split]), product(shape[split:])
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, label), (output,) = inputs, outputs
         same_shape([data, output], "the output")
         if not data.value:
@@ -158,7 +158,7 @@ class _Regression(Operator):
 
     grad_scale: float = 1.0
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, label), (output,) = inputs, outputs
         same_shape([data, output], "the output")
         if not data.value:

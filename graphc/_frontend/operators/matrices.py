@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import reshape
 from graphc._ir.primitives.matmul import matmul
 from graphc._ir.types import Shape, Size, product
 
 
-def _match(slot: ShapeSlot, left: Size, right: Size, what: str) -> None:
+def _match(operand: PartialShape, left: Size, right: Size, what: str) -> None:
     if UNKNOWN not in (left, right):
-        slot.agree(left, right, f"lhs has {left} {what}, and rhs has {right}")
+        operand.agree(left, right, f"lhs has {left} {what}, and rhs has {right}")
 
 
 @operator("dot")
@@ -29,7 +29,7 @@ class Dot(Operator):
     def _split(shape: Shape, *, sums_first: bool) -> tuple[Shape, Size]:
         return (shape[1:], shape[0]) if sums_first else (shape[:-1], shape[-1])
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         left, right = inputs
         if left.value and right.value:
             right.fix(0)  # it takes the place of a weight
@@ -59,7 +59,7 @@ class BatchDot(Operator):
     transpose_b: bool = False
     forward_stype: None = None
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         left, right = inputs
         if left.value and right.value:
             is_batched = len(left.value) == len(right.value) > 2

@@ -6,9 +6,9 @@ from typing import Literal
 
 from graphc._composites import normalization
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import (
-    ShapeSlot,
-    TypeSlot,
+from graphc._frontend.operators.rules import (
+    PartialShape,
+    PartialType,
     axis_of,
     require,
     same_shape,
@@ -48,19 +48,19 @@ class BatchNorm(Operator):
     def output_names(self) -> tuple[str, ...]:
         return ("output", "mean", "var") if self.output_mean_var else ("output",)
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data, *parameters), (output, *statistics) = inputs, outputs
         same_shape([data, output], "the output")
         if data.value:
             channels = data.value[axis_of(self.axis, data.value, "axis")]
             names = (*self.inputs[1:], "the mean", "the variance")
-            for name, slot in zip(names, (*parameters, *statistics), strict=False):
-                slot.unify((channels,), name)
+            for name, operand in zip(names, (*parameters, *statistics), strict=False):
+                operand.unify((channels,), name)
 
-    def infer_types(self, inputs: Sequence[TypeSlot], outputs: Sequence[TypeSlot]) -> None:
+    def infer_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
         (data, *parameters), (output, *statistics) = inputs, outputs
         same_type([data, output])
-        leader = TypeSlot("float32") if data.value == "float16" else data
+        leader = PartialType("float32") if data.value == "float16" else data
         same_type([leader, *parameters, *statistics])
 
     def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
@@ -78,7 +78,9 @@ class BatchNorm(Operator):
         return [output, *(without_gradient(reshape(each, beta.shape)) for each in extras)]
 
 
-def _match_channels(inputs: Sequence[ShapeSlot], output: ShapeSlot, axis: int) -> Shape | None:
+def _match_channels(
+    inputs: Sequence[PartialShape], output: PartialShape, axis: int
+) -> Shape | None:
     data, gamma, beta = inputs
     same_shape([data, output], "the output")
     if data.value:
@@ -96,7 +98,7 @@ class InstanceNorm(Operator):
 
     eps: float = 1e-3
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         if shape := inputs[0].value or outputs[0].value:
             require(len(shape) > 2, "the data needs an axis after the channels")
         _match_channels(inputs, outputs[0], 1)
@@ -120,11 +122,11 @@ class LayerNorm(Operator):
     def output_names(self) -> tuple[str, ...]:
         return ("output", "mean", "std") if self.output_mean_var else ("output",)
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         if shape := _match_channels(inputs, outputs[0], self.axis):
             axis = self.axis % len(shape)
-            for slot in outputs[1:]:
-                slot.unify((*shape[:axis], 1, *shape[axis + 1 :]), "a statistic")
+            for operand in outputs[1:]:
+                operand.unify((*shape[:axis], 1, *shape[axis + 1 :]), "a statistic")
 
     def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
         data, gamma, beta = inputs
@@ -140,7 +142,7 @@ class L2Normalization(Operator):
     eps: float = 1e-10
     mode: Literal["instance", "channel", "spatial"] = "instance"
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         super().infer_shapes(inputs, outputs)
         if shape := inputs[0].value:
             least = 3 if self.mode == "spatial" else 2
@@ -165,7 +167,7 @@ class LRN(Operator):
     def __post_init__(self) -> None:
         require(self.nsize > 0 and self.nsize % 2, f"nsize must be odd, not {self.nsize}")
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         super().infer_shapes(inputs, outputs)
         if shape := inputs[0].value:
             require(len(shape) > 1, "the data has no channels")

@@ -5,7 +5,7 @@ from typing import Literal
 
 from graphc._composites.pooling import average_pool, global_window, max_pool, sum_pool
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._frontend.operators.windows import Geometry
 from graphc._ir.graph import Node
 from graphc._support.concurrency import cached_property
@@ -40,7 +40,7 @@ class Pooling(Operator):
     def geometry(self) -> Geometry:
         return Geometry.checked(self.kernel, self.stride, self.pad, layout=self.layout)
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data,), (output,) = inputs, outputs
         if not data.value:
             return

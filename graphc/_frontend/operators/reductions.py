@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from graphc._composites import reductions
 from graphc._composites.reductions import Axes
 from graphc._frontend.operators.definition import Expansion, Shaping, define_variant, operator
-from graphc._frontend.operators.slots import ShapeSlot, axes_of, axis_of, require
+from graphc._frontend.operators.rules import PartialShape, axes_of, axis_of, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import reshape
 from graphc._ir.types import Shape
@@ -28,7 +28,7 @@ class _Reducing(Shaping):
     def reduced(self, x: Node, axes: Axes) -> Node:
         """With those axes kept at size 1."""
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         return without_axes(shapes[0], self.axes(shapes[0]), keep=self.keepdims)
 
     def expand(self, context: Expansion, *inputs: Node) -> Node:
@@ -47,10 +47,10 @@ class _OverAxes(_Reducing):
 
 
 class _Multiplying(_OverAxes):
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         if 0 in self.axes(shapes[0]):
-            slot.fix(0)
-        return super().output_shape(slot, *shapes)
+            operand.fix(0)
+        return super().output_shape(operand, *shapes)
 
 
 _WHERE = "over `axis`, over all other axes with `exclude`, or by default over all."
@@ -107,7 +107,7 @@ define_variant(_Locating, ["argmin"], f"The index of the first minimum {_INDEX}"
 class ArgmaxChannel(Shaping):
     """The index of the first maximum in each row of a matrix."""
 
-    def output_shape(self, slot: ShapeSlot, *shapes: Shape) -> Shape:
+    def output_shape(self, operand: PartialShape, *shapes: Shape) -> Shape:
         require(len(shapes[0]) == 2, "the data must have 2 axes")
         return shapes[0][:1]
 

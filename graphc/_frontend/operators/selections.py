@@ -4,7 +4,7 @@ from numbers import Integral
 from types import EllipsisType
 from typing import NamedTuple
 
-from graphc._frontend.operators.slots import UNKNOWN, RuleError, require
+from graphc._frontend.operators.rules import UNKNOWN, RuleError, require
 from graphc._ir.primitives.arrangement import Bounds, Range
 from graphc._ir.types import Shape, Size, capacity
 
@@ -109,7 +109,7 @@ def _range(part: int | slice, axis: int, extent: Size) -> Range:
             f"the index {part} is out of range for axis {axis}, of size {size}",
         )
         return Range(part % size, 1)
-    elements = range(size)[part]
+    indices = range(size)[part]
     bounds = key_text((part,)).removesuffix(":")
-    require(elements, f"the slice {bounds} takes nothing from axis {axis}, of size {size}")
-    return Range(elements.start, len(elements), elements.step if len(elements) > 1 else 1)
+    require(indices, f"the slice {bounds} takes nothing from axis {axis}, of size {size}")
+    return Range(indices.start, len(indices), indices.step if len(indices) > 1 else 1)

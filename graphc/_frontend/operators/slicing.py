@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from graphc._frontend.operators.definition import Expansion, Operator, operator
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, axis_of, require
 from graphc._frontend.operators.selections import Key, Selection, checked_key, select
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, axis_of, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import assign, lengths, reshape, slice_of
 from graphc._ir.primitives.elementwise import broadcast, constant
@@ -26,7 +26,7 @@ class Selecting(Operator):
     def selections(self, shape: Shape) -> list[Selection]:
         return [select(checked_key(key), shape) for key in self.keys(shape)]
 
-    def _select(self, data: ShapeSlot) -> list[Selection]:
+    def _select(self, data: PartialShape) -> list[Selection]:
         """Also fixes the batch size if a selection depends on it."""
         assert data.value
         selections = self.selections(data.value)
@@ -37,7 +37,7 @@ class Selecting(Operator):
 
 @dataclass(frozen=True)
 class Reading(Selecting):
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         (data,) = inputs
         if not data.value:
             return
@@ -96,7 +96,7 @@ def _on_axis(axis: int, part: int | slice) -> Key:
 
 @operator("slice_axis")
 class SliceAxis(Reading):
-    """The elements from `begin` to `end` along one axis. Unlike `slice`, it refuses bounds outside."""
+    """From `begin` to `end` along one axis. Unlike `slice`, it refuses bounds outside the axis."""
 
     axis: int
     begin: int
@@ -166,15 +166,19 @@ class Assign(Selecting):
     def keys(self, shape: Shape) -> Sequence[Key]:
         return [checked_key(self.key)]
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         self._infer(inputs, outputs, may_broadcast=True)
 
-    def guess_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
-        """Where nothing else settles a size, the value is taken to fit its slice exactly."""
+    def guess_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
+        """Where nothing else determines a size, the value is taken to fit its slice exactly."""
         self._infer(inputs, outputs, may_broadcast=False)
 
     def _infer(
-        self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot], *, may_broadcast: bool
+        self,
+        inputs: Sequence[PartialShape],
+        outputs: Sequence[PartialShape],
+        *,
+        may_broadcast: bool,
     ) -> None:
         (data, *values), (output,) = inputs, outputs
         data.unify(output.value, "the data")
@@ -187,8 +191,8 @@ class Assign(Selecting):
                 value.unify(selection.shape, "the value")
             sizes, given = list(data.value), list(value.value or ())
             for position, axis in enumerate(_aligned(selection, len(given))):
-                size, room = given[position], 1 if axis is None else selection.bounds[axis].length
-                if room == UNKNOWN:
+                size, length = given[position], 1 if axis is None else selection.bounds[axis].length
+                if length == UNKNOWN:
                     if (
                         axis is not None
                         and axis not in selection.partial
@@ -196,9 +200,9 @@ class Assign(Selecting):
                     ):
                         sizes[axis] = size
                 elif size == UNKNOWN:
-                    given[position] = UNKNOWN if may_broadcast else room
+                    given[position] = UNKNOWN if may_broadcast else length
                 elif size != 1:
-                    value.agree(size, room, rule)
+                    value.agree(size, length, rule)
             value.unify(given or None, "the value")
             data.unify(sizes, "the data")
         output.unify(data.value, "the output")

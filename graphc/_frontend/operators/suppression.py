@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._ir.attributes import IndexMode
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Range, along, assign, concat, reshape, slice_of
@@ -87,7 +87,7 @@ class BoxNMS(Operator):
         is_apart = min(self._fields) >= 0 and len(set(self._fields)) == len(self._fields)
         require(is_apart, "the coordinates, the score and the class need fields of their own")
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         super().infer_shapes(inputs, outputs)
         if shape := inputs[0].value:
             require(len(shape) > 1, "the data needs an axis of boxes and one of their fields")
@@ -166,7 +166,7 @@ class Proposal(Operator):
     def output_names(self) -> tuple[str, ...]:
         return ("output", "score") if self.output_score else ("output",)
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         scores, shifts, sizes = inputs
         anchors = len(self.scales) * len(self.ratios)
         if scores.value:
@@ -174,8 +174,8 @@ class Proposal(Operator):
             assert shape
             shifts.unify((shape[0], 4 * anchors, *shape[2:]), "bbox_pred")
             sizes.unify((shape[0], 3), "im_info")
-            for slot, width in zip(outputs, (5, 1), strict=False):
-                slot.unify((shape[0] * self.rpn_post_nms_top_n, width), "the output")
+            for operand, width in zip(outputs, (5, 1), strict=False):
+                operand.unify((shape[0] * self.rpn_post_nms_top_n, width), "the output")
 
     def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
         regions = call_on_host(self._propose, inputs, (context.output_shape[0], 6))
@@ -206,8 +206,8 @@ class Proposal(Operator):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Corners and scores, by row, column and anchor. Pairs are (x, y)."""
         sides, stride = self._anchor_sides().astype(size.dtype), self.feature_stride
-        elements = np.indices(scores.shape[1:], size.dtype)[::-1].transpose(1, 2, 0)[:, :, None]
-        middles = elements * stride + (stride - 1) / 2
+        positions = np.indices(scores.shape[1:], size.dtype)[::-1].transpose(1, 2, 0)[:, :, None]
+        middles = positions * stride + (stride - 1) / 2
         shifts = shifts.transpose(1, 2, 0).reshape(*scores.shape[1:], -1, 4)
         if not self.iou_loss:
             middles, sides = middles + shifts[..., :2] * sides, sides * np.exp(shifts[..., 2:])
@@ -217,6 +217,6 @@ class Proposal(Operator):
 
         is_small = (corners[..., 2:] - corners[..., :2] + 1 < least).any(axis=-1)
         corners[is_small] += least / 2 * np.array([-1, -1, 1, 1])
-        is_padding = (elements >= extent // stride).any(axis=-1)
+        is_padding = (positions >= extent // stride).any(axis=-1)
         foreground = scores[len(scores) // 2 :].transpose(1, 2, 0)
         return corners.reshape(-1, 4), np.where(is_small | is_padding, -1, foreground).ravel()

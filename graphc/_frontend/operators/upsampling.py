@@ -7,13 +7,13 @@ from typing import Literal
 from graphc._composites.resizing import linear_window, upsample_linear, upsample_nearest
 from graphc._frontend.operators.deconvolution import Deconvolution
 from graphc._frontend.operators.definition import Expansion, Operator, operator
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import concat
 from graphc._ir.primitives.elementwise import add
 from graphc._ir.types import Shape, capacity
 
-# The CPU back end emits a loop nest for each of the scale * scale elements that one element becomes.
+# The CPU back end emits a loop nest for each of the scale * scale copies of an element.
 LARGEST_SCALE = 256
 
 
@@ -21,8 +21,8 @@ LARGEST_SCALE = 256
 class UpSampling(Operator):
     """Makes images `scale` times as high and wide.
 
-    `nearest` repeats elements. It takes any number of inputs, brings the others to the size that the
-    first gets, and concatenates their channels or sums them.
+    `nearest` repeats elements. It takes any number of inputs, brings the others to the size that
+    the first gets, and concatenates their channels or sums them.
 
     `bilinear` takes `data` and a `weight` of (channels, 1, k, k), where k is 2 * scale, less 1 for
     an odd scale. It is a depthwise Deconvolution, so it interpolates only if the weight is such a
@@ -59,7 +59,7 @@ class UpSampling(Operator):
             num_group=channels,
         )
 
-    def infer_shapes(self, inputs: Sequence[ShapeSlot], outputs: Sequence[ShapeSlot]) -> None:
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
         if self.sample_type == "nearest":
             self._infer_nearest(inputs, outputs[0])
         elif inputs[0].value and (channels := capacity(_images(inputs[0])[1])):
@@ -69,23 +69,23 @@ class UpSampling(Operator):
             )
             self._deconvolution(channels).infer_shapes(inputs, outputs)
 
-    def _infer_nearest(self, inputs: Sequence[ShapeSlot], output: ShapeSlot) -> None:
-        slots = [*inputs, output]
-        if not any(slot.value for slot in slots):
+    def _infer_nearest(self, inputs: Sequence[PartialShape], output: PartialShape) -> None:
+        operands = [*inputs, output]
+        if not any(operand.value for operand in operands):
             return
         is_sum = self.multi_input_mode == "sum" or len(inputs) == 1
         shared_axes = 2 if is_sum else 1
-        for slot in slots:
-            for other in slots:
+        for operand in operands:
+            for other in operands:
                 shared = _images(other)[:shared_axes]
-                slot.unify((*shared, *[UNKNOWN] * (4 - shared_axes)), "every input")
+                operand.unify((*shared, *[UNKNOWN] * (4 - shared_axes)), "every input")
 
         height, width = (capacity(side) * self.scale for side in _images(inputs[0])[2:])
-        channels = [_images(slot)[1] for slot in inputs]
+        channels = [_images(operand)[1] for operand in inputs]
         total = UNKNOWN if is_sum or UNKNOWN in channels else sum(channels)
         output.unify((UNKNOWN, total, height, width), "the output")
-        for slot in inputs[1:]:
-            rows, columns = map(capacity, _images(slot)[2:])
+        for operand in inputs[1:]:
+            rows, columns = map(capacity, _images(operand)[2:])
             if UNKNOWN not in (height, width, rows, columns):
                 factor = height // rows
                 require(
@@ -104,7 +104,7 @@ class UpSampling(Operator):
         return functools.reduce(add, parts) if self.multi_input_mode == "sum" else concat(parts, 1)
 
 
-def _images(slot: ShapeSlot) -> Shape:
-    shape = slot.value or (UNKNOWN,) * 4
+def _images(operand: PartialShape) -> Shape:
+    shape = operand.value or (UNKNOWN,) * 4
     require(len(shape) == 4, "it takes and gives images of 4 axes")
     return shape

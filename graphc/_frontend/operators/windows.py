@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from graphc._frontend.operators.slots import UNKNOWN, ShapeSlot, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._ir.attributes import Window
 from graphc._ir.types import Shape, Size, capacity, ceiling_division
 from graphc._support.limits import MOST_TAPS
@@ -48,14 +48,14 @@ class Geometry:
     def window(self) -> Window:
         return Window(self.kernel, self.stride, self.pad, self.dilate)
 
-    def images(self, slot: ShapeSlot, what: str) -> Shape:
+    def images(self, operand: PartialShape, what: str) -> Shape:
         """What is known of a tensor of (batch, channels, and an axis for each of the kernel's)."""
         rank = 2 + len(self.kernel)
-        if slot.value:
+        if operand.value:
             require(
-                len(slot.value) == rank, f"{what} must have {rank} axes for kernel={self.kernel}"
+                len(operand.value) == rank, f"{what} must have {rank} axes for kernel={self.kernel}"
             )
-        return slot.value or (UNKNOWN,) * rank
+        return operand.value or (UNKNOWN,) * rank
 
     def positions(self, sizes: Sequence[Size], *, round_up: bool = False) -> list[int]:
         """How many positions the window has along each axis."""

@@ -22,18 +22,18 @@ def type_request(request: Request, openness: Openness) -> TypedNetwork:
         network = _widened(request, network, single) or network
     variables = {**network.arguments, **network.auxiliaries}
     fixed = [network.shapes[entry][0] for name, entry in variables.items() if name not in wanted]
-    held = {term for size in fixed for term in _terms(size)}
+    fixed_terms = {term for size in fixed for term in _terms(size)}
 
     def rows(term: SizeVariable) -> Size:
-        is_open = term.name in wanted and term not in held
+        is_open = term.name in wanted and term not in fixed_terms
         return SymbolicSize.of(term) if is_open else _given_rows(request, term)
 
-    def settled(size: Size) -> Size:
+    def substituted(size: Size) -> Size:
         if isinstance(size, int):
             return size
         return linear([(1, size.constant), *((rows(term), factor) for term, factor in size.terms)])
 
-    shapes = {entry: tuple(map(settled, shape)) for entry, shape in network.shapes.items()}
+    shapes = {entry: tuple(map(substituted, shape)) for entry, shape in network.shapes.items()}
     for name in () if isinstance(openness, bool) else wanted:
         if isinstance(shapes[variables[name]][0], int):
             raise MXNetError(f"dynamic_input_shapes opens {name!r}, whose first size cannot vary.")

@@ -24,7 +24,7 @@ from graphc._ir.primitives.indexing import Gather
 from graphc._ir.primitives.matmul import MatMul
 from graphc._ir.primitives.windowed import Convolve, Pool, PoolGradient
 from graphc._ir.types import Shape, Size, SymbolicSize, capacities, capacity
-from graphc.onnx._exporter.counterparts import Counterpart, OnnxGather
+from graphc.onnx._exporter.operators import OnnxGather, OnnxOperator
 from graphc.onnx._exporter.writer import Writer
 
 _FUNCTIONS = {
@@ -63,8 +63,8 @@ _BEFORE_THE_START = -(2**63)  # as a slice's end, since -1 means the last elemen
 def write_primitive(writer: Writer, node: Node, inputs: Sequence[str]) -> str | None:
     """The name of its value, or None if ONNX cannot express it."""
     match node.primitive:
-        case Counterpart() as counterpart:
-            return _counterpart(writer, node, counterpart, inputs)
+        case OnnxOperator() as operator:
+            return _operator(writer, node, operator, inputs)
         case Constant(value=SymbolicSize() as size):
             return writer.cast(_scalar_size(writer, size), node.dtype)
         case Constant(value=str(text)):
@@ -109,7 +109,7 @@ def write_primitive(writer: Writer, node: Node, inputs: Sequence[str]) -> str | 
     return None
 
 
-def _counterpart(writer: Writer, node: Node, primitive: Counterpart, inputs: Sequence[str]) -> str:
+def _operator(writer: Writer, node: Node, primitive: OnnxOperator, inputs: Sequence[str]) -> str:
     first, *others = inputs
     if primitive.integers is not None:
         others.insert(0, writer.constant(primitive.integers))
@@ -163,11 +163,9 @@ def _reduce(writer: Writer, value: str, reduction: Reduction, axes: Sequence[int
 
 
 def _partial(shape: Shape, bounds: Bounds) -> dict[int, range]:
-    """The elements along each axis that the bounds do not take whole."""
+    """The selected indices along each axis that the bounds do not take whole."""
     partial = {
-        a: capacities(elements)
-        for a, elements in enumerate(bounds)
-        if elements != Range(0, shape[a])
+        a: capacities(indices) for a, indices in enumerate(bounds) if indices != Range(0, shape[a])
     }
     return {
         a: range(start, start + count * step, step) for a, (start, count, step) in partial.items()
@@ -177,12 +175,12 @@ def _partial(shape: Shape, bounds: Bounds) -> dict[int, range]:
 def _slice(writer: Writer, value: str, shape: Shape, bounds: Bounds) -> str:
     rows = [
         (
-            elements.start,
-            elements.stop if elements.stop >= 0 else _BEFORE_THE_START,
+            indices.start,
+            indices.stop if indices.stop >= 0 else _BEFORE_THE_START,
             axis,
-            elements.step,
+            indices.step,
         )
-        for axis, elements in _partial(shape, bounds).items()
+        for axis, indices in _partial(shape, bounds).items()
     ]
     return (
         writer.add("Slice", value, *map(writer.constant, zip(*rows, strict=True)))
@@ -192,11 +190,11 @@ def _slice(writer: Writer, value: str, shape: Shape, bounds: Bounds) -> str:
 
 
 def _update_slice(writer: Writer, shape: Shape, bounds: Bounds, base: str, value: str) -> str:
-    """Axis by axis, the value is put behind the base and each element is picked from one of them."""
-    for axis, elements in reversed(_partial(shape, bounds).items()):
+    """Axis by axis, concatenates the base and the value, and gathers from the result."""
+    for axis, indices in reversed(_partial(shape, bounds).items()):
         layer = _slice(writer, base, shape, (*bounds[:axis], *whole(shape[axis:])))
         sources = np.arange(capacity(shape[axis]))
-        sources[elements] = len(sources) + np.arange(len(elements))
+        sources[indices] = len(sources) + np.arange(len(indices))
         both = writer.add("Concat", layer, value, axis=axis)
         value = writer.add("Gather", both, writer.constant(sources), axis=axis)
     return value
@@ -254,7 +252,7 @@ def _convolve(writer: Writer, node: Node, primitive: Convolve, inputs: Sequence[
 
 
 def _pool(writer: Writer, node: Node, window: Window, pooling: Pooling, value: str) -> str:
-    ends = [max(elements, 0) for elements in _overhang(window, node.inputs[0].shape, node.shape)]
+    ends = [max(excess, 0) for excess in _overhang(window, node.inputs[0].shape, node.shape)]
     pads = (*window.padding, *ends)
     # Runtimes refuse windows of nothing but padding.
     if any(pad >= kernel for pad, kernel in zip(pads, window.kernel * 2, strict=True)):

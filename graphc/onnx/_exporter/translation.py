@@ -16,7 +16,7 @@ from graphc._ir.program import Program
 from graphc._ir.types import Shape, Size, SymbolicSize
 from graphc.onnx._exporter.arguments import Request
 from graphc.onnx._exporter.batches import Openness, type_request
-from graphc.onnx._exporter.counterparts import counterpart_of
+from graphc.onnx._exporter.operators import as_onnx_operator
 from graphc.onnx._exporter.primitives import write_primitive
 from graphc.onnx._exporter.writer import Writer, element_type
 from graphc.onnx._files import save
@@ -44,7 +44,7 @@ def _graph(network: TypedNetwork, request: Request) -> onnx.GraphProto:
 
     writer = Writer(variables)
     outputs = [writer.names.claim(entry.name) for entry in network.outputs]
-    program = expand(network, is_train=False, replacement=counterpart_of)
+    program = expand(network, is_train=False, replacement=as_onnx_operator)
     _write(writer, program.simplified(), outputs, network)
     nodes = writer.nodes_behind(outputs)
 

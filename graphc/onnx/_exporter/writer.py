@@ -30,10 +30,10 @@ class Writer:
         )
         return output
 
-    def constant(self, elements: ArrayLike, dtype: DTypeLike = np.int64) -> str:
+    def constant(self, values: ArrayLike, dtype: DTypeLike = np.int64) -> str:
         """A node, since tools take initializers for what was learnt."""
         with np.errstate(over="ignore"):  # a number beyond float32 is infinite in kernels too
-            array = np.asarray(elements, dtype)
+            array = np.asarray(values, dtype)
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._constants:
             self._constants[key] = self.add("Constant", value=onnx.numpy_helper.from_array(array))

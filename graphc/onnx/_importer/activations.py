@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from graphc._frontend.operators.slots import axis_of, require
+from graphc._frontend.operators.rules import axis_of, require
 from graphc.onnx._importer.arithmetic import choose, combine, define_unary
 from graphc.onnx._importer.arrangement import reshape
 from graphc.onnx._importer.builder import Builder

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 from graphc._composites.indexing import FLOAT32_INTEGERS
-from graphc._frontend.operators.slots import require
+from graphc._frontend.operators.rules import require
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter
 from graphc.onnx._importer.values import Constant, Tensor, Value, number
@@ -55,13 +55,9 @@ def as_scalar(operand: Operand, beside: Value) -> float | None:
     if isinstance(operand, Tensor):
         return None
     if isinstance(operand, Constant):
-        if (
-            operand.is_stored
-            or operand.elements.size != 1
-            or operand.elements.ndim > len(beside.shape)
-        ):
+        if operand.is_stored or operand.array.size != 1 or operand.array.ndim > len(beside.shape):
             return None
-        if operand.elements.dtype.kind in "iu" and abs(operand.elements.item()) > FLOAT32_INTEGERS:
+        if operand.array.dtype.kind in "iu" and abs(operand.array.item()) > FLOAT32_INTEGERS:
             return None  # as a tensor, it is checked against the type
     return number(operand, "operand")
 
@@ -77,9 +73,9 @@ def choose(builder: Builder, condition: Value, chosen: Operand, other: Operand) 
     ones, *others = (builder.apply("ones_like", builder.tensor(x, dtype)) for x in values)
     ones = functools.reduce(functools.partial(combine, builder, "mul"), others, ones)
     spread = (combine(builder, "mul", ones, x) for x in (condition, chosen, other))
-    # Its shape rule waits for every size, so 1 stands in for those that are open.
-    settled = (replace(x, shape=tuple(size or 1 for size in ones.shape)) for x in spread)
-    return replace(builder.apply("where", *settled), shape=ones.shape)
+    # Its shape rule needs every size, so 1 is a placeholder for those that are open.
+    complete = (replace(x, shape=tuple(size or 1 for size in ones.shape)) for x in spread)
+    return replace(builder.apply("where", *complete), shape=ones.shape)
 
 
 def define_unary(operator: str, function: str) -> None:
@@ -152,11 +148,11 @@ def _where(builder: Builder, condition: Value, chosen: Value, other: Value) -> V
 @converter("Cast", "CastLike", takes_integers=True)
 def _cast(builder: Builder, x: Value, like: Value | None = None, *, to: int = 0) -> Value:
     wanted = builder.output_type
-    if isinstance(x, Constant) and x.is_settled:
-        elements = x.elements.astype(wanted, copy=False)
+    if isinstance(x, Constant) and x.is_concrete:
+        array = x.array.astype(wanted, copy=False)
         if not (x.is_stored and wanted.kind in "fb"):
-            return Constant(builder.name, elements)
-        return Constant(builder.name, elements, is_stored=True, source=_converted(builder, x))
+            return Constant(builder.name, array)
+        return Constant(builder.name, array, is_stored=True, source=_converted(builder, x))
     return _converted(builder, x)
 
 

@@ -7,7 +7,7 @@ from typing import Literal, TypeGuard
 import numpy as np
 import onnx
 
-from graphc._frontend.operators.slots import UNKNOWN, RuleError, axes_of, axis_of, require
+from graphc._frontend.operators.rules import UNKNOWN, RuleError, axes_of, axis_of, require
 from graphc._ir.types import Shape, Size, SymbolicSize, capacities, capacity, product, quotient
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter
@@ -35,7 +35,7 @@ def reshape(builder: Builder, x: Value, shape: Sequence[Size]) -> Value:
     """`shape` may hold those codes. A first size that stays is copied, so that it can change."""
     if _is_table(x) and all(isinstance(size, int) for size in shape):
         copied = [x.shape[axis] if size == _COPY else size for axis, size in enumerate(shape)]
-        return x.holding(x.elements.reshape(capacities(tuple(copied))))
+        return x.with_array(x.array.reshape(capacities(tuple(copied))))
     if shape and x.shape and shape[0] == capacity(x.shape[0]):  # the batch size of the file
         shape = (x.shape[0], *shape[1:])
     if tuple(shape) == x.shape:
@@ -57,14 +57,14 @@ def reshape(builder: Builder, x: Value, shape: Sequence[Size]) -> Value:
 
 def transpose(builder: Builder, x: Value, order: Sequence[int]) -> Value:
     if _is_table(x):
-        return x.holding(x.elements.transpose(order))
+        return x.with_array(x.array.transpose(order))
     return x if list(order) == sorted(order) else builder.apply("transpose", x, axes=tuple(order))
 
 
 def unsqueeze(builder: Builder, x: Value, axes: Sequence[int]) -> Value:
     for axis in sorted(axes):
         if _is_table(x):
-            x = x.holding(np.expand_dims(x.elements, axis))
+            x = x.with_array(np.expand_dims(x.array, axis))
         elif x.shape:
             x = builder.apply("expand_dims", x, axis=axis)
         else:
@@ -80,9 +80,9 @@ def expand(builder: Builder, x: Value, shape: Sequence[Size]) -> Value:
     if fixed := {axis: size for axis, size in changes.items() if isinstance(size, int)}:
         x = builder.apply("broadcast_axis", x, axis=tuple(fixed), size=tuple(fixed.values()))
     for axis in changes.keys() - fixed.keys():
-        model = _input_with(builder, changes[axis])
-        model = builder.cast(model, builder.dtype_of(x))
-        x = builder.apply("broadcast_like", x, model, lhs_axes=(axis,), rhs_axes=(0,))
+        reference = _input_with(builder, changes[axis])
+        reference = builder.cast(reference, builder.dtype_of(x))
+        x = builder.apply("broadcast_like", x, reference, lhs_axes=(axis,), rhs_axes=(0,))
     return x
 
 
@@ -98,10 +98,10 @@ def _input_with(builder: Builder, rows: Size) -> Tensor:
     raise OpenSizeError
 
 
-def sizes_constant(builder: Builder, elements: Sequence[Size] | Size) -> Constant:
-    objects = np.array(elements, object)
-    is_settled = all(isinstance(size, int) for size in objects.flat)
-    return Constant(builder.name, objects.astype(np.int64) if is_settled else objects)
+def sizes_constant(builder: Builder, values: Sequence[Size] | Size) -> Constant:
+    objects = np.array(values, object)
+    is_concrete = all(isinstance(size, int) for size in objects.flat)
+    return Constant(builder.name, objects.astype(np.int64) if is_concrete else objects)
 
 
 @converter("Shape", folds=False, takes_integers=True)
@@ -163,7 +163,7 @@ def _transpose(builder: Builder, x: Value, *, perm: Sequence[int] = ()) -> Value
 
 @converter("Concat", takes_integers=True)
 def _concat(builder: Builder, *parts: Value, axis: int) -> Value:
-    filled = [x for x in parts if isinstance(x, Tensor) or x.elements.size]
+    filled = [x for x in parts if isinstance(x, Tensor) or x.array.size]
     axis = axis_of(axis, filled[0].shape, "axis")
     return builder.apply("Concat", *filled, dim=axis) if len(filled) > 1 else filled[0]
 
@@ -179,12 +179,10 @@ def _constant_of_shape(
 ) -> Value:
     """Only one whose shape follows the batch size gets here."""
     wanted = sizes(shape, "shape")
-    elements = np.zeros(1) if value is None else onnx.numpy_helper.to_array(value)
-    require(elements.size == 1, "its value must be one number")
+    values = np.zeros(1) if value is None else onnx.numpy_helper.to_array(value)
+    require(values.size == 1, "its value must be one number")
     dtype = builder.dtype_of()
-    one = builder.apply(
-        "_full", shape=(1,) * len(wanted), value=float(elements.item()), dtype=dtype
-    )
+    one = builder.apply("_full", shape=(1,) * len(wanted), value=float(values.item()), dtype=dtype)
     return expand(builder, one, wanted)
 
 

@@ -1,7 +1,7 @@
 """Where a layer puts each axis of its inputs.
 
-An axis has a place in the output if the layer treats each position along it alike and apart. One
-that it sums over, cuts or slides a window along has None, as has any axis of an unlisted operator.
+An axis maps to one of the output if the layer treats all positions along it alike and separately.
+One that it reduces, slices or slides a window along maps to None, as do those of other operators.
 """
 
 from collections.abc import Container, Sequence

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from graphc._frontend.network.building import assemble_layer
 from graphc._frontend.network.inference import type_rule
 from graphc._frontend.network.layers import Entry, Layer
-from graphc._frontend.operators.slots import UNKNOWN, RuleError, ShapeSlot, TypeSlot, require
+from graphc._frontend.operators.rules import UNKNOWN, PartialShape, PartialType, RuleError, require
 from graphc._ir.types import COMPUTE_DTYPES, Size
 from graphc.base import MXNetError
 from graphc.onnx._importer.values import Constant, OpenSizeError, Tensor, Value
@@ -46,28 +46,26 @@ class Variables:
         return Tensor(Entry(layer, 0), tuple(shape), dtype)
 
     def add_constant(self, constant: Constant, dtype: str) -> Tensor:
-        if not constant.is_settled:
+        if not constant.is_concrete:
             raise OpenSizeError
-        require(constant.elements.size, "a tensor cannot be empty")
-        elements = constant.elements.astype(dtype, copy=False)
-        is_exact = constant.elements.dtype.kind not in "iu" or np.array_equal(
-            elements, constant.elements
-        )
+        require(constant.array.size, "a tensor cannot be empty")
+        array = constant.array.astype(dtype, copy=False)
+        is_exact = constant.array.dtype.kind not in "iu" or np.array_equal(array, constant.array)
         require(is_exact, f"its integers are too large for {dtype}")
         tensor = self._declare(constant.name, constant.shape, dtype)
-        self.constants[tensor.entry.layer] = constant.holding(np.atleast_1d(elements))
+        self.constants[tensor.entry.layer] = constant.with_array(np.atleast_1d(array))
         return tensor
 
     def shared(self, constant: Constant, dtype: str) -> Tensor:
         """One variable for all readers of a constant, so that tied weights stay tied."""
         if constant.source:
             return constant.source
-        if not constant.is_settled:
+        if not constant.is_concrete:
             raise OpenSizeError
         earlier = self._shared[constant.name, dtype]
         for tensor in earlier:
-            elements = self.constants[tensor.entry.layer].elements
-            if np.array_equal(elements, np.atleast_1d(constant.elements), equal_nan=True):
+            array = self.constants[tensor.entry.layer].array
+            if np.array_equal(array, np.atleast_1d(constant.array), equal_nan=True):
                 return tensor
         earlier.append(self.add_constant(constant, dtype))
         return earlier[-1]
@@ -100,9 +98,9 @@ class Builder:
         except MXNetError as error:
             raise RuleError(str(error).removesuffix(".")) from None
         assert layer.operator
-        shape, output_type = ShapeSlot(None), TypeSlot(None)
-        layer.operator.infer_shapes([ShapeSlot(x.shape or (1,)) for x in tensors], [shape])
-        type_rule(layer.operator, [TypeSlot(x.dtype) for x in tensors], [output_type])
+        shape, output_type = PartialShape(None), PartialType(None)
+        layer.operator.infer_shapes([PartialShape(x.shape or (1,)) for x in tensors], [shape])
+        type_rule(layer.operator, [PartialType(x.dtype) for x in tensors], [output_type])
         if not shape.value:
             raise OpenSizeError
         assert output_type.value
@@ -114,7 +112,7 @@ class Builder:
     def dtype_of(self, *operands: Value) -> str:
         """The type in which a layer on these operands computes."""
         held = [x.dtype for x in operands if isinstance(x, Tensor)]
-        given = [x.elements.dtype.name for x in operands if isinstance(x, Constant)]
+        given = [x.array.dtype.name for x in operands if isinstance(x, Constant)]
         return next(
             x for x in (*held, *given, self.output_type.name, "float32") if x in COMPUTE_DTYPES
         )
@@ -131,7 +129,7 @@ class Builder:
             return self.cast(self.variables.shared(value, self.dtype_of(value)), wanted)
         return self.variables.shared(value, wanted)
 
-    def table(self, purpose: str, elements: ArrayLike, like: Value) -> Tensor:
+    def table(self, purpose: str, array: ArrayLike, like: Value) -> Tensor:
         """Numbers that are part of the operator itself, and so get no gradient."""
-        constant = Constant(f"{self.name}/{purpose}", np.asarray(elements))
+        constant = Constant(f"{self.name}/{purpose}", np.asarray(array))
         return self.apply("BlockGrad", self.tensor(constant, self.dtype_of(like)))

@@ -4,11 +4,11 @@ from graphc.onnx._importer import (  # noqa: F401
     activations,
     arithmetic,
     arrangement,
-    boxes,
     matrices,
     normalization,
     reductions,
     resizing,
+    roi,
     slicing,
     windows,
 )

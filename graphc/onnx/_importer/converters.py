@@ -16,9 +16,9 @@ import onnx
 from onnx.defs import OpSchema
 
 from graphc._support.concurrency import cached_property
-from graphc.onnx._importer.values import Pieces, Value
+from graphc.onnx._importer.values import TensorSequence, Value
 
-Function = Callable[..., Value | Pieces | Sequence[Value]]
+Function = Callable[..., Value | TensorSequence | Sequence[Value]]
 Registered = TypeVar("Registered", bound=Function)
 
 

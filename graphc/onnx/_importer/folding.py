@@ -14,13 +14,13 @@ import onnx
 from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
-from graphc._frontend.operators.slots import RuleError
+from graphc._frontend.operators.rules import RuleError
 from graphc._ir.types import Size, SymbolicSize
 from graphc.onnx._files import one_line
 from graphc.onnx._importer.slicing import slice_start
 from graphc.onnx._importer.values import Constant, OpenSizeError
 
-DeviceArray = NDArray[Any]
+Array = NDArray[Any]
 
 # These have no converter, or one that takes only constants.
 CONSTANT_OPERATORS = frozenset(("Constant", "CumSum", "GatherElements", "NonZero", "Range"))
@@ -40,48 +40,44 @@ def fold(
     node: onnx.NodeProto, opset: int, inputs: Sequence[Constant | None], dtype: np.dtype[Any]
 ) -> list[Constant] | None:
     """The node's outputs, or None if their shape depends on the batch size."""
-    arrays = [x.elements if x else None for x in inputs]
-    unsettled = {number for number, x in enumerate(inputs) if x and not x.is_settled}
-    if not unsettled:
+    arrays = [x.array if x else None for x in inputs]
+    symbolic = {number for number, x in enumerate(inputs) if x and not x.is_concrete}
+    if not symbolic:
         results = evaluate(node, opset, arrays)
     elif moved := _MOVED.get(node.op_type):
         positions = range(len(inputs))[moved]
-        if not unsettled.issubset(positions):
+        if not symbolic.issubset(positions):
             return None
-        # It is the elements' numbers that are moved, since the runtime knows no expressions.
+        # The runtime knows no symbolic sizes, so it rearranges indices into a list of them.
         pool: list[Size] = []
         for position in positions:
-            elements = np.asarray(arrays[position])
-            arrays[position] = len(pool) + np.arange(elements.size).reshape(elements.shape)
-            pool += elements.ravel().tolist()
+            array = np.asarray(arrays[position])
+            arrays[position] = len(pool) + np.arange(array.size).reshape(array.shape)
+            pool += array.ravel().tolist()
         results = [
-            _settled(np.array(pool, object)[x], dtype) for x in evaluate(node, opset, arrays)
+            _narrowed(np.array(pool, object)[x], dtype) for x in evaluate(node, opset, arrays)
         ]
     elif (rule := _ARITHMETIC.get(node.op_type)) and dtype.kind in "ib":
-        results = [_settled(rule(*(np.asarray(elements, object) for elements in arrays)), dtype)]
+        results = [_narrowed(rule(*(np.asarray(array, object) for array in arrays)), dtype)]
     elif node.op_type == "ReduceProd" and inputs[0] and len(inputs[0].shape) == 1:
-        (ones,) = evaluate(node, opset, [np.ones(inputs[0].elements.shape, dtype), *arrays[1:]])
-        product = (
-            _ARITHMETIC["Mul"].reduce(inputs[0].elements) if ones.size == 1 else inputs[0].elements
-        )
+        (ones,) = evaluate(node, opset, [np.ones(inputs[0].array.shape, dtype), *arrays[1:]])
+        product = _ARITHMETIC["Mul"].reduce(inputs[0].array) if ones.size == 1 else inputs[0].array
         results = [np.full(ones.shape, product, object)]
     else:
         return None
     return [Constant(name, x) for name, x in zip(node.output, results, strict=True)]
 
 
-def evaluate(
-    node: onnx.NodeProto, opset: int, arrays: Sequence[DeviceArray | None]
-) -> list[DeviceArray]:
+def evaluate(node: onnx.NodeProto, opset: int, arrays: Sequence[Array | None]) -> list[Array]:
     try:
         with np.errstate(all="ignore"):
             results = _corrected(node, arrays) or _by_runtime(node, opset, arrays)
     except Exception as error:  # bad inputs are reported by whatever NumPy happens to raise
         raise RuleError(f"it fails on its constants: {one_line(error)}") from None
-    return [np.asarray(elements) for elements in results]
+    return [np.asarray(array) for array in results]
 
 
-def _corrected(node: onnx.NodeProto, arrays: Sequence[Any]) -> list[DeviceArray]:
+def _corrected(node: onnx.NodeProto, arrays: Sequence[Any]) -> list[Array]:
     """The outputs in the cases where the reference runtime departs from the specification."""
     axes = next((tuple(x.ints) for x in node.attribute if x.name == "axes"), ())
     match node.op_type, arrays:
@@ -107,8 +103,8 @@ def _corrected(node: onnx.NodeProto, arrays: Sequence[Any]) -> list[DeviceArray]
     return []
 
 
-def _by_runtime(node: onnx.NodeProto, opset: int, arrays: Sequence[DeviceArray | None]) -> Any:
-    feeds = {name: elements for name, elements in zip(node.input, arrays, strict=True) if name}
+def _by_runtime(node: onnx.NodeProto, opset: int, arrays: Sequence[Array | None]) -> Any:
+    feeds = {name: array for name, array in zip(node.input, arrays, strict=True) if name}
     inputs, outputs = (
         [onnx.helper.make_empty_tensor_value_info(name) for name in names]
         for names in (feeds, node.output)
@@ -117,8 +113,9 @@ def _by_runtime(node: onnx.NodeProto, opset: int, arrays: Sequence[DeviceArray |
     return ReferenceEvaluator(graph, {"": opset}).run(None, feeds)
 
 
-def _settled(elements: Any, dtype: np.dtype[Any]) -> DeviceArray:
-    objects = np.asarray(elements, object)
+def _narrowed(array: Any, dtype: np.dtype[Any]) -> Array:
+    """In `dtype`, unless it holds a symbolic size."""
+    objects = np.asarray(array, object)
     return (
         objects if any(isinstance(x, SymbolicSize) for x in objects.flat) else objects.astype(dtype)
     )

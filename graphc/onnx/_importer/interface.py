@@ -8,7 +8,7 @@ import onnx
 
 from graphc._files.access import FileName, expect
 from graphc._frontend.checks import checked_shape
-from graphc._frontend.operators.slots import UNKNOWN
+from graphc._frontend.operators.rules import UNKNOWN
 from graphc._ir.types import Shape, Size
 from graphc.onnx._files import opened
 from graphc.onnx._importer.values import batch_size

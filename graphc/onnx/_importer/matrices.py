@@ -1,6 +1,6 @@
 """Converters of matrix products. One with a constant matrix becomes a FullyConnected."""
 
-from graphc._frontend.operators.slots import require
+from graphc._frontend.operators.rules import require
 from graphc.onnx._importer.arithmetic import combine
 from graphc.onnx._importer.arrangement import expand, reshape, transpose, unsqueeze
 from graphc.onnx._importer.builder import Builder

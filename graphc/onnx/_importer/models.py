@@ -11,15 +11,15 @@ import onnx
 from graphc._files.access import FileName, FormatError
 from graphc._frontend.network.building import substitute
 from graphc._frontend.network.layers import Entry, variables, walk
-from graphc._frontend.network.volumes import without_storage
-from graphc._frontend.operators.slots import UNKNOWN, RuleError
+from graphc._frontend.network.storage import without_storage
+from graphc._frontend.operators.rules import UNKNOWN, RuleError
 from graphc._ir.types import Shape, SizeVariable, SymbolicSize
 from graphc.context import cpu
 from graphc.ndarray import NDArray, array
 from graphc.onnx._files import completed, opened
 from graphc.onnx._importer.interface import GivenShapes, has_open_batch, input_shapes
 from graphc.onnx._importer.pytorch import buffer_names
-from graphc.onnx._importer.samples import kept_apart, size_check
+from graphc.onnx._importer.samples import size_check, with_mixing_checks
 from graphc.onnx._importer.training import annotate
 from graphc.onnx._importer.translation import translate
 from graphc.onnx._importer.values import Tensor, batch_size
@@ -40,7 +40,7 @@ def import_file(name: FileName, given: GivenShapes) -> tuple[Symbol, Params, Par
     annotate(outputs, made, buffer_names(model))
     held = made.constants
     arguments, states = (
-        {x.name: array(held[x].elements, cpu(), held[x].elements.dtype) for x in group if x in held}
+        {x.name: array(held[x].array, cpu(), held[x].array.dtype) for x in group if x in held}
         for group in variables(walk(without_storage(outputs)))
     )
     return Symbol(outputs), arguments, states
@@ -61,7 +61,7 @@ def _with_batch_checks(
         return outputs, True
     try:
         for batch in sorted({n for x in inputs for n in x.shape[:1] if isinstance(n, int)}):
-            outputs = kept_apart(outputs, inputs, batch)
+            outputs = with_mixing_checks(outputs, inputs, batch)
     except RuleError:  # open sizes hide where the samples lie
         return outputs, True
     return outputs, False
@@ -103,7 +103,7 @@ def _with_default_batch(shape: Shape) -> Shape:
 
 
 def _checked(x: Tensor, axes: slice) -> Entry:
-    """The same elements, through layers that refuse other sizes: each may change only one."""
+    """The same tensor, through layers that refuse other sizes: each may change only one."""
     entry = x.entry
     for axis, size in list(enumerate(x.shape))[axes]:
         if isinstance(size, int) and size != UNKNOWN:

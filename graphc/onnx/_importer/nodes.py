@@ -13,7 +13,7 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 
 from graphc._frontend.network.building import assemble_layer
 from graphc._frontend.network.layers import Entry
-from graphc._frontend.operators.slots import RuleError, require
+from graphc._frontend.operators.rules import RuleError, require
 from graphc._ir.types import COMPUTE_DTYPES
 from graphc.onnx._files import one_line
 from graphc.onnx._importer.builder import Builder, Variables
@@ -21,7 +21,14 @@ from graphc.onnx._importer.catalogue import CONVERTERS
 from graphc.onnx._importer.folding import fold
 from graphc.onnx._importer.interface import numpy_type
 from graphc.onnx._importer.row_indices import convert_rows, involves_rows
-from graphc.onnx._importer.values import Constant, OpenSizeError, Pieces, RowIndices, Tensor, Value
+from graphc.onnx._importer.values import (
+    Constant,
+    OpenSizeError,
+    RowIndices,
+    Tensor,
+    TensorSequence,
+    Value,
+)
 
 RUNTIME_TYPES = (*COMPUTE_DTYPES, "bool", "uint8", "int8", "int32", "int64")
 _MOST_FOLDED_ELEMENTS = 2**29  # 2 GiB of float32, which is also the most that one file holds
@@ -31,7 +38,7 @@ _MOST_SETTING_ELEMENTS = 64  # larger constants are not shapes or axes, which in
 class Typed(NamedTuple):
     """A value with the type that it has in ONNX."""
 
-    value: Value | RowIndices | Pieces
+    value: Value | RowIndices | TensorSequence
     dtype: np.dtype[Any]
 
 
@@ -53,11 +60,11 @@ def convert_node(
     outputs_read = [name in read for name in node.output]
     builder = Builder(variables, node.output[0], schema.since_version, outputs_read, dtypes[0])
 
-    def converted() -> Sequence[Value | Pieces]:
+    def converted() -> Sequence[Value | TensorSequence]:
         if converter is None:
             raise RuleError("its inputs must be constant")
         made = converter.function(builder, *operands, **settings)
-        if isinstance(made, Pieces):
+        if isinstance(made, TensorSequence):
             return [made]
         results = [made] if isinstance(made, Value) else made
         return [
@@ -69,10 +76,8 @@ def convert_node(
         return [Typed(convert_rows(builder, node, opset, operands, settings), dtypes[0])]
     is_constant = all(isinstance(x, Constant | None) for x in operands)
     if is_constant and (converter is None or converter.folds):
-        elements = max(prod(max(axis.dim_value, 1) for axis in each.shape.dim) for each in types)
-        require(
-            elements <= _MOST_FOLDED_ELEMENTS, "it makes a constant of more than 2**29 elements"
-        )
+        count = max(prod(max(axis.dim_value, 1) for axis in each.shape.dim) for each in types)
+        require(count <= _MOST_FOLDED_ELEMENTS, "it makes a constant of more than 2**29 elements")
         if folded := fold(node, opset, operands, dtypes[0]):
             if dtypes[0].kind in "fb" and any(x and x.is_stored for x in operands):
                 folded = _with_sources(node, folded, converted, variables)
@@ -91,10 +96,10 @@ def convert_node(
 def _with_sources(
     node: onnx.NodeProto,
     folded: Sequence[Constant],
-    converted: Callable[[], Sequence[Value | Pieces]],
+    converted: Callable[[], Sequence[Value | TensorSequence]],
     variables: Variables,
 ) -> list[Constant]:
-    """With the layers that compute them. Where there are none, the elements still serve to predict."""
+    """With the layers that compute them. Without those, the arrays still serve for inference."""
     try:
         made = converted()
     except RuleError as error:
@@ -103,7 +108,7 @@ def _with_sources(
     return [
         own if isinstance(own, Constant) else replace(x, is_stored=True, source=own)
         for x, own in zip(folded, made, strict=True)
-        if not isinstance(own, Pieces)
+        if not isinstance(own, TensorSequence)
     ]
 
 
@@ -139,9 +144,9 @@ def _output_types(
 ) -> Sequence[onnx.TypeProto.Tensor]:
     types = {name: _type_of(typed) for name, typed in inputs.items()}
     settings = {
-        name: onnx.numpy_helper.from_array(x.elements)
+        name: onnx.numpy_helper.from_array(x.array)
         for name, (x, _) in inputs.items()
-        if isinstance(x, Constant) and x.is_settled and x.elements.size <= _MOST_SETTING_ELEMENTS
+        if isinstance(x, Constant) and x.is_concrete and x.array.size <= _MOST_SETTING_ELEMENTS
     }
     imports = [onnx.helper.make_opsetid("", opset)]
     try:
@@ -157,7 +162,7 @@ def _output_types(
 
 def _type_of(typed: Typed) -> onnx.TypeProto:
     value, element = typed.value, onnx.helper.np_dtype_to_tensor_dtype(typed.dtype)
-    if isinstance(value, Pieces):
+    if isinstance(value, TensorSequence):
         return onnx.helper.make_sequence_type_proto(
             onnx.helper.make_tensor_type_proto(element, None)
         )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from graphc._frontend.operators.slots import axis_of, require
+from graphc._frontend.operators.rules import axis_of, require
 from graphc.onnx._importer.arithmetic import combine
 from graphc.onnx._importer.arrangement import reshape
 from graphc.onnx._importer.builder import Builder

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from graphc._composites.indexing import FLOAT32_INTEGERS
-from graphc._frontend.operators.slots import axes_of, axis_of
+from graphc._frontend.operators.rules import axes_of, axis_of
 from graphc.onnx._importer.arithmetic import combine
 from graphc.onnx._importer.builder import Builder
 from graphc.onnx._importer.converters import converter

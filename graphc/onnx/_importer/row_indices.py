@@ -39,8 +39,8 @@ def involves_rows(node: onnx.NodeProto, operands: Operands, dtype: np.dtype[Any]
     if node.op_type not in ("Range", "Expand") or dtype.kind != "i":
         return False
     constants = [x for x in operands if isinstance(x, Constant)]
-    is_open = len(constants) == len(operands) and not constants[1].is_settled
-    return is_open and constants[0].is_settled
+    is_open = len(constants) == len(operands) and not constants[1].is_concrete
+    return is_open and constants[0].is_concrete
 
 
 def convert_rows(
@@ -52,19 +52,19 @@ def convert_rows(
         case "Gather", [Tensor() as x, RowIndices() as table] if settings["axis"] == 0:
             return _gather(builder, x, table)
         case "ScatterND", [Tensor() as x, RowIndices() as table, Tensor() | Constant() as updates]:
-            samples, others = table.elements[..., 0], table.elements[..., 1:]
+            samples, others = table.array[..., 0], table.array[..., 1:]
             _require(x.shape[0] == table.rows and np.array_equal(*others))
             _require((samples[0] == 0).all() and (samples[1] == 1).all())
             return assign(builder, x, others[0], updates, whole_axes=1)
         case "ScatterElements", [Tensor() as x, RowIndices() as table, Tensor() as updates]:
             _require(table.shape == updates.shape and settings["axis"] % len(table.shape))
-            return assign_along(builder, x, table.elements, updates, settings["axis"])
+            return assign_along(builder, x, table.array, updates, settings["axis"])
     rows = _rows(node.op_type, operands)
     arrays = [_at_two_rows(x, rows) for x in operands]
-    (elements,) = evaluate(node, opset, arrays)
-    _require(elements.dtype.kind == "i" and elements.shape[:1] == (2,))
-    _require(_keeps_rows_apart(node.op_type, operands, elements.shape, settings))
-    return RowIndices(elements, rows)
+    (array,) = evaluate(node, opset, arrays)
+    _require(array.dtype.kind == "i" and array.shape[:1] == (2,))
+    _require(_keeps_rows_apart(node.op_type, operands, array.shape, settings))
+    return RowIndices(array, rows)
 
 
 def _rows(operator: str, operands: Operands) -> SymbolicSize:
@@ -80,11 +80,11 @@ def _rows(operator: str, operands: Operands) -> SymbolicSize:
 def _at_two_rows(x: Value | RowIndices | None, rows: SymbolicSize) -> Any:
     if x is None or isinstance(x, Tensor):
         raise OpenSizeError
-    if isinstance(x, RowIndices) or x.is_settled:
-        return x.elements
+    if isinstance(x, RowIndices) or x.is_concrete:
+        return x.array
     first, *rest = sizes(x, "shape")
     _require(first == rows and all(isinstance(size, int) for size in rest))
-    return np.reshape([2, *rest], x.elements.shape)
+    return np.reshape([2, *rest], x.array.shape)
 
 
 def _keeps_rows_apart(
@@ -98,26 +98,26 @@ def _keeps_rows_apart(
         if isinstance(x, RowIndices):
             return len(x.shape) == len(shape)
         is_flat = isinstance(x, Constant) and (len(x.shape) < len(shape) or x.shape[0] == 1)
-        return is_flat and isinstance(x, Constant) and x.is_settled
+        return is_flat and isinstance(x, Constant) and x.is_concrete
 
     match operator:
         case "Range":
-            start, _, step = (x.elements.item() for x in constants)
+            start, _, step = (x.array.item() for x in constants)
             return bool(start == 0 and step == 1)
         case "Add" | "Sub" | "Mul":
             return all(map(broadcasts, operands)) and (operator != "Mul" or len(tables) == 1)
         case "Expand":
-            return broadcasts(operands[0]) and constants[-1].elements.size == len(shape)
+            return broadcasts(operands[0]) and constants[-1].array.size == len(shape)
         case "Concat":
             return not constants and settings["axis"] % len(shape) != 0
         case "Reshape":
-            return len(tables) == len(constants) == 1 and constants[0].elements[0] != 2
+            return len(tables) == len(constants) == 1 and constants[0].array[0] != 2
     return operator in ("Unsqueeze", "Identity") and operands[0] is tables[0] and len(tables) == 1
 
 
 def _gather(builder: Builder, x: Tensor, table: RowIndices) -> Value:
     """From a flattened batch, where each row of indices stays within its own sample."""
-    first, second = table.elements
+    first, second = table.array
     width = int((second - first).max(initial=0))
     _require(width > 0 and x.shape == (table.rows * width,) and (second - first == width).all())
     _require(((first >= 0) & (first < width)).all())

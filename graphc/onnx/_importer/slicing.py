@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graphc._composites.indexing import FLOAT32_INTEGERS
-from graphc._frontend.operators.slots import UNKNOWN, axes_of, axis_of, require
+from graphc._frontend.operators.rules import UNKNOWN, axes_of, axis_of, require
 from graphc._ir.types import Size, capacities, ceiling_division
 from graphc.onnx._importer.arithmetic import choose, combine
 from graphc.onnx._importer.arrangement import reshape
@@ -20,13 +20,13 @@ from graphc.onnx._importer.values import (
     Constant,
     Integers,
     OpenSizeError,
-    Pieces,
     Tensor,
+    TensorSequence,
     Value,
+    concrete_array,
     integers,
     known,
     number,
-    settled,
     sizes,
 )
 
@@ -84,7 +84,7 @@ def pad(
 
 
 def slice_start(start: int, step: int, size: Size) -> int:
-    """Going backwards from before the first element, ONNX takes that element, and NumPy takes none."""
+    """Going backwards from before the first element, ONNX takes that one, and NumPy takes none."""
     limit = size if isinstance(size, int) and size != UNKNOWN else _FARTHEST - 1
     return 0 if step < 0 and start < -limit else start
 
@@ -115,7 +115,7 @@ def _slice(
     return cut(builder, x, parts)
 
 
-def _pieces(builder: Builder, x: Value, axis: int, widths: Sequence[int]) -> list[Value]:
+def _parts(builder: Builder, x: Value, axis: int, widths: Sequence[int]) -> list[Value]:
     edges = pairwise(accumulate(widths, initial=0))
     return [cut(builder, x, {axis: slice(*pair)}) for pair in edges]
 
@@ -127,7 +127,7 @@ def _widths(size: int, width: int) -> list[int]:
 
 
 def _with_row_check(builder: Builder, x: Tensor, rows: int) -> Tensor:
-    """The same elements, through a layer that refuses any other first size when it is bound."""
+    """The same tensor, through a layer that refuses any other first size when it is bound."""
     sides = x.shape[1:]
     codes = (rows, *[0] * len(sides))
     checked = builder.apply("Reshape", replace(x, shape=(UNKNOWN, *sides)), shape=codes)
@@ -143,37 +143,37 @@ def _split(
         widths = integers(split, "split")
         if axis == 0 and isinstance(x, Tensor):  # of a larger batch, slices would drop the rest
             x = _with_row_check(builder, x, sum(widths))
-        return _pieces(builder, x, axis, widths)
+        return _parts(builder, x, axis, widths)
     size = known(x.shape[axis])
-    return _pieces(builder, x, axis, _widths(size, ceiling_division(size, builder.output_count)))
+    return _parts(builder, x, axis, _widths(size, ceiling_division(size, builder.output_count)))
 
 
 @converter("SplitToSequence", folds=False, takes_integers=True)
 def _split_to_sequence(
     builder: Builder, x: Value, split: Value | None = None, *, axis: int, keepdims: int
-) -> Pieces:
+) -> TensorSequence:
     axis = axis_of(axis, x.shape, "axis")
     widths = [1] if split is None else integers(split, "split")
     if split is None or not split.shape:
         widths = _widths(known(x.shape[axis]), widths[0])
-    pieces = _pieces(builder, x, axis, widths)
+    parts = _parts(builder, x, axis, widths)
     if split is None and not keepdims:
-        return Pieces([builder.apply("squeeze", piece, axis=(axis,)) for piece in pieces])
-    return Pieces(pieces)
+        return TensorSequence([builder.apply("squeeze", part, axis=(axis,)) for part in parts])
+    return TensorSequence(parts)
 
 
 @converter("SequenceAt", folds=False)
-def _sequence_at(builder: Builder, pieces: Pieces, position: Value) -> Value:
+def _sequence_at(builder: Builder, sequence: TensorSequence, position: Value) -> Value:
     index = int(number(position, "position"))
-    require(-len(pieces.items) <= index < len(pieces.items), "its position is out of range")
-    return pieces.items[index]
+    require(-len(sequence.items) <= index < len(sequence.items), "its position is out of range")
+    return sequence.items[index]
 
 
 def _size_at_run_time(builder: Builder, x: Tensor, axis: int) -> Tensor:
     """The size that an axis is bound at, as a sum of ones. It reads only the shape of `x`."""
     one = builder.apply("_full", shape=(1,), value=1.0, dtype="float64")
-    model = builder.cast(x, "float64")
-    ones = builder.apply("broadcast_like", one, model, lhs_axes=(0,), rhs_axes=(axis,))
+    reference = builder.cast(x, "float64")
+    ones = builder.apply("broadcast_like", one, reference, lhs_axes=(0,), rhs_axes=(axis,))
     return builder.apply("sum", ones)
 
 
@@ -188,8 +188,8 @@ def _gather_at_run_time(builder: Builder, x: Value, indices: Tensor, axis: int) 
     is_in_range = combine(builder, "greater_equal", combine(builder, "plus", given, size), 0)
     shift = combine(builder, "mul", combine(builder, "mul", is_negative, is_in_range), size)
     rows = builder.cast(combine(builder, "plus", given, shift), "int64")
-    if isinstance(x, Constant) and x.is_settled and x.elements.dtype.kind in "iu":
-        is_wide = np.abs(x.elements).max(initial=0) > FLOAT32_INTEGERS
+    if isinstance(x, Constant) and x.is_concrete and x.array.dtype.kind in "iu":
+        is_wide = np.abs(x.array).max(initial=0) > FLOAT32_INTEGERS
         x = builder.tensor(x, "float64" if is_wide else None)
     return builder.apply("take", x, rows, axis=axis, mode="raise")
 
@@ -202,11 +202,11 @@ def _gather(builder: Builder, x: Value, indices: Value, *, axis: int) -> Value:
     elif len(named := integers(indices, "indices")) == 1 and len(indices.shape) < 2:
         taken = cut(builder, x, {axis: slice(named[0], named[0] + 1 or None)})
     else:
-        elements = settled(indices, "indices")
-        is_view = elements.ndim > 1 and capacities(x.shape) == (elements.size,)
-        if is_view and np.array_equal(elements.ravel(), np.arange(elements.size)):
-            return reshape(builder, x, (-1, *elements.shape[1:]))  # PyTorch's as_strided
-        taken = gather(builder, x, _from_front(elements, [known(x.shape[axis])]), axis)
+        positions = concrete_array(indices, "indices")
+        is_view = positions.ndim > 1 and capacities(x.shape) == (positions.size,)
+        if is_view and np.array_equal(positions.ravel(), np.arange(positions.size)):
+            return reshape(builder, x, (-1, *positions.shape[1:]))  # PyTorch's as_strided
+        taken = gather(builder, x, _from_front(positions, [known(x.shape[axis])]), axis)
     return taken if indices.shape else builder.apply("squeeze", taken, axis=(axis,))
 
 
@@ -214,12 +214,12 @@ def _gather(builder: Builder, x: Value, indices: Value, *, axis: int) -> Value:
 def _gather_points(builder: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
     """PyTorch writes indexing by a list so, with the indexed axes moved to the front."""
     require(batch_dims == 0, "batch_dims must be 0")
-    points = settled(indices, "indices")
+    points = concrete_array(indices, "indices")
     lengths = [known(size) for size in x.shape[: points.shape[-1]]]
     columns = np.moveaxis(_from_front(points, lengths), -1, 0)
-    elements = np.atleast_1d(np.ravel_multi_index(tuple(columns), lengths))
+    positions = np.atleast_1d(np.ravel_multi_index(tuple(columns), lengths))
     rows = reshape(builder, x, (prod(lengths), *x.shape[len(lengths) :])) if lengths[1:] else x
-    taken = gather(builder, rows, elements, 0)
+    taken = gather(builder, rows, positions, 0)
     return taken if points.ndim > 1 else builder.apply("squeeze", taken, axis=(0,))
 
 
@@ -242,8 +242,8 @@ def assign(
     # Each axis's indices, in the order that they first appear.
     lines = [column[np.sort(np.unique(column, return_index=True)[1])] for column in columns]
     parts = [*map(_as_slice, lines)]
-    is_box = all(parts) and prod(map(len, lines)) == columns.shape[1]
-    grid = np.meshgrid(*lines, indexing="ij") if is_box else ()
+    is_slice = all(parts) and prod(map(len, lines)) == columns.shape[1]
+    grid = np.meshgrid(*lines, indexing="ij") if is_slice else ()
     require(np.array_equal(columns.ravel(), np.ravel(grid)), "its indices must be those of a slice")
     shape = (*x.shape[:whole_axes], *map(len, lines), *x.shape[whole_axes + depth :])
     value = reshape(builder, builder.tensor(updates), shape)
@@ -253,13 +253,13 @@ def assign(
 @converter("ScatterND")
 def _scatter(builder: Builder, x: Value, indices: Value, updates: Value) -> Value:
     """PyTorch writes an assignment to a slice so, with the index of each element or row."""
-    return assign(builder, x, settled(indices, "indices"), updates)
+    return assign(builder, x, concrete_array(indices, "indices"), updates)
 
 
 def assign_along(
     builder: Builder, x: Value, indices: NDArray[Any], updates: Value, axis: int
 ) -> Value:
-    """`indices` holds a place along the axis for each element of `updates`, or of its first rows."""
+    """`indices` has an index along the axis for each element of `updates`, or of its first rows."""
     axis = axis_of(axis, x.shape, "axis")
     require(indices.size, "a tensor cannot be empty")
     lines = np.moveaxis(indices, axis, 0).reshape(indices.shape[axis], -1)
@@ -274,7 +274,7 @@ def _scatter_along(
 ) -> Value:
     """PyTorch writes an assignment at one index so."""
     require(indices.shape == updates.shape, "its indices must have the shape of its updates")
-    return assign_along(builder, x, settled(indices, "indices"), updates, axis)
+    return assign_along(builder, x, concrete_array(indices, "indices"), updates, axis)
 
 
 @converter("Trilu", takes_integers=True)

@@ -40,7 +40,7 @@ def annotate(outputs: Sequence[Entry], made: Variables, buffers: set[str]) -> No
 
 def _is_neutral(constant: Constant) -> bool:
     """PyTorch fills in ones and zeros for a scale and a bias that a layer does not have."""
-    return not constant.elements.any() or bool((constant.elements == 1).all())
+    return not constant.array.any() or bool((constant.array == 1).all())
 
 
 def _factors(layers: Sequence[Layer], made: Variables) -> set[Layer]:

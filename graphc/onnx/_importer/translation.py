@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 
 from graphc._files.access import FormatError, expect
 from graphc._frontend.network.layers import Entry
-from graphc._frontend.operators.slots import RuleError
+from graphc._frontend.operators.rules import RuleError
 from graphc._ir.types import Shape
 from graphc._support.text import printable
 from graphc.onnx._files import STANDARD_DOMAINS, one_line
@@ -69,11 +69,11 @@ class _Translation:
     def _enter(self, graph: onnx.GraphProto, *then: onnx.NodeProto) -> None:
         expect(not graph.sparse_initializer, "it has sparse initializers, which graphc lacks")
         for tensor in graph.initializer:
-            elements = _elements_of(tensor)
+            array = _array_of(tensor)
             # Many exporters store the numbers of a formula as initializers too.
-            is_number = elements.ndim == 0 and tensor.name not in self._parameters
-            constant = Constant(tensor.name, elements, elements.dtype.kind == "f" and not is_number)
-            self._values[tensor.name] = Typed(constant, elements.dtype)
+            is_number = array.ndim == 0 and tensor.name not in self._parameters
+            constant = Constant(tensor.name, array, array.dtype.kind == "f" and not is_number)
+            self._values[tensor.name] = Typed(constant, array.dtype)
         self._pending.extendleft(reversed([*graph.node, *then]))
 
     def outputs(self, names: list[str]) -> list[Entry]:
@@ -90,7 +90,7 @@ class _Translation:
         if problems:
             places = {problem: at for problem, at in self._places.items() if problem in problems}
             is_open = any(str(OpenSizeError()) in problem for problem in problems)
-            advice = ". Give the shapes of the inputs to settle open sizes" * is_open
+            advice = ". Give the shapes of the inputs to fix open sizes" * is_open
             raise FormatError(f"graphc cannot run it exactly: {listed(places)}{advice}")
         return entries
 
@@ -184,7 +184,7 @@ def _read_names(graph: onnx.GraphProto) -> Iterator[str]:
                 yield from _read_names(attribute.g)
 
 
-def _elements_of(tensor: onnx.TensorProto) -> np.ndarray:
+def _array_of(tensor: onnx.TensorProto) -> np.ndarray:
     try:
         onnx.checker.check_tensor(tensor)
         expect(tensor.data_type != tensor.STRING, f"its initializer {tensor.name!r} holds text")

@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from graphc._frontend.network.layers import Entry
-from graphc._frontend.operators.slots import UNKNOWN, RuleError, require
+from graphc._frontend.operators.rules import UNKNOWN, RuleError, require
 from graphc._ir.types import Shape, Size, SizeVariable, SymbolicSize
 
 # Shape rules compare sizes at capacity. No layer is this wide, so none passes for a batch.
@@ -19,7 +19,7 @@ _BATCH_CAPACITY = 1_000_003
 
 @dataclass(frozen=True)
 class Tensor:
-    """Made at run time. Truth values and indices are held as floats, and a scalar as one element."""
+    """Computed at run time. Booleans and integers are held as floats, and a scalar as a vector."""
 
     entry: Entry
     shape: Shape  # ONNX's, so () for a scalar
@@ -28,48 +28,49 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Constant:
-    """Known at import. One that was read from a shape may hold expressions, as objects.
+    """Known at import. One that was read from a shape may hold symbolic sizes, as objects.
 
     Any initializer of floats may be a weight or a setting, and only its readers tell which. So what
-    is computed from one has both `elements`, for settings, and a `source`, for gradients to reach it.
+    is computed from one has both an `array`, for settings, and a `source`, for gradients.
     """
 
     name: str
-    elements: NDArray[Any]
+    array: NDArray[Any]
     is_stored: bool = False  # it comes from an initializer of floats, so it may have been learnt
     source: Tensor | None = None  # the layer that computes it from those initializers
 
     @property
     def shape(self) -> Shape:
-        return self.elements.shape
+        return self.array.shape
 
     @property
-    def is_settled(self) -> bool:
-        return self.elements.dtype != object
+    def is_concrete(self) -> bool:
+        """Whether it holds numbers alone, and no symbolic size."""
+        return self.array.dtype != object
 
     @property
     def may_be_weight(self) -> bool:
         """Its variable must then have the file's layout, so only layers may rearrange it."""
-        return self.is_stored or self.elements.dtype.kind == "f"
+        return self.is_stored or self.array.dtype.kind == "f"
 
-    def holding(self, elements: NDArray[Any]) -> "Constant":
-        return replace(self, elements=elements)
+    def with_array(self, array: NDArray[Any]) -> "Constant":
+        return replace(self, array=array)
 
 
 @dataclass(frozen=True)
 class RowIndices:
     """A constant with a row for each sample. Rows grow by a fixed step, and two are held."""
 
-    elements: NDArray[Any]
+    array: NDArray[Any]
     rows: SymbolicSize
 
     @property
     def shape(self) -> Shape:
-        return (self.rows, *self.elements.shape[1:])
+        return (self.rows, *self.array.shape[1:])
 
 
 @dataclass(frozen=True)
-class Pieces:
+class TensorSequence:
     """What ONNX calls a sequence."""
 
     items: "Sequence[Value]"
@@ -110,28 +111,28 @@ def constant(value: Value, what: str) -> Constant:
 def sizes(value: Integers, what: str) -> list[Size]:
     if not isinstance(value, Value):
         return list(value)
-    elements: list[Size] = constant(value, what).elements.ravel().tolist()
-    terms = (term for size in elements if isinstance(size, SymbolicSize) for term, _ in size.terms)
+    items: list[Size] = constant(value, what).array.ravel().tolist()
+    terms = (term for size in items if isinstance(size, SymbolicSize) for term, _ in size.terms)
     if any(term.capacity == UNKNOWN for term in terms):
         raise OpenSizeError
-    return elements
+    return items
 
 
 def integers(value: Integers, what: str) -> list[int]:
     return [0 if size == 0 else known(size) for size in sizes(value, what)]
 
 
-def settled(value: Value, what: str) -> NDArray[Any]:
-    if not constant(value, what).is_settled:
+def concrete_array(value: Value, what: str) -> NDArray[Any]:
+    if not constant(value, what).is_concrete:
         raise OpenSizeError
-    return constant(value, what).elements
+    return constant(value, what).array
 
 
 def numbers(value: Value | Sequence[float], what: str) -> list[float]:
-    return [*map(float, settled(value, what).flat if isinstance(value, Value) else value)]
+    return [*map(float, concrete_array(value, what).flat if isinstance(value, Value) else value)]
 
 
 def number(value: Value | float, what: str) -> float:
-    elements = numbers(value, what) if isinstance(value, Value) else [value]
-    require(len(elements) == 1, f"its {what} must be one number")
-    return elements[0]
+    items = numbers(value, what) if isinstance(value, Value) else [value]
+    require(len(items) == 1, f"its {what} must be one number")
+    return items[0]

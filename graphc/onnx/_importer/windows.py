@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from graphc._frontend.operators.slots import UNKNOWN, require
+from graphc._frontend.operators.rules import UNKNOWN, require
 from graphc._ir.types import Size, ceiling_division
 from graphc.onnx._importer.arithmetic import combine
 from graphc.onnx._importer.builder import Builder
@@ -45,8 +45,8 @@ class _Axis:
         return self.padded_by(max(self.reach - last_part, 0), auto_pad)
 
     def positions(self, *, round_up: bool = False) -> int:
-        room = known(self.size) + self.before + self.after - self.reach
-        return 1 + (ceiling_division(room, self.stride) if round_up else room // self.stride)
+        slack = known(self.size) + self.before + self.after - self.reach
+        return 1 + (ceiling_division(slack, self.stride) if round_up else slack // self.stride)
 
     def windows(self, *, round_up: bool) -> int:
         """When it rounds up, ONNX drops a last window that starts beyond the image."""
@@ -155,7 +155,7 @@ def _deconvolution(
     for number, given in enumerate(axes):
         extra = extras[number]
         axis = given.evenly(0) if auto_pad == "VALID" else given
-        # ONNX Runtime never pads by less than 0: it adds elements only at the end, and for SAME none.
+        # ONNX Runtime never pads by less than 0: it extends only the end, and for SAME not at all.
         if output_shape:
             covered = (known(axis.size) - 1) * axis.stride + axis.reach + extra
             surplus = covered - output_shape[number]
@@ -199,21 +199,21 @@ def _pool_by_slices(
     is_max: bool,
     counts_padding: bool,
 ) -> Value:
-    """For windows that Pooling lacks. Along each axis, a strided slice holds one element of each."""
+    """For windows that Pooling lacks. Along each axis, each tap is one strided slice."""
     word, border = ("maximum", -np.inf) if is_max else ("plus", 0)
     for later_axes, axis in enumerate(reversed(axes)):
         size, count = known(axis.size), axis.windows(round_up=round_up)
         require(count > 0, "its window is larger than the padded image")
         offsets, last = range(0, axis.reach, axis.dilation), (count - 1) * axis.stride
-        elements = np.add.outer(range(0, last + 1, axis.stride), offsets) - axis.before
+        taps = np.add.outer(range(0, last + 1, axis.stride), offsets) - axis.before
         low, high = (-axis.before, size + axis.after) if counts_padding else (0, size)
-        counted = ((low <= elements) & (elements < high)).sum(axis=1)
+        counted = ((low <= taps) & (taps < high)).sum(axis=1)
         require(counted.all(), "a window holds only padding")
         # ONNX Runtime leaves those elements out, and ONNX's reference runtime counts them.
-        is_disputed = counts_padding and axis.dilation > 1 and elements.max() >= high
+        is_disputed = counts_padding and axis.dilation > 1 and taps.max() >= high
         require(not is_disputed, "runtimes differ on a dilated window that passes counted padding")
 
-        widths = axis.before, max(int(elements.max()) + 1 - size, 0)
+        widths = axis.before, max(int(taps.max()) + 1 - size, 0)
         padded = pad(builder, x, [widths, *[(0, 0)] * later_axes], "constant", border)
         place = len(x.shape) - 1 - later_axes
         slices = (

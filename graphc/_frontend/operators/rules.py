@@ -1,4 +1,4 @@
-"""What shape and type rules work on: partly known facts about a tensor, which rules narrow."""
+"""What shape and type rules work on: partly known shapes and types, which they unify."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,9 +18,11 @@ def require(condition: object, rule: str) -> None:
 
 
 @dataclass
-class ShapeSlot:
+class PartialShape:
+    """None is an unknown rank, and UNKNOWN an unknown size."""
+
     value: Shape | None
-    # Told of sizes that must be equal, where one of them varies.
+    # Records that two sizes must be equal, where at least one is symbolic.
     equate: Callable[[Size, Size], None] = lambda first, second: None
 
     @property
@@ -33,7 +35,7 @@ class ShapeSlot:
             self.equate(first, second)
 
     def fix(self, axis: int) -> None:
-        """Keeps a size from varying."""
+        """Constrains a symbolic size to equal its capacity."""
         assert self.value
         self.equate(self.value[axis], capacity(self.value[axis]))
 
@@ -55,21 +57,21 @@ class ShapeSlot:
 
 
 @dataclass
-class TypeSlot:
+class PartialType:
     value: str | None
 
 
-def same_shape(slots: Sequence[ShapeSlot], what: str) -> None:
+def same_shape(operands: Sequence[PartialShape], what: str) -> None:
     shape = None
-    for slot in (*slots, *slots):  # twice, so that the first learns from the last
-        shape = slot.unify(shape, what)
+    for operand in (*operands, *operands):  # twice, so that the first learns from the last
+        shape = operand.unify(shape, what)
 
 
-def same_type(slots: Sequence[TypeSlot]) -> None:
-    dtypes = sorted({slot.value for slot in slots if slot.value})
+def same_type(operands: Sequence[PartialType]) -> None:
+    dtypes = sorted({operand.value for operand in operands if operand.value})
     require(len(dtypes) < 2, f"its tensors must have one type, not {' and '.join(dtypes)}")
-    for slot in slots:
-        slot.value = dtypes[0] if dtypes else None
+    for operand in operands:
+        operand.value = dtypes[0] if dtypes else None
 
 
 def axis_of(axis: int, shape: Shape, attribute: str) -> int:

@@ -1,4 +1,4 @@
-"""Converters that pool boxes of an image."""
+"""Converters that pool regions of interest."""
 
 from collections.abc import Sequence
 from typing import Literal

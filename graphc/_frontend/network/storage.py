@@ -12,21 +12,21 @@ import numpy as np
 from graphc._frontend.network.building import substitute
 from graphc._frontend.network.layers import Entry, Layer, walk
 from graphc._frontend.operators.creation import Full
+from graphc._frontend.operators.rules import UNKNOWN, RuleError
 from graphc._frontend.operators.selections import Selection
 from graphc._frontend.operators.slicing import Assign, Reading
-from graphc._frontend.operators.slots import UNKNOWN, RuleError
 from graphc._ir.types import capacity
 
 Readers = Mapping[Entry, Sequence[tuple[Layer | None, int]]]  # with the input's position
 
 
 def without_storage(outputs: Sequence[Entry]) -> Sequence[Entry]:
-    stand_ins = find_storage(outputs)
-    return substitute(outputs, stand_ins) if stand_ins else outputs
+    replacements = find_storage(outputs)
+    return substitute(outputs, replacements) if replacements else outputs
 
 
 def find_storage(outputs: Sequence[Entry]) -> dict[Layer, Entry]:
-    """Each such variable, with the zeros that stand in for it."""
+    """Each such variable, with the zeros that replace it."""
     layers = walk(outputs)
     readers: dict[Entry, list[tuple[Layer | None, int]]] = defaultdict(list)
     for layer in layers:
@@ -35,15 +35,16 @@ def find_storage(outputs: Sequence[Entry]) -> dict[Layer, Entry]:
     for entry in outputs:
         readers[entry].append((None, 0))
 
-    stand_ins = {}
+    replacements = {}
     assigned = (layer.inputs[0].layer for layer in layers if isinstance(layer.operator, Assign))
     for variable in dict.fromkeys(assigned):
-        if variable.operator is None and (zeros := _stand_in(variable, readers)):
-            stand_ins[variable] = Entry(Layer(variable.name, zeros), 0)
-    return stand_ins
+        if variable.operator is None and (zeros := _zeros_for(variable, readers)):
+            replacements[variable] = Entry(Layer(variable.name, zeros), 0)
+    return replacements
 
 
-def _stand_in(variable: Layer, readers: Readers) -> Full | None:
+def _zeros_for(variable: Layer, readers: Readers) -> Full | None:
+    """None if any of the variable's initial selected is read."""
     shape = variable.shape
     if shape is None:
         return None
@@ -69,15 +70,15 @@ def _stand_in(variable: Layer, readers: Readers) -> Full | None:
     partial = {axis for _, selection, _ in uses if selection for axis in selection.partial}
     if any(shape[axis] == UNKNOWN for axis in partial):
         return None
-    own_elements = {
+    unassigned = {
         versions[0]: np.ones([n if axis in partial else 1 for axis, n in enumerate(shape)], bool)
     }
     for version, selection, result in uses:
-        elements = _index(selection) if selection else ...
+        selected = _index(selection) if selection else ...
         if result:
-            own_elements[result] = own_elements[version].copy()
-            own_elements[result][elements] = False
-        elif own_elements[version][elements].any():
+            unassigned[result] = unassigned[version].copy()
+            unassigned[result][selected] = False
+        elif unassigned[version][selected].any():
             return None
     dtype = None if variable.dtype is None else np.dtype(variable.dtype)
     return Full(

@@ -30,8 +30,8 @@ _RULES: dict[str, Callable[..., Node | None]] = {}
 
 
 @dataclass(frozen=True)
-class Counterpart(Primitive):
-    """One node of ONNX."""
+class OnnxOperator(Primitive):
+    """A node of ONNX, which exists only in programs that are being exported."""
 
     operator: str
     attributes: tuple[tuple[str, Any], ...] = ()
@@ -48,7 +48,7 @@ class OnnxGather(Primitive):
     layer_number: int = 0
 
 
-def counterpart_of(operator: Operator, context: Expansion, inputs: Sequence[Node]) -> Node | None:
+def as_onnx_operator(operator: Operator, context: Expansion, inputs: Sequence[Node]) -> Node | None:
     rule = _RULES.get(operator.saved_name)
     return rule(operator, context, *inputs) if rule else None
 
@@ -70,7 +70,7 @@ def _node(
     integers: tuple[int, ...] | None = None,
     **attributes: Any,
 ) -> Node:
-    primitive = Counterpart(operator, tuple(attributes.items()), integers, context.layer_number)
+    primitive = OnnxOperator(operator, tuple(attributes.items()), integers, context.layer_number)
     return context.graph.add(primitive, inputs, shape or context.output_shape, dtype)
 
 
@@ -226,11 +226,11 @@ def _mean(layer: Any, context: Expansion, x: Node) -> Node:
 
 @_rule("argmax", "argmin")
 def _index(layer: Any, context: Expansion, x: Node) -> Node:
-    elements = reshape(x, (product(x.shape),)) if layer.axis is None else x
-    axis = (layer.axis or 0) % len(elements.shape)
+    data = reshape(x, (product(x.shape),)) if layer.axis is None else x
+    axis = (layer.axis or 0) % len(data.shape)
     operator = "ArgMax" if layer.saved_name == "argmax" else "ArgMin"
-    kept = without_axes(elements.shape, [axis], keep=True)
-    indices = _node(operator, context, elements, shape=kept, dtype="int64", axis=axis)
+    kept = without_axes(data.shape, [axis], keep=True)
+    indices = _node(operator, context, data, shape=kept, dtype="int64", axis=axis)
     return reshape(convert(indices, x.dtype), context.output_shape)
 
 
@@ -250,12 +250,12 @@ def _embedding(layer: Embedding, context: Expansion, indices: Node, weight: Node
 
 
 def _pooled_boxes(rois: Node, pool: Callable[[Node, Node], Node]) -> Node:
-    """Lists of boxes are often filled up with those of image -1, which ONNX does not allow."""
+    """Lists of boxes are often padded with boxes of image -1, which ONNX does not allow."""
     image, corners = (
         slice_of(rois, along(rois.shape, 1, part)) for part in (Range(0, 1), Range(1, 4))
     )
-    is_filler = greater(0, reshape(image, (*image.shape, 1, 1)))
-    return select(is_filler, 0, pool(maximum(image, 0), corners))
+    is_padding = greater(0, reshape(image, (*image.shape, 1, 1)))
+    return select(is_padding, 0, pool(maximum(image, 0), corners))
 
 
 @_rule("ROIPooling")
