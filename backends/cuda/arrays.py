@@ -10,15 +10,15 @@ import numpy as np
 from backends.devices import HOST, DeviceArray, is_same_view, overlaps
 
 
-def upload(cupy: Any, cells: DeviceArray) -> DeviceArray:
+def upload(cupy: Any, elements: DeviceArray) -> DeviceArray:
     """CuPy would fill an array of no axes, and it fills with +0 when it is given -0."""
-    own: DeviceArray = cupy.asarray(cells.reshape(cells.shape or 1))
-    return own.reshape(cells.shape)
+    own: DeviceArray = cupy.asarray(elements.reshape(elements.shape or 1))
+    return own.reshape(elements.shape)
 
 
-def convertible(cells: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
+def convertible(elements: DeviceArray, dtype: np.dtype[Any]) -> DeviceArray:
     """A GPU turns a negative float into an unsigned 0, where NumPy wraps it as it would an int."""
-    return cells.astype(np.int64) if _saturates(cells.dtype, dtype) else cells
+    return elements.astype(np.int64) if _saturates(elements.dtype, dtype) else elements
 
 
 def _saturates(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
@@ -45,7 +45,7 @@ def _lists_places(part: Any) -> bool:
 
 
 def _scatter(cupy: Any, destination: DeviceArray, key: tuple[Any, ...], value: DeviceArray) -> None:
-    """Of several values for one cell, NumPy keeps the last, and CuPy any one."""
+    """Of several values for one element, NumPy keeps the last, and CuPy any one."""
     shape = destination.shape
     axes: tuple[DeviceArray, ...] = np.indices(shape, sparse=True)
     places = np.ravel_multi_index([np.broadcast_to(axis, shape)[key] for axis in axes], shape)

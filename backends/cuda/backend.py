@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from math import prod
 
 from backends.backend import Code, Routine, Task
-from backends.cuda.boxes import lower_boxes
+from backends.cuda.direct import lower_map
 from backends.cuda.driver import Gpu
+from backends.cuda.gemm import lower_convolution, lower_weight_gradient
 from backends.cuda.installation import dotted
-from backends.cuda.launches import Kernel, Launch, Tile, Workshop
-from backends.cuda.products import lower_convolution, lower_correlation
+from backends.cuda.launches import Kernel, Launch, LoweringContext, Tile
+from backends.cuda.roi_pool import lower_roi_pool
 from backends.cuda.routine import GraphRoutine
-from backends.cuda.sweeps import lower_map
 from backends.cuda.windows import (
     is_depthwise,
     lower_depthwise,
-    lower_depthwise_correlation,
+    lower_depthwise_weight_gradient,
     lower_pooling,
 )
 from backends.devices import Device, Memory, address_of
@@ -64,14 +64,14 @@ class CudaBackend:
     def launches(self, tasks: Sequence[Task], addresses: Mapping[str, int]) -> list[Launch]:
         launches = []
         for task in tasks:
-            shop = self._lower(task, addresses)
-            assert shop.scratch_bytes <= task.scratch_bytes
-            launches += shop.launches
+            context = self._lower(task, addresses)
+            assert context.scratch_bytes <= task.scratch_bytes
+            launches += context.launches
         return launches
 
-    def _lower(self, task: Task, addresses: Mapping[str, int]) -> Workshop:
+    def _lower(self, task: Task, addresses: Mapping[str, int]) -> LoweringContext:
         instruction = task.instruction
-        shop = Workshop(
+        context = LoweringContext(
             instruction.dtype,
             self.uses_tensor_cores,
             task.scratch_offset_bytes,
@@ -80,10 +80,10 @@ class CudaBackend:
         )
         pieces = [instruction]
         if isinstance(instruction, Convolve | WeightGradient) and _copies_weight(instruction):
-            pieces = split_by_weight(instruction, self.weight_block_bytes, shop.reserve)
-        for piece in sharing_scratch(shop, pieces):
-            _lower_piece(shop, piece)
-        return shop
+            pieces = split_by_weight(instruction, self.weight_block_bytes, context.reserve)
+        for piece in sharing_scratch(context, pieces):
+            _lower_piece(context, piece)
+        return context
 
 
 @dataclass(frozen=True)
@@ -104,19 +104,19 @@ def _copies_weight(instruction: Convolve | WeightGradient) -> bool:
     return not instruction.epilogue.only_stores
 
 
-def _lower_piece(shop: Workshop, instruction: Instruction) -> None:
+def _lower_piece(context: LoweringContext, instruction: Instruction) -> None:
     match instruction:
         case Map():
-            lower_map(shop, instruction.epilogue)
+            lower_map(context, instruction.epilogue)
         case Convolve() if is_depthwise(instruction):
-            lower_depthwise(shop, instruction)
+            lower_depthwise(context, instruction)
         case Convolve():
-            lower_convolution(shop, instruction)
+            lower_convolution(context, instruction)
         case WeightGradient() if is_depthwise(instruction):
-            lower_depthwise_correlation(shop, instruction)
+            lower_depthwise_weight_gradient(context, instruction)
         case WeightGradient():
-            lower_correlation(shop, instruction)
+            lower_weight_gradient(context, instruction)
         case Pool() | PoolGradient():
-            lower_pooling(shop, instruction)
+            lower_pooling(context, instruction)
         case RoiPool():
-            lower_boxes(shop, instruction)
+            lower_roi_pool(context, instruction)

@@ -37,7 +37,7 @@ def gpu_count() -> int:
 
 class Gpu:
     def __init__(self, index: int) -> None:
-        """Raises MemoryError if the card has no room for a context."""
+        """Raises MemoryError if the card has no memory for a context."""
         self._cupy, count = load_cupy()
         if not 0 <= index < count:
             raise DeviceError(f"this machine's GPUs are numbered from 0 to {count - 1}")
@@ -66,34 +66,34 @@ class Gpu:
         with self.selected(), self._capturing:
             self._cupy.get_default_memory_pool().free_all_blocks()
 
-    def take(self, cells: Any) -> DeviceArray:
-        is_on_host = isinstance(cells, np.ndarray)
-        if not is_on_host and cells.device.id == self.index:
-            own: DeviceArray = cells
+    def take(self, elements: Any) -> DeviceArray:
+        is_on_host = isinstance(elements, np.ndarray)
+        if not is_on_host and elements.device.id == self.index:
+            own: DeviceArray = elements
             return own
         if not is_on_host:
-            with selected(self._cupy, cells.device.id):
-                cells = cells if cells.flags.c_contiguous else cells.copy()
+            with selected(self._cupy, elements.device.id):
+                elements = elements if elements.flags.c_contiguous else elements.copy()
                 self._finish_stream()  # streams of different GPUs do not wait for each other
         with self.selected():
-            own = arrays.upload(self._cupy, cells)
-            if not is_on_host or self._is_pinned(cells):
+            own = arrays.upload(self._cupy, elements)
+            if not is_on_host or self._is_pinned(elements):
                 self._finish_stream()
         return own
 
     def _finish_stream(self) -> None:
         self._cupy.cuda.get_current_stream().synchronize()
 
-    def _is_pinned(self, cells: DeviceArray) -> bool:
+    def _is_pinned(self, elements: DeviceArray) -> bool:
         """A copy from pinned memory is only queued, and its owner may refill it at once."""
-        return bool(self._cupy.cuda.pinned_memory.is_memory_pinned(cells.ctypes.data))
+        return bool(self._cupy.cuda.pinned_memory.is_memory_pinned(elements.ctypes.data))
 
     def adopt(self, exporter: object) -> DeviceArray:
         """The memory of any array on this GPU that speaks DLPack."""
         with self.selected():
             is_own = isinstance(exporter, self._cupy.ndarray)
-            cells: Any = exporter if is_own else self._cupy.from_dlpack(exporter)
-        own: DeviceArray = cells
+            elements: Any = exporter if is_own else self._cupy.from_dlpack(exporter)
+        own: DeviceArray = elements
         return own
 
     def copy(self, source: DeviceArray, destination: Any) -> None:
@@ -127,8 +127,8 @@ class Gpu:
             try:
                 for kernel, grid, threads, argument in calls:
                     # An array of one element is passed by value.
-                    job = np.frombuffer(argument, f"V{len(argument)}")
-                    self._functions[kernel](grid, (threads,), (job,))
+                    params = np.frombuffer(argument, f"V{len(argument)}")
+                    self._functions[kernel](grid, (threads,), (params,))
             except BaseException:
                 with suppress(RuntimeError):  # a spoiled capture ends in an error that says less
                     stream.end_capture()

@@ -1,16 +1,17 @@
-"""Writes epilogues as C++.
+"""Writes epilogues as C++ structs.
 
-A kernel calls `read` and `write` for each vector of cells, has each team `pool` its tallies, and
-calls `finish` with what a team has found. Where several teams tally the same cells, `finish`
-leaves partial tallies in scratch, and a second kernel with a merging epilogue completes them.
+A kernel calls `read` and `write` for each vector of elements, which store it or add it to the
+thread's accumulators. It then calls `block_reduce`, and one thread of each group calls `finish`.
+Where a reduction is split among blocks, `finish` stores partial results in scratch, and a second
+launch with a merging epilogue completes them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from backends.cuda.formulas import ONE_LANE, Lanes, Writer, block, for_each_lane
-from backends.cuda.launches import Workshop
-from backends.cuda.records import Address, Record
+from backends.cuda.formulas import ONE_LANE, Lanes, StructWriter, block, for_each_lane
+from backends.cuda.launches import LoweringContext
+from backends.cuda.params import Address, Struct
 from backends.instructions import Epilogue, Reduction
 from backends.views import View
 
@@ -29,122 +30,135 @@ _KINDS = {
 }
 
 
-class _Tally(NamedTuple):
-    slot: int
+class _Accumulator(NamedTuple):
+    slot: int  # of the formula, whose value it accumulates
     kind: _Kind
 
     @property
     def name(self) -> str:
         return f"{self.kind.type.lower()}{self.slot}"
 
+    @property
+    def current_lane(self) -> str:
+        return f"accumulators.{self.name}[lane]"
 
-# Each view has the epilogue's axes, with the reduced ones cut to 1, then the part and the field.
-Partials = Mapping[_Tally, View]
+
+# Each view has the epilogue's axes, with the reduced ones cut to 1, and then an axis for the split
+# and one for the fields of the accumulator's C++ struct.
+Partials = Mapping[_Accumulator, View]
 
 
-def _tallies(epilogue: Epilogue) -> dict[int, _Tally]:
-    """By the number of the output. A mean and a variance of one value share a tally."""
+def _accumulators(epilogue: Epilogue) -> dict[int, _Accumulator]:
+    """By the number of the output. A mean and a variance of one value share one."""
     pairs = enumerate(zip(epilogue.formula.results, epilogue.outputs, strict=True))
-    return {n: _Tally(slot, _KINDS[out.reduction]) for n, (slot, out) in pairs if out.reduction}
-
-
-def reserve_partials(
-    shop: Workshop, epilogue: Epilogue, order: Sequence[int], parts: int
-) -> Partials:
-    """Room for the tallies of each part. One part needs none."""
-    rank = len(epilogue.shape)
     return {
-        tally: shop.reserve(
-            (*epilogue.kept_shape, parts, tally.kind.fields), (rank, *order, rank + 1)
-        )
-        for tally in dict.fromkeys(_tallies(epilogue).values())
-        if parts > 1
+        n: _Accumulator(slot, _KINDS[out.reduction]) for n, (slot, out) in pairs if out.reduction
     }
 
 
-def epilogue_record(shop: Workshop, epilogue: Epilogue, lanes: Lanes, partials: Partials) -> Record:
-    writer, tallies = Writer(shop, epilogue.shape, lanes), _tallies(epilogue)
+def reserve_partials(
+    context: LoweringContext, epilogue: Epilogue, order: Sequence[int], splits: int
+) -> Partials:
+    """Scratch for the accumulators of each split. A reduction that is not split needs none."""
+    rank = len(epilogue.shape)
+    return {
+        accumulator: context.reserve(
+            (*epilogue.kept_shape, splits, accumulator.kind.fields), (rank, *order, rank + 1)
+        )
+        for accumulator in dict.fromkeys(_accumulators(epilogue).values())
+        if splits > 1
+    }
+
+
+def epilogue_struct(
+    context: LoweringContext, epilogue: Epilogue, lanes: Lanes, partials: Partials
+) -> Struct:
+    writer, accumulators = StructWriter(context, epilogue.shape, lanes), _accumulators(epilogue)
     reading = writer.reading(epilogue.operands)
     lines, results = writer.computing(epilogue.formula, epilogue.operands)
-    stored = [number for number in range(len(results)) if number not in tallies]
+    stored = [number for number in range(len(results)) if number not in accumulators]
     lines += [f"result{number}[lane] = {results[number]};" for number in stored]
-    taken = {tally: results[number] for number, tally in tallies.items()}
-    lines += [f"tallies.{tally.name}[lane].take({result});" for tally, result in taken.items()]
+    terms = {accumulator: results[number] for number, accumulator in accumulators.items()}
+    lines += [f"{accumulator.current_lane}.add({result});" for accumulator, result in terms.items()]
     writing = [
         *(f"Vector<lanes> result{number};" for number in stored),
         for_each_lane(lines),
         *(_store(writer, epilogue, number) for number in stored),
     ]
     finishing = [
-        for_each_lane([f"{_partial(writer, tally, view, 'part')} = tallies.{tally.name}[lane];"])
-        for tally, view in partials.items()
+        for_each_lane(
+            [f"{_partial(writer, accumulator, view, 'split')} = {accumulator.current_lane};"]
+        )
+        for accumulator, view in partials.items()
     ]
-    return _assemble(
-        writer, taken, "Real", reading, writing, finishing or _results(writer, epilogue)
-    )
+    return _struct(writer, terms, "Real", reading, writing, finishing or _results(writer, epilogue))
 
 
-def merging_record(shop: Workshop, epilogue: Epilogue, partials: Partials, parts: int) -> Record:
-    """Its cells are the kept ones of `epilogue`, with the part as a last axis."""
-    writer = Writer(shop, (*epilogue.kept_shape, parts), ONE_LANE)
-    part = f"cell[{len(epilogue.shape)}]"
+def merging_struct(
+    context: LoweringContext, epilogue: Epilogue, partials: Partials, splits: int
+) -> Struct:
+    """An epilogue over the kept axes of `epilogue` and the split, which it reduces."""
+    writer = StructWriter(context, (*epilogue.kept_shape, splits), ONE_LANE)
+    split = f"coords[{len(epilogue.shape)}]"
     merging = for_each_lane(
-        f"tallies.{tally.name}[lane].merge({_partial(writer, tally, view, part, 'const ')});"
-        for tally, view in partials.items()
+        f"{accumulator.current_lane}.merge({_partial(writer, accumulator, view, split, 'const ')});"
+        for accumulator, view in partials.items()
     )
     reading = writer.reading(())
-    return _assemble(writer, partials, "double", reading, [merging], _results(writer, epilogue))
+    return _struct(writer, partials, "double", reading, [merging], _results(writer, epilogue))
 
 
-def _store(writer: Writer, epilogue: Epilogue, number: int) -> str:
-    template, place = writer.access(
+def _store(writer: StructWriter, epilogue: Epilogue, number: int) -> str:
+    template, address = writer.access(
         f"output{number}", epilogue.outputs[number].view, is_written=True
     )
-    return f"store<{template}>(result{number}, {place});"
+    return f"store<{template}>(result{number}, {address});"
 
 
-def _results(writer: Writer, epilogue: Epilogue) -> list[str]:
+def _results(writer: StructWriter, epilogue: Epilogue) -> list[str]:
     lines = []
-    for number, tally in _tallies(epilogue).items():
+    for number, accumulator in _accumulators(epilogue).items():
         statistic = epilogue.outputs[number].reduction
         assert statistic
         lines += [
             f"Vector<lanes> result{number};",
             for_each_lane(
-                [f"result{number}[lane] = tallies.{tally.name}[lane].{statistic.value}();"]
+                [f"result{number}[lane] = {accumulator.current_lane}.{statistic.value}();"]
             ),
             _store(writer, epilogue, number),
         ]
     return lines
 
 
-def _partial(writer: Writer, tally: _Tally, view: View, part: str, qualifier: str = "") -> str:
-    name = f"{tally.name}_partials"
-    *by_axis, by_part, _ = view.broadcast(view.shape).strides
-    writer.members |= {name: Address(view, is_written=not qualifier), f"{name}_by_part": by_part}
+def _partial(
+    writer: StructWriter, accumulator: _Accumulator, view: View, split: str, qualifier: str = ""
+) -> str:
+    name = f"{accumulator.name}_partials"
+    *by_axis, by_split, _ = view.broadcast(view.shape).strides
+    writer.members |= {name: Address(view, is_written=not qualifier), f"{name}_by_split": by_split}
     offset, step = writer.offset(name, by_axis)
-    place = f"{name} + ({offset} + lane * {step} + {part} * {name}_by_part)"
-    return f"*reinterpret_cast<{qualifier}{tally.kind.type}<Real>*>({place})"
+    address = f"{name} + ({offset} + lane * {step} + {split} * {name}_by_split)"
+    return f"*reinterpret_cast<{qualifier}{accumulator.kind.type}<Real>*>({address})"
 
 
-def _assemble(
-    writer: Writer,
-    tallies: Iterable[_Tally],
+def _struct(
+    writer: StructWriter,
+    accumulators: Iterable[_Accumulator],
     precision: str,
     reading: str,
     writing: Sequence[str],
     finishing: Sequence[str],
-) -> Record:
-    fields = [f"{tally.kind.type}<{precision}> {tally.name}[lanes];" for tally in tallies]
-    pooling = [f"pool_tallies(tallies.{tally.name}, team, board);" for tally in tallies]
-    given = f"{writer.cell}, const Inputs& inputs, Vector<lanes> own, Tallies& tallies"
+) -> Struct:
+    fields = [f"{x.kind.type}<{precision}> {x.name}[lanes];" for x in accumulators]
+    reducing = [f"block_reduce_each(accumulators.{x.name}, group, storage);" for x in accumulators]
+    own = "Accumulators& accumulators"
+    write = f"write({writer.coords}, const Inputs& inputs, Vector<lanes> value, {own})"
+    block_reduce = f"block_reduce({own}, ThreadGroup group, ReduceStorage<threads>& storage)"
     methods = [
-        f"{block('struct Tallies', fields)};",
+        f"{block('struct Accumulators', fields)};",
         reading,
-        block(f"DEVICE void write({given}) const", writing),
-        block(
-            "DEVICE void pool(Tallies& tallies, Team team, Board<threads>& board) const", pooling
-        ),
-        block(f"DEVICE void finish({writer.cell}, Index part, Tallies& tallies) const", finishing),
+        block(f"DEVICE void {write} const", writing),
+        block(f"DEVICE void {block_reduce} const", reducing),
+        block(f"DEVICE void finish({writer.coords}, Index split, {own}) const", finishing),
     ]
-    return Record(writer.members, "\n".join(methods))
+    return Struct(writer.members, "\n".join(methods))

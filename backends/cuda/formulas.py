@@ -1,7 +1,7 @@
 """Writes formulas and their operands as C++.
 
 Reading and computing are separate methods, so that a kernel can do other work while its loads are
-under way. Both handle a vector of neighbouring cells.
+under way. Both handle a vector of neighbouring elements.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from backends import noise
-from backends.cuda.launches import Workshop
-from backends.cuda.records import Address, Constant, Member, Record, Seed
+from backends.cuda.launches import LoweringContext
+from backends.cuda.params import Address, Constant, Member, Seed, Struct
 from backends.formula import IDENTITY, Formula, Function
 from backends.instructions import Iota, Operand, Prologue, Random, Scalar
 from backends.sizes import Shape, SymbolicSize, capacities
@@ -47,7 +47,7 @@ _FUNCTIONS = {
 
 
 class Lanes(NamedTuple):
-    """`width` divides the axis, and a vector starts at a multiple of it."""
+    """How a kernel is vectorised: `width` divides the axis, and a vector starts at a multiple."""
 
     axis: int
     width: int
@@ -78,43 +78,43 @@ class _Statements:
 
 
 @dataclass(frozen=True)
-class _Word:
-    """What `noise.random_bits` computes with."""
+class _Unsigned:
+    """A 32-bit value whose operators emit C++, so that `noise.random_bits` can be traced."""
 
     text: str
     name: Callable[[str], str]
 
-    def _apply(self, operator: str, other: _Word | int) -> _Word:
+    def _apply(self, operator: str, other: _Unsigned | int) -> _Unsigned:
         right = f"{other}u" if isinstance(other, int) else other.text
-        return _Word(self.name(f"{self.text} {operator} {right}"), self.name)
+        return _Unsigned(self.name(f"{self.text} {operator} {right}"), self.name)
 
-    def __add__(self, other: _Word) -> _Word:
+    def __add__(self, other: _Unsigned) -> _Unsigned:
         return self._apply("+", other)
 
-    def __mul__(self, other: int) -> _Word:
+    def __mul__(self, other: int) -> _Unsigned:
         return self._apply("*", other)
 
-    def __xor__(self, other: _Word) -> _Word:
+    def __xor__(self, other: _Unsigned) -> _Unsigned:
         return self._apply("^", other)
 
-    def __rshift__(self, other: int) -> _Word:
+    def __rshift__(self, other: int) -> _Unsigned:
         return self._apply(">>", other)
 
 
-class Writer:
-    """Writes the methods of one record, and collects the members that they mention."""
+class StructWriter:
+    """Writes the methods of one struct, and collects the members that they mention."""
 
-    def __init__(self, shop: Workshop, shape: Shape, lanes: Lanes) -> None:
+    def __init__(self, context: LoweringContext, shape: Shape, lanes: Lanes) -> None:
         self.members: dict[str, Member] = {"lanes": Constant(lanes.width)}
-        self.cell = f"Cell<{len(shape)}> cell"
-        self._shop, self._sizes, self._lanes = shop, capacities(shape), lanes
+        self.coords = f"Coords<{len(shape)}> coords"
+        self._shop, self._sizes, self._lanes = context, capacities(shape), lanes
 
     def _add(self, name: str, member: Member) -> str:
         self.members[name] = member
         return name
 
     def _strides(self, name: str, strides: Sequence[int]) -> dict[int, str]:
-        """For each axis that moves. Only a stride of 1 along the lanes is compiled in."""
+        """Those that are not 0. Only a stride of 1 along the lanes is compiled in."""
         return {
             axis: "1"
             if (axis, stride) == (self._lanes.axis, 1)
@@ -124,10 +124,10 @@ class Writer:
         }
 
     def offset(self, name: str, strides: Sequence[int], cast: str = "Index") -> tuple[str, str]:
-        """How far `cell` is from the first cell, and each lane from the one before it."""
-        moving = self._strides(name, strides)
-        terms = [f"{cast}(cell[{axis}]) * {cast}({stride})" for axis, stride in moving.items()]
-        step = moving.get(self._lanes.axis, "0") if self._lanes.width > 1 else "0"
+        """C++ for the offset of the element at `coords`, and for the stride between lanes."""
+        nonzero = self._strides(name, strides)
+        terms = [f"{cast}(coords[{axis}]) * {cast}({stride})" for axis, stride in nonzero.items()]
+        step = nonzero.get(self._lanes.axis, "0") if self._lanes.width > 1 else "0"
         return " + ".join(terms) or "0", f"{cast}({step})"
 
     def access(self, name: str, view: View, *, is_written: bool = False) -> tuple[str, str]:
@@ -141,7 +141,7 @@ class Writer:
             start = view.offset + self._shop.addresses.get(view.buffer, 0) // self._shop.item_bytes
             axes = enumerate(zip(self._sizes, view.strides, strict=False))
             others = [stride for other, (size, stride) in axes if size > 1 and other != axis]
-            run = self._shop.lanes_for(width, start, *others)
+            run = self._shop.vector_width(width, start, *others)
         return f"lanes, {run}", f"{self._add(name, Address(view, is_written))} + ({offset}), {step}"
 
     def reading(self, operands: Sequence[Operand]) -> str:
@@ -150,7 +150,7 @@ class Writer:
         lines = [self._read(f"operand{n}", operands[n]) for n in vectors]
         inputs = block("struct Inputs", [f"Vector<lanes> operand{n};" for n in vectors])
         body = ["Inputs inputs;", *lines, "return inputs;"]
-        return f"{inputs};\n{block(f'DEVICE Inputs read({self.cell}) const', body)}"
+        return f"{inputs};\n{block(f'DEVICE Inputs read({self.coords}) const', body)}"
 
     def _read(self, name: str, operand: Operand) -> str:
         if isinstance(operand, View):
@@ -164,15 +164,18 @@ class Writer:
         stream, seed = self._add(f"{name}_stream", operand.stream), self._add("seed", Seed.MEMBER)
         code = _Statements("unsigned")
         keys = f"{offset} + lane * {step}", f"Index({stream})", f"{seed}[0]", f"{seed}[1]"
-        bits = noise.random_bits(*(_Word(code.name(key), code.name) for key in keys))
+        bits = noise.random_bits(*(_Unsigned(code.name(key), code.name) for key in keys))
         draw = f"inputs.{name}[lane] = {bits.text} / Real({2**noise.BITS});"
         return for_each_lane([*code.lines, draw])
 
     def computing(
         self, formula: Formula, operands: Sequence[Operand]
     ) -> tuple[list[str], list[str]]:
-        """Statements for one `lane`, given `inputs` and perhaps `own`, and the results' names."""
-        inputs = ["own[lane]"] * (formula.inputs - len(operands))
+        """Statements that compute one `lane` from `inputs`, and the names of their results.
+
+        In an epilogue, the instruction's own result is in `value`.
+        """
+        inputs = ["value[lane]"] * (formula.inputs - len(operands))
         for number, operand in enumerate(operands):
             name = f"operand{number}"
             if not isinstance(operand, Scalar):
@@ -186,14 +189,14 @@ class Writer:
         return code.lines, results
 
 
-def source_record(
-    shop: Workshop, source: Prologue | View, lanes: Lanes, **constants: int
-) -> Record:
-    if isinstance(source, View):
-        source = Prologue(source.shape, (source,), IDENTITY)
-    writer = Writer(shop, source.shape, lanes)
-    reading = writer.reading(source.operands)
-    lines, (result,) = writer.computing(source.formula, source.operands)
+def prologue_struct(
+    context: LoweringContext, prologue: Prologue | View, lanes: Lanes, **constants: int
+) -> Struct:
+    if isinstance(prologue, View):
+        prologue = Prologue(prologue.shape, (prologue,), IDENTITY)
+    writer = StructWriter(context, prologue.shape, lanes)
+    reading = writer.reading(prologue.operands)
+    lines, (result,) = writer.computing(prologue.formula, prologue.operands)
     computing = block(
         "DEVICE Vector<lanes> compute(const Inputs& inputs) const",
         [
@@ -203,4 +206,4 @@ def source_record(
         ],
     )
     members = writer.members | {name: Constant(value) for name, value in constants.items()}
-    return Record(members, f"{reading}\n{computing}")
+    return Struct(members, f"{reading}\n{computing}")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backends.backend import ARENA
-from backends.cuda.records import Constant, Member, Record
+from backends.cuda.params import Constant, Member, Struct
 from backends.devices import ALIGNMENT_BYTES
 from backends.sizes import Shape, Size, SymbolicSize, capacities, round_up
 from backends.views import View, dense_strides
@@ -30,7 +30,7 @@ Tile = tuple[int, int]  # the rows and columns of a matrix product that one bloc
 
 
 class Template(NamedTuple):
-    """A C++ class over `Job` that runs a kernel, and the files of `kernels/` that it needs."""
+    """A C++ class over `Params` that runs a kernel, and the files of `kernels/` that it needs."""
 
     type: str
     files: tuple[str, ...]
@@ -45,35 +45,35 @@ class Kernel(NamedTuple):
 class Launch:
     template: Template
     dtype: str
-    job: Record
+    params: Struct
     grid: tuple[int, int]
     threads: int
 
     @property
     def tile(self) -> Tile | None:
-        match self.job.members:
-            case {"rows": Constant(rows), "columns": Constant(columns)}:
+        match self.params.members:
+            case {"tile_m": Constant(rows), "tile_n": Constant(columns)}:
                 return rows, columns
         return None
 
     @property
     def kernel(self) -> Kernel:
-        name = "_".join(re.findall("[A-Z][a-z]*", self.template.type.replace("Job", ""))).lower()
-        index = "int" if self.job.largest_number < _NARROW_LIMIT else "long long"
-        parts = [
+        name = "_".join(re.findall("[A-Z][a-z]*", self.template.type.replace("Params", ""))).lower()
+        index = "int" if self.params.largest_number < _NARROW_LIMIT else "long long"
+        sections = [
             f"using Real = {_TYPES[self.dtype]};\nusing Index = {index};\n",
-            *map(_read, ("basics", "tallies", *self.template.files)),
-            f"{self.job.declaration('Job')};",
-            f"static_assert(sizeof(Job) == {self.job.size_bytes});\n",
+            *map(_read, ("basics", "reductions", *self.template.files)),
+            f"{self.params.declaration('Params')};",
+            f"static_assert(sizeof(Params) == {self.params.size_bytes});\n",
             # Without the 1, the assembler spills registers to fit one more block.
-            'extern "C" __global__ void __launch_bounds__(Job::threads, 1)',
-            f"{name}(const IN_PLACE Job job) {{",
+            'extern "C" __global__ void __launch_bounds__(Params::threads, 1)',
+            f"{name}(const GRID_CONSTANT Params params) {{",
             f"  using Kernel = {self.template.type};",
             "  __shared__ Kernel::Shared shared;",
-            "  Kernel::run(job, shared);",
+            "  Kernel::run(params, shared);",
             "}\n",
         ]
-        return Kernel(name, "\n".join(parts))
+        return Kernel(name, "\n".join(sections))
 
 
 @cache
@@ -82,7 +82,7 @@ def _read(name: str) -> str:
 
 
 @dataclass
-class Workshop:
+class LoweringContext:
     """The launches of one instruction, and the scratch that they use."""
 
     dtype: str
@@ -90,7 +90,7 @@ class Workshop:
     scratch_offset_bytes: int = 0
     # Of the buffers. One that is left out is taken to be aligned.
     addresses: Mapping[str, int] = field(default_factory=dict)
-    tile: Tile | None = None  # for every product, in place of the one that its shapes suggest
+    tile: Tile | None = None  # for every product, in place of the one that suits its shapes
     scratch_bytes: int = 0
     launches: list[Launch] = field(default_factory=list)
 
@@ -106,15 +106,15 @@ class Workshop:
         members: Mapping[str, Member],
         methods: str = "",
     ) -> None:
-        job = Record({"threads": Constant(threads), **members}, methods)
-        self.launches.append(Launch(template, self.dtype, job, grid, threads))
+        params = Struct({"threads": Constant(threads), **members}, methods)
+        self.launches.append(Launch(template, self.dtype, params, grid, threads))
 
     def reserve(self, shape: Shape, order: Sequence[int] | None = None) -> View:
         offset = (self.scratch_offset_bytes + self.scratch_bytes) // self.item_bytes
         self.scratch_bytes += round_up(prod(capacities(shape)) * self.item_bytes, ALIGNMENT_BYTES)
         return View(ARENA, offset, shape, dense_strides(shape, order), self.dtype)
 
-    def lanes_for(self, *sizes: Size) -> int:
+    def vector_width(self, *sizes: Size) -> int:
         """The widest vector that divides all of these, however they vary."""
         numbers = [
             number

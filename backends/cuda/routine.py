@@ -6,7 +6,7 @@ import numpy as np
 
 from backends.cuda.driver import Call, Gpu
 from backends.cuda.launches import Launch
-from backends.cuda.records import WORD_BYTES, Address, Seed
+from backends.cuda.params import WORD_BYTES, Address, Seed
 from backends.devices import Memory, address_of
 from backends.sizes import Sizes, SymbolicSize, evaluate
 
@@ -16,7 +16,7 @@ class GraphRoutine:
 
     def __init__(self, gpu: Gpu, launches: Sequence[Launch], buffers: Mapping[str, Memory]) -> None:
         self._gpu, self._buffers = gpu, dict(buffers)
-        leaves = (leaf for launch in launches for leaf in launch.job.leaves())
+        leaves = (leaf for launch in launches for leaf in launch.params.leaves())
         self._entries = list(dict.fromkeys(x for x in leaves if isinstance(x, SymbolicSize | Seed)))
         self._table = gpu.allocate(len(self._entries) * WORD_BYTES)
         self._sent: list[int] = []
@@ -31,7 +31,7 @@ class GraphRoutine:
             start = address_of(self._buffers[leaf.view.buffer])
             return start + offset * np.dtype(launch.dtype).itemsize
 
-        argument = launch.job.pack(launch.dtype, locate)
+        argument = launch.params.pack(launch.dtype, locate)
         return Call(launch.kernel, launch.grid, launch.threads, argument)
 
     def run(self, sizes: Sizes, seed: int) -> None:

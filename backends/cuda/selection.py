@@ -39,7 +39,7 @@ def selected(cupy: Any, index: int) -> Iterator[None]:
     except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
         if error.status != _OUT_OF_MEMORY:
             raise
-        raise MemoryError(f"CUDA finds no room on GPU {index} ({error}).") from None
+        raise MemoryError(f"CUDA finds no free memory on GPU {index} ({error}).") from None
     except (RuntimeError, cupy.cuda.compiler.CompileException) as error:
         if not _NO_HEADERS.search(str(error)):
             raise

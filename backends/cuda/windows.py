@@ -1,11 +1,11 @@
-"""Lowers what works channel by channel, pooling and depthwise convolution, to sweeps."""
+"""Lowers pooling and depthwise convolution to the direct kernel, with kernels/windows.cuh."""
 
 from math import gcd
 
-from backends.cuda.formulas import Lanes, source_record
-from backends.cuda.launches import Template, Workshop
-from backends.cuda.records import Constant, Divisor, Member, Record
-from backends.cuda.sweeps import copy_to_scratch, sweep
+from backends.cuda.direct import copy_to_scratch, launch_direct
+from backends.cuda.formulas import Lanes, prologue_struct
+from backends.cuda.launches import LoweringContext, Template
+from backends.cuda.params import Constant, Divisor, Member, Struct
 from backends.formula import IDENTITY
 from backends.instructions import (
     CHANNELS_LAST,
@@ -24,44 +24,47 @@ from backends.sizes import capacity
 from backends.views import View
 
 
-def axis_records(window: Window, source: Prologue, *, transposed: bool) -> dict[str, Member]:
-    """What walks.cuh needs to know of each axis of the image."""
-    records: dict[str, Member] = {}
+def window_structs(window: Window, data: Prologue, *, transposed: bool) -> dict[str, Member]:
+    """What taps.cuh needs to know of each axis of the image."""
+    structs: dict[str, Member] = {}
     for axis, name in enumerate(("down", "across")):
         stride, dilation = window.stride[axis], window.dilation[axis]
         common = gcd(stride, dilation)
-        records[name] = Record(
+        structs[name] = Struct(
             {
                 "transposed": Constant(transposed),
-                "source_size": source.shape[2 + axis],
+                "input_size": data.shape[2 + axis],
                 "taps": Divisor(window.kernel[axis]),
                 "stride": Divisor(stride),
                 "dilation": Divisor(dilation),
                 "padding": window.padding[axis],
-                # Transposed, these lead from one tap that falls on the stride to the next.
+                # Transposed, these lead from one tap that meets an input to the next.
                 "tap_step": Divisor(stride // common),
-                "source_step": -(dilation // common),
+                "input_step": -(dilation // common),
             }
         )
-    return records
+    return structs
 
 
-def _template(core: str) -> Template:
-    return Template(f"Sweep<Job, {core}>", ("sweeps", "walks", "windows"))
+def _template(op: str) -> Template:
+    return Template(f"Direct<Params, {op}>", ("direct", "taps", "windows"))
 
 
-def lower_pooling(shop: Workshop, instruction: Pool | PoolGradient) -> None:
-    source, is_gradient = instruction.data, isinstance(instruction, PoolGradient)
-    lanes = Lanes(1, shop.lanes_for(source.shape[1]))
-    members = axis_records(instruction.window, source, transposed=is_gradient)
-    members["source"] = source_record(shop, source, lanes)
+def lower_pooling(context: LoweringContext, instruction: Pool | PoolGradient) -> None:
+    data, is_gradient = instruction.data, isinstance(instruction, PoolGradient)
+    lanes = Lanes(1, context.vector_width(data.shape[1]))
+    members = window_structs(instruction.window, data, transposed=is_gradient)
+    members["data"] = prologue_struct(context, data, lanes)
     if isinstance(instruction, Pool):
-        core = f"Pool{instruction.pooling.value.title()}"
+        op = f"Pool{instruction.pooling.value.title()}"
     elif instruction.argmax:
-        core, members["choice"] = "UnpoolChosen", source_record(shop, instruction.argmax, lanes)
+        op, members["argmax"] = (
+            "MaxPoolGradient",
+            prologue_struct(context, instruction.argmax, lanes),
+        )
     else:
-        core = "PoolSum"
-    sweep(shop, _template(core), instruction.epilogue, CHANNELS_LAST, lanes, members)
+        op = "PoolSum"
+    launch_direct(context, _template(op), instruction.epilogue, CHANNELS_LAST, lanes, members)
 
 
 def is_depthwise(instruction: Convolve | WeightGradient) -> bool:
@@ -69,38 +72,42 @@ def is_depthwise(instruction: Convolve | WeightGradient) -> bool:
     return instruction.groups > 1 and weight.shape[1] == 1
 
 
-def lower_depthwise(shop: Workshop, instruction: Convolve) -> None:
+def lower_depthwise(context: LoweringContext, instruction: Convolve) -> None:
     weight = _filters_as_channels(instruction.weight)
-    lanes, multiplier = _depthwise_lanes(shop, weight, instruction.groups)
+    lanes, multiplier = _depthwise_lanes(context, weight, instruction.groups)
     members = {
-        **axis_records(instruction.window, instruction.data, transposed=instruction.transposed),
+        **window_structs(instruction.window, instruction.data, transposed=instruction.transposed),
         "multiplier": multiplier,
-        "source": source_record(shop, instruction.data, lanes),
-        "weight": source_record(shop, copy_to_scratch(shop, weight, CHANNELS_LAST), lanes),
+        "data": prologue_struct(context, instruction.data, lanes),
+        "weight": prologue_struct(context, copy_to_scratch(context, weight, CHANNELS_LAST), lanes),
     }
-    sweep(shop, _template("Depthwise"), instruction.epilogue, CHANNELS_LAST, lanes, members)
+    launch_direct(
+        context, _template("Depthwise"), instruction.epilogue, CHANNELS_LAST, lanes, members
+    )
 
 
-def lower_depthwise_correlation(shop: Workshop, instruction: WeightGradient) -> None:
+def lower_depthwise_weight_gradient(context: LoweringContext, instruction: WeightGradient) -> None:
     """A sum over the pixels, for each filter and tap."""
     weight = _filters_as_channels(instruction.destination)
-    lanes, multiplier = _depthwise_lanes(shop, weight, instruction.groups)
+    lanes, multiplier = _depthwise_lanes(context, weight, instruction.groups)
     members = {
-        **axis_records(instruction.window, instruction.data, transposed=False),
+        **window_structs(instruction.window, instruction.data, transposed=False),
         "multiplier": multiplier,
-        "data": source_record(shop, instruction.data, lanes),
-        "gradient": source_record(shop, instruction.gradient, lanes),
+        "data": prologue_struct(context, instruction.data, lanes),
+        "gradient": prologue_struct(context, instruction.gradient, lanes),
     }
     sums = Output(weight.with_axes(0, 1, None, None, 2, 3), Reduction.SUM)
     shape = (*instruction.gradient.shape, *instruction.window.kernel)
     epilogue = Epilogue(shape, (), IDENTITY, (sums,), PER_CHANNEL)
-    sweep(shop, _template("DepthwiseTerm"), epilogue, (0, 2, 3, 4, 5, 1), lanes, members)
+    launch_direct(
+        context, _template("DepthwiseWeightGradient"), epilogue, (0, 2, 3, 4, 5, 1), lanes, members
+    )
 
 
 def _filters_as_channels(weight: View) -> View:
     return weight.with_axes(None, 0, 2, 3)
 
 
-def _depthwise_lanes(shop: Workshop, weight: View, groups: int) -> tuple[Lanes, Divisor]:
+def _depthwise_lanes(context: LoweringContext, weight: View, groups: int) -> tuple[Lanes, Divisor]:
     multiplier = capacity(weight.shape[1]) // groups
-    return Lanes(1, shop.lanes_for(groups) if multiplier == 1 else 1), Divisor(multiplier)
+    return Lanes(1, context.vector_width(groups) if multiplier == 1 else 1), Divisor(multiplier)

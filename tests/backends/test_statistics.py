@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphc as mx
-from backends.cuda import sweeps
+from backends.cuda import direct
 from tests.support.harness import bind
 
 S = mx.sym
@@ -25,7 +25,7 @@ NORMS = {
 
 @pytest.mark.parametrize(("norm", "shape", "axes"), NORMS.values(), ids=NORMS)
 def test_an_outlier_costs_the_variance_no_precision(norm, shape, axes, context, monkeypatch):
-    monkeypatch.setattr(sweeps, "BUSY_BLOCKS", 1)  # so that a GPU's threads take their longest runs
+    monkeypatch.setattr(direct, "BUSY_BLOCKS", 1)  # so that a GPU's threads take their longest runs
     executor = bind(norm, {"data": np.zeros(shape)}, context, grad_req="null")
     executor.arg_dict["n_gamma"][:] = 1
     for position in 0, 1, -1:

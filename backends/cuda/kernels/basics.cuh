@@ -1,36 +1,37 @@
-// What every kernel uses. The generated text before this defines Real, the type of a cell, and
-// Index, an integer that is wide enough for every number in the launch.
+// What every kernel uses. The generated text before this file defines Real, the type that the
+// kernel computes in, and Index, an integer that is wide enough for every size and offset in the
+// launch. The generated text after the templates defines Params, the kernel's only argument.
 
 #define DEVICE __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
 
-// This spares each thread a copy of the job, on the cards that have it.
+// This spares each thread a copy of Params, on the cards that have it.
 #if __CUDA_ARCH__ >= 700
-#define IN_PLACE __grid_constant__
+#define GRID_CONSTANT __grid_constant__
 #else
-#define IN_PLACE
+#define GRID_CONSTANT
 #endif
 
-// The members of a job. Each fills whole 64-bit words, so that Python can pack them end to end.
+// The types of Params' members. Each fills whole 64-bit words, so Python packs them end to end.
 
-struct Word {
+struct Integer {
   long long bits;
   DEVICE operator Index() const { return Index(bits); }
 };
 
-// A graph freezes a kernel's arguments, so what differs from run to run lies in device memory.
+// A CUDA graph freezes its kernels' arguments, so a size that varies lies in device memory.
 struct SymbolicSize {
-  const long long* place;
-  DEVICE operator Index() const { return Index(*place); }
+  const long long* address;
+  DEVICE operator Index() const { return Index(*address); }
 };
 
-struct alignas(8) Number {
+struct alignas(8) Scalar {
   Real value;
 };
 
 // The GPU has no integer division, so this multiplies by a reciprocal that is exact below 2^31.
 struct Divisor {
-  Word value;
+  Integer value;
   unsigned reciprocal, shift;
 
   DEVICE operator Index() const { return value; }
@@ -40,21 +41,24 @@ struct Divisor {
     else return Index((unsigned long long)unsigned(dividend) * reciprocal >> shift);
   }
 
-  // Takes the last digit off a number that is written in mixed bases.
-  DEVICE Index take(Index& number) const {
-    const Index whole = number;
-    number = quotient(whole);
-    return whole - number * value;
+  // Returns the remainder and leaves the quotient in `number`. Successive calls unravel a linear
+  // index into coordinates, innermost first.
+  DEVICE Index divmod(Index& number) const {
+    const Index dividend = number;
+    number = quotient(dividend);
+    return dividend - number * value;
   }
 };
 
+// The coordinates of one element of a tensor.
 template <int Rank>
-struct Cell {
+struct Coords {
   Index at[Rank];
   DEVICE Index& operator[](int axis) { return at[axis]; }
 };
 
-// Neighbouring cells along one axis, which one thread handles together.
+// Neighbouring elements along one axis, which one thread handles together. A lane is one element
+// of such a vector, and never a thread of a warp.
 template <int Lanes>
 struct Vector {
   Real lanes[Lanes];
@@ -65,29 +69,40 @@ struct Vector {
 template <int Lanes>
 struct alignas(Lanes * sizeof(Real)) Aligned : Vector<Lanes> {};
 
-// Each access moves Run cells. More than 1 needs a stride of 1 and an address aligned to match.
-template <int Lanes, int Run = Lanes>
+// Each access moves Width elements. More than 1 needs a stride of 1 and an aligned address.
+template <int Lanes, int Width = Lanes>
 DEVICE Vector<Lanes> load(const Real* first, Index stride = 1) {
   Vector<Lanes> vector;
-  UNROLLED for (int start = 0; start < Lanes; start += Run) {
-    const Aligned<Run> run = *reinterpret_cast<const Aligned<Run>*>(first + start * stride);
-    UNROLLED for (int lane = 0; lane < Run; ++lane) vector[start + lane] = run[lane];
+  UNROLLED for (int start = 0; start < Lanes; start += Width) {
+    const Aligned<Width> chunk = *reinterpret_cast<const Aligned<Width>*>(first + start * stride);
+    UNROLLED for (int lane = 0; lane < Width; ++lane) vector[start + lane] = chunk[lane];
   }
   return vector;
 }
 
-template <int Lanes, int Run = Lanes>
+template <int Lanes, int Width = Lanes>
 DEVICE void store(const Vector<Lanes>& vector, Real* first, Index stride = 1) {
-  UNROLLED for (int start = 0; start < Lanes; start += Run) {
-    Aligned<Run> run;
-    UNROLLED for (int lane = 0; lane < Run; ++lane) run[lane] = vector[start + lane];
-    *reinterpret_cast<Aligned<Run>*>(first + start * stride) = run;
+  UNROLLED for (int start = 0; start < Lanes; start += Width) {
+    Aligned<Width> chunk;
+    UNROLLED for (int lane = 0; lane < Width; ++lane) chunk[lane] = vector[start + lane];
+    *reinterpret_cast<Aligned<Width>*>(first + start * stride) = chunk;
   }
 }
 
+// A prologue is a generated struct that stands for an input tensor: `read` loads the operands of
+// one vector, and `compute` applies the fused elementwise formula to them.
 template <class Prologue, int Rank>
-DEVICE auto evaluate(const Prologue& source, Cell<Rank> cell) {
-  return source.compute(source.read(cell));
+DEVICE auto evaluate(const Prologue& prologue, Coords<Rank> coords) {
+  return prologue.compute(prologue.read(coords));
+}
+
+// Calls visit(number) for this thread's share of [0, count).
+template <class Params, class Visit>
+DEVICE void grid_stride_loop(Index count, Visit visit) {
+  for (Index number = blockIdx.x * Params::threads + threadIdx.x; number < count;
+       number += gridDim.x * Params::threads) {
+    visit(number);
+  }
 }
 
 DEVICE Real infinity() { return __int_as_float(0x7f800000); }
@@ -99,4 +114,4 @@ DEVICE Real maximum(Real left, Real right) { return left > right || left != left
 DEVICE Real minimum(Real left, Real right) { return left < right || left != left ? left : right; }
 
 // Whether a search for the first maximum moves on to `value`. NaN counts as the highest.
-DEVICE bool beats(Real value, Real best) { return best == best && !(value <= best); }
+DEVICE bool is_new_maximum(Real value, Real best) { return best == best && !(value <= best); }

@@ -1,49 +1,57 @@
-// The cores of sweeps that work channel by channel: pooling and depthwise convolution.
+// Pooling and depthwise convolution, with their gradients, as Ops for the kernel of direct.cuh.
+//
+//   for (image, row, column, vector of channels) of the output:   // a thread each
+//     for tap in the window, outside the padding:
+//       total = combine(total, data[image, channels, the tap's row, the tap's column])
+//
+// A gradient with respect to the data is the same loop with a transposed window. It gathers its
+// terms, so it needs no atomics. `coords` is (image, channel, row, column).
 
-// Transposed, this is the gradient of a sum.
+// Transposed, this is its own gradient.
 struct PoolSum {
-  template <class Job>
-  DEVICE static Vector<Job::lanes> value(const Job& job, Cell<4> cell) {
-    Vector<Job::lanes> total{};
-    for_each_tap(job, cell, [&](Index row, Index column, Index, Index) {
-      const auto term = evaluate(job.source, Cell<4>{cell[0], cell[1], row, column});
-      UNROLLED for (int lane = 0; lane < Job::lanes; ++lane) total[lane] += term[lane];
+  template <class Params>
+  DEVICE static Vector<Params::lanes> value(const Params& params, Coords<4> coords) {
+    Vector<Params::lanes> total{};
+    for_each_tap(params, coords, [&](Index row, Index column, Index, Index) {
+      const auto term = evaluate(params.data, Coords<4>{coords[0], coords[1], row, column});
+      UNROLLED for (int lane = 0; lane < Params::lanes; ++lane) total[lane] += term[lane];
     });
     return total;
   }
 };
 
-template <bool GivesChoice>
-struct PoolSearch {
-  template <class Job>
-  DEVICE static Vector<Job::lanes> value(const Job& job, Cell<4> cell) {
-    Vector<Job::lanes> highest, choice{};
-    UNROLLED for (int lane = 0; lane < Job::lanes; ++lane) highest[lane] = -infinity();
-    for_each_tap(job, cell, [&](Index row, Index column, Index tap_row, Index tap_column) {
-      const auto term = evaluate(job.source, Cell<4>{cell[0], cell[1], row, column});
-      UNROLLED for (int lane = 0; lane < Job::lanes; ++lane) {
-        if (!beats(term[lane], highest[lane])) continue;
+template <bool GivesArgmax>
+struct MaxPool {
+  template <class Params>
+  DEVICE static Vector<Params::lanes> value(const Params& params, Coords<4> coords) {
+    Vector<Params::lanes> highest, argmax{};
+    UNROLLED for (int lane = 0; lane < Params::lanes; ++lane) highest[lane] = -infinity();
+    for_each_tap(params, coords, [&](Index row, Index column, Index tap_row, Index tap_column) {
+      const auto term = evaluate(params.data, Coords<4>{coords[0], coords[1], row, column});
+      UNROLLED for (int lane = 0; lane < Params::lanes; ++lane) {
+        if (!is_new_maximum(term[lane], highest[lane])) continue;
         highest[lane] = term[lane];
-        choice[lane] = tap_row * job.across.taps + tap_column;
+        argmax[lane] = tap_row * params.across.taps + tap_column;
       }
     });
-    return GivesChoice ? choice : highest;
+    return GivesArgmax ? argmax : highest;
   }
 };
 
-using PoolMaximum = PoolSearch<false>;
-using PoolArgmax = PoolSearch<true>;
+using PoolMaximum = MaxPool<false>;
+using PoolArgmax = MaxPool<true>;
 
-struct UnpoolChosen {
-  template <class Job>
-  DEVICE static Vector<Job::lanes> value(const Job& job, Cell<4> cell) {
-    Vector<Job::lanes> total{};
-    for_each_tap(job, cell, [&](Index row, Index column, Index tap_row, Index tap_column) {
-      const Cell<4> window{cell[0], cell[1], row, column};
-      const auto term = evaluate(job.source, window), choice = evaluate(job.choice, window);
-      const Real tap = tap_row * job.across.taps + tap_column;
-      UNROLLED for (int lane = 0; lane < Job::lanes; ++lane) {
-        if (choice[lane] == tap) total[lane] += term[lane];
+// Adds the gradient of each window whose maximum lay at this element.
+struct MaxPoolGradient {
+  template <class Params>
+  DEVICE static Vector<Params::lanes> value(const Params& params, Coords<4> coords) {
+    Vector<Params::lanes> total{};
+    for_each_tap(params, coords, [&](Index row, Index column, Index tap_row, Index tap_column) {
+      const Coords<4> window{coords[0], coords[1], row, column};
+      const auto term = evaluate(params.data, window), argmax = evaluate(params.argmax, window);
+      const Real tap = tap_row * params.across.taps + tap_column;
+      UNROLLED for (int lane = 0; lane < Params::lanes; ++lane) {
+        if (argmax[lane] == tap) total[lane] += term[lane];
       }
     });
     return total;
@@ -52,18 +60,18 @@ struct UnpoolChosen {
 
 // Each channel of the data has `multiplier` filters. With more than one, a vector has one lane.
 struct Depthwise {
-  template <class Job>
-  DEVICE static Vector<Job::lanes> value(const Job& job, Cell<4> cell) {
-    constexpr bool transposed = Job::Down::transposed;
-    const Index first_filter = transposed ? cell[1] * job.multiplier : cell[1];
-    const Index filters = transposed ? Index(job.multiplier) : 1;
-    Vector<Job::lanes> total{};
+  template <class Params>
+  DEVICE static Vector<Params::lanes> value(const Params& params, Coords<4> coords) {
+    constexpr bool transposed = Params::Down::transposed;
+    const Index first_filter = transposed ? coords[1] * params.multiplier : coords[1];
+    const Index filters = transposed ? Index(params.multiplier) : 1;
+    Vector<Params::lanes> total{};
     for (Index filter = first_filter; filter < first_filter + filters; ++filter) {
-      const Index channel = transposed ? filter : job.multiplier.quotient(filter);
-      for_each_tap(job, cell, [&](Index row, Index column, Index tap_row, Index tap_column) {
-        const auto term = evaluate(job.source, Cell<4>{cell[0], channel, row, column});
-        const auto weight = evaluate(job.weight, Cell<4>{0, filter, tap_row, tap_column});
-        UNROLLED for (int lane = 0; lane < Job::lanes; ++lane) {
+      const Index channel = transposed ? filter : params.multiplier.quotient(filter);
+      for_each_tap(params, coords, [&](Index row, Index column, Index tap_row, Index tap_column) {
+        const auto term = evaluate(params.data, Coords<4>{coords[0], channel, row, column});
+        const auto weight = evaluate(params.weight, Coords<4>{0, filter, tap_row, tap_column});
+        UNROLLED for (int lane = 0; lane < Params::lanes; ++lane) {
           total[lane] = fma(term[lane], weight[lane], total[lane]);
         }
       });
@@ -72,18 +80,20 @@ struct Depthwise {
   }
 };
 
-// One term of a depthwise weight's gradient. A cell is a cell of the gradient, and then a tap.
-struct DepthwiseTerm {
-  template <class Job>
-  DEVICE static Vector<Job::lanes> value(const Job& job, Cell<6> cell) {
-    const Index row = walk(job.down, cell[2]).source(cell[4]);
-    const Index column = walk(job.across, cell[3]).source(cell[5]);
-    if (!is_within(row, job.down.source_size) || !is_within(column, job.across.source_size)) {
+// One term of a depthwise weight's gradient. The epilogue sums them over the images and pixels.
+struct DepthwiseWeightGradient {
+  template <class Params>
+  DEVICE static Vector<Params::lanes> value(const Params& params, Coords<6> coords) {
+    const auto [image, filter, y, x, tap_row, tap_column] = coords.at;
+    const Index row = tap_range(params.down, y).input(tap_row);
+    const Index column = tap_range(params.across, x).input(tap_column);
+    if (!is_within(row, params.down.input_size) || !is_within(column, params.across.input_size)) {
       return {};
     }
-    auto term = evaluate(job.data, Cell<4>{cell[0], job.multiplier.quotient(cell[1]), row, column});
-    const auto head = evaluate(job.gradient, Cell<4>{cell[0], cell[1], cell[2], cell[3]});
-    UNROLLED for (int lane = 0; lane < Job::lanes; ++lane) term[lane] *= head[lane];
+    const Index channel = params.multiplier.quotient(filter);
+    auto term = evaluate(params.data, Coords<4>{image, channel, row, column});
+    const auto gradient = evaluate(params.gradient, Coords<4>{image, filter, y, x});
+    UNROLLED for (int lane = 0; lane < Params::lanes; ++lane) term[lane] *= gradient[lane];
     return term;
   }
 };

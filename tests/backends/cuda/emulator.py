@@ -31,7 +31,7 @@ __attribute__((no_sanitize("thread"))) void find_shared(char** ends) {{
   ends[0] = __start_shared;
   ends[1] = __stop_shared;
 }}
-void enter(const Job* job) {{ {name}(*job); }}
+void enter(const Params* job) {{ {name}(*job); }}
 }}
 """
 

@@ -110,10 +110,10 @@ def _allocated(values):
     _hardware.used_bytes += size_bytes
     _hardware.peak_bytes = max(_hardware.peak_bytes, _hardware.used_bytes)
     weakref.finalize(memory.base, _hardware.release, size_bytes)
-    cells = memory.view(values.dtype).reshape(values.shape)
+    elements = memory.view(values.dtype).reshape(values.shape)
     if any(values.strides) or values.ndim == 0 or values.any():  # so that zeros touch no page
-        cells[...] = values
-    return ndarray(cells, _current.device)
+        elements[...] = values
+    return ndarray(elements, _current.device)
 
 
 def _operand(value):
@@ -272,8 +272,8 @@ class RawKernel:
         self._function, self._device = function, _current.device
 
     def __call__(self, grid, block, args):
-        (job,), (threads,) = args, block
-        assert job.size == 1
+        (params,), (threads,) = args, block
+        assert params.size == 1
         assert 0 < grid[0] < 2**31
         assert 0 < grid[1] < 2**16
         assert self._device == _current.device
@@ -281,7 +281,7 @@ class RawKernel:
         stream._is_spoiled = True
         _call("cuLaunchKernel")
         stream._is_spoiled = False
-        stream._captured.append((self._function, grid, threads, job.tobytes()))
+        stream._captured.append((self._function, grid, threads, params.tobytes()))
 
 
 class RawModule:

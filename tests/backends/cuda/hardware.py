@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from backends.cuda import backend
-from backends.cuda.records import Address
+from backends.cuda.params import Address
 from backends.cuda.routine import GraphRoutine
 from backends.sizes import evaluate
 from graphc._runtime import devices as runtime_devices
@@ -39,7 +39,7 @@ class CheckedRoutine(GraphRoutine):
         launch = self._launches[argument]
         item_bytes = np.dtype(launch.dtype).itemsize
         yield Access(self._table.data.ptr, (), (), self._table.nbytes, READABLE)
-        for leaf in launch.job.leaves():
+        for leaf in launch.params.leaves():
             if isinstance(leaf, Address):
                 view, memory = leaf.view, self._buffers[leaf.view.buffer]
                 access = Access(

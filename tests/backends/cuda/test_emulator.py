@@ -6,7 +6,7 @@ import pytest
 
 import graphc as mx
 from backends.cuda import launches
-from backends.cuda.records import Divisor, Record
+from backends.cuda.params import Divisor, Struct
 from tests.backends.cuda.emulator import KernelFaultError
 from tests.support.harness import bind, fill_like_a_network, run_step
 
@@ -25,7 +25,7 @@ def step():
 
 
 def barriers():
-    for file in ("tiles", "tallies"):
+    for file in ("gemm", "reductions"):
         for number, line in enumerate(re.findall(r".*__syncthreads.*\n", launches._read(file))):
             yield pytest.param(
                 file, "\n" + line, "\n", "race in shared|unwritten", id=f"{file} {number}"
@@ -34,40 +34,40 @@ def barriers():
 
 FAULTS = {
     "a write into the next slice": (
-        "products",
-        "has_channel = first_column + column < job.channels",
-        "has_channel = first_column + column <= job.channels",
+        "convolution",
+        "has_channel = column < params.channels",
+        "has_channel = column <= params.channels",
         "a write outside the views",
     ),
     "a read of the padding": (
-        "products",
-        "is_inside ? source_y : 0",
-        "source_y",
+        "convolution",
+        "is_inside ? input_y : 0",
+        "input_y",
         "a read outside the views",
     ),
     "two blocks with one tile": (
-        "products",
+        "convolution",
         "Index number = blockIdx.x;",
         "Index number = blockIdx.x / 2;",
         "a race in global memory",
     ),
     "a barrier that some threads skip": (
-        "tallies",
-        "if (member < half) {",
-        "if (member < half) { __syncthreads();",
+        "reductions",
+        "if (rank < half) {",
+        "if (rank < half) { __syncthreads();",
         "a divergent barrier",
     ),
     "too short an array": (
-        "cores",
-        "elements[Rows][Columns + 4]",
-        "elements[8][Columns + 4]",
+        "mma",
+        "elements[M][N + 4]",
+        "elements[8][N + 4]",
         "past the end",
     ),
-    "a pitch that breaks vectors": ("cores", "[Items + 8]", "[Items + 9]", "a misaligned access"),
+    "a pitch that breaks vectors": ("mma", "[Extent + 8]", "[Extent + 9]", "a misaligned access"),
     "a number between two words": (
         "basics",
-        "Index(*place)",
-        "Index(*(const long long*)((const int*)place + 1))",
+        "Index(*address)",
+        "Index(*(const long long*)((const int*)address + 1))",
         "a misaligned access",
     ),
 }
@@ -93,7 +93,7 @@ def test_a_planted_fault_is_found(file, right, wrong, report, emulated_gpu, monk
 
 @pytest.mark.parametrize("divisor", [1, 2, 3, 7, 112, 1000003, 2**28 + 1, 2**29 - 1])
 def test_reciprocals_are_exact_for_every_narrow_index(divisor):
-    words = Record({"x": Divisor(divisor)}).pack("float32", None)
+    words = Struct({"x": Divisor(divisor)}).pack("float32", None)
     reciprocal, shift = (int.from_bytes(words[n : n + 4], "little") for n in (8, 12))
     # The error grows with the dividend, and shows first just below a multiple.
     last = 2**31 // divisor * divisor

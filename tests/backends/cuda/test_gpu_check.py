@@ -47,10 +47,10 @@ def rows_in(folder):
 
 
 def plant_fault(monkeypatch):
-    """Each convolution loses the last step of its depth."""
+    """Each convolution loses the last step of its sum."""
     read = launches._read
-    right, wrong = "&& step < depth;", "&& step + 1 < depth;"
-    assert right in read("products")
+    right, wrong = "&& k < k_size;", "&& k + 1 < k_size;"
+    assert right in read("convolution")
     monkeypatch.setattr(launches, "_read", lambda name: read(name).replace(right, wrong))
 
 

@@ -191,7 +191,7 @@ def test_whichever_call_finds_the_card_full_the_plan_is_named(work, emulated_gpu
 
 def test_a_full_card_without_a_plan_is_a_memory_error(emulated_gpu):
     emulated_gpu.failures = {0: 2}
-    with pytest.raises(MemoryError, match="no room on GPU 0"):
+    with pytest.raises(MemoryError, match="no free memory on GPU 0"):
         mx.nd.zeros(1, mx.gpu())
     assert_close(mx.nd.ones(1, mx.gpu()), [1])
 

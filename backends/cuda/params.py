@@ -1,4 +1,4 @@
-"""The argument of a kernel: a C++ struct that is declared and packed from one description.
+"""A kernel's only argument, Params: a C++ struct that is declared and packed from one description.
 
 Sizes, strides and addresses are values in the struct and no part of its declaration, so layers of
 the same form share a kernel.
@@ -29,6 +29,8 @@ class Constant:
 
 @dataclass(frozen=True)
 class Divisor:
+    """An integer with its reciprocal, so that a kernel divides by multiplying."""
+
     value: int
 
 
@@ -41,19 +43,21 @@ class Address:
 
 
 class Seed(Enum):
+    """Stands for the random seed of a run."""
+
     MEMBER = 0
 
 
 @dataclass(frozen=True)
-class Record:
-    """A member that is a record has a type of its own, named as the member but in CamelCase."""
+class Struct:
+    """A member that is a struct has a type of its own, named as the member but in CamelCase."""
 
     members: Mapping[str, Member]
     methods: str = ""
 
     def leaves(self) -> Iterator[Leaf]:
         for member in self.members.values():
-            if isinstance(member, Record):
+            if isinstance(member, Struct):
                 yield from member.leaves()
             elif not isinstance(member, Constant):
                 yield member
@@ -69,7 +73,7 @@ class Record:
 
     @property
     def largest_number(self) -> int:
-        """The largest size or stride in it, or distance between two cells of a view."""
+        """The largest size or stride in it, or distance between two elements of a view."""
         return max(map(_magnitude, self.leaves()))
 
     def pack(self, dtype: str, locate: Callable[[Address | SymbolicSize | Seed], int]) -> bytes:
@@ -77,23 +81,23 @@ class Record:
 
 
 Leaf = int | SymbolicSize | float | Divisor | Address | Seed
-Member = Leaf | Constant | Record
+Member = Leaf | Constant | Struct
 
 
 def _declaration(name: str, member: Member) -> str:
     match member:
         case Constant(value):
             return f"static constexpr int {name} = {value:d};"
-        case Record():
+        case Struct():
             return f"{member.declaration(name.title().replace('_', ''))} {name};"
         case Address(is_written=is_written):
             return f"{'' if is_written else 'const '}Real* {name};"
         case Seed():
             return f"const unsigned* {name};"
         case int():
-            return f"Word {name};"
+            return f"Integer {name};"
         case float():
-            return f"Number {name};"
+            return f"Scalar {name};"
         case SymbolicSize() | Divisor():
             return f"{type(member).__name__} {name};"
 

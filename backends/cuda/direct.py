@@ -1,0 +1,204 @@
+"""Launches the direct kernel of kernels/direct.cuh, and lowers a Map to it.
+
+That kernel computes each element on its own. A long reduction is split among blocks, which store
+partial results in scratch for a second launch to merge.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+from backends.cuda.epilogues import Partials, epilogue_struct, merging_struct, reserve_partials
+from backends.cuda.formulas import ONE_LANE, Lanes, block
+from backends.cuda.launches import BUSY_BLOCKS, LoweringContext, Template
+from backends.cuda.params import Constant, Divisor, Member, Struct
+from backends.instructions import Epilogue, Operand, Scalar
+from backends.loops import Strides, memory_order, merged_loops, strides_of
+from backends.sizes import Shape, capacities, capacity, ceiling_division, product
+from backends.views import View
+
+THREADS = 256
+EPILOGUE_ONLY = Template("Direct<Params, EpilogueOnly>", ("direct",))
+
+# A block past the end of a small batch still takes time, so the grid is bounded and blocks loop.
+MOST_BLOCKS = 4 * BUSY_BLOCKS
+_MOST_BLOCKS_ALONG_Y = 65535
+# How many elements one thread accumulates: enough to pay for a split, and few enough that a sum in
+# float32 stays precise.
+_LEAST_TERMS, _MOST_TERMS = 16, 256
+_WARP = 32
+
+
+class _IterationSpace(NamedTuple):
+    """`order` lists the axes from outermost to innermost."""
+
+    shape: Shape
+    order: Sequence[int]
+    reduced_axes: Sequence[int]
+    lanes: Lanes
+
+
+def lower_map(context: LoweringContext, epilogue: Epilogue) -> None:
+    epilogue = _with_merged_axes(epilogue)
+    last = len(epilogue.shape) - 1
+    lanes = (
+        ONE_LANE
+        if last in epilogue.reduced_axes
+        else Lanes(last, context.vector_width(epilogue.shape[last]))
+    )
+    launch_direct(context, EPILOGUE_ONLY, epilogue, range(last + 1), lanes, {})
+
+
+def _with_merged_axes(epilogue: Epilogue) -> Epilogue:
+    """The same work with an axis for each loop, outermost first."""
+    outputs = [replace(out, view=out.view.broadcast(out.view.shape)) for out in epilogue.outputs]
+    tensors = [*epilogue.operands, *(output.view for output in outputs)]
+    all_strides = [strides_of(tensor, len(epilogue.shape)) for tensor in tensors]
+    loops = merged_loops(epilogue.shape, memory_order(epilogue), all_strides)
+    reduced = tuple(n for n, loop in enumerate(loops) if loop.axis in epilogue.reduced_axes)
+    shape = tuple(loop.extent for loop in loops)
+
+    def steps(strides: Strides) -> Strides:
+        return tuple(loop.stride(strides) for loop in loops)
+
+    def move(view: View) -> View:
+        return replace(view, shape=shape, strides=steps(view.strides))
+
+    def move_operand(operand: Operand) -> Operand:
+        if isinstance(operand, View):
+            return move(operand)
+        if isinstance(operand, Scalar):
+            return operand
+        return replace(operand, strides=steps(operand.strides))
+
+    moved = tuple(replace(output, view=move(output.view)) for output in outputs)
+    return Epilogue(
+        shape, tuple(map(move_operand, epilogue.operands)), epilogue.formula, moved, reduced
+    )
+
+
+def copy_to_scratch(context: LoweringContext, view: View, order: Sequence[int]) -> View:
+    copy = context.reserve(view.shape, order)
+    lower_map(context, Epilogue.copying(view, copy))
+    return copy
+
+
+def launch_direct(
+    context: LoweringContext,
+    template: Template,
+    epilogue: Epilogue,
+    order: Sequence[int],
+    lanes: Lanes,
+    members: Mapping[str, Member],
+) -> None:
+    """`members` are those that the template's Op reads from Params."""
+    kept = prod(capacities(epilogue.kept_shape))
+    splits = _count_splits(kept, prod(capacities(epilogue.shape)) // kept)
+    partials = reserve_partials(context, epilogue, order, splits)
+    space = _IterationSpace(epilogue.shape, order, epilogue.reduced_axes, lanes)
+    _launch(
+        context,
+        template,
+        space,
+        splits,
+        epilogue_struct(context, epilogue, lanes, partials),
+        members,
+    )
+    merge_partials(context, epilogue, order, partials, splits)
+
+
+def merge_partials(
+    context: LoweringContext,
+    epilogue: Epilogue,
+    order: Sequence[int],
+    partials: Partials,
+    splits: int,
+) -> None:
+    if partials:
+        rank = len(epilogue.shape)
+        space = _IterationSpace((*epilogue.kept_shape, splits), (rank, *order), (rank,), ONE_LANE)
+        _launch(
+            context,
+            EPILOGUE_ONLY,
+            space,
+            1,
+            merging_struct(context, epilogue, partials, splits),
+            {},
+        )
+
+
+def _count_splits(kept: int, reduced: int) -> int:
+    """Among how many blocks to share a reduction. It sizes scratch, so it ignores strides."""
+    group_size = max(THREADS // _WARP, THREADS // kept)
+    to_keep_busy = min(
+        ceiling_division(BUSY_BLOCKS * THREADS, kept * group_size),
+        reduced // (_LEAST_TERMS * group_size),
+    )
+    to_stay_precise = ceiling_division(reduced, _MOST_TERMS * group_size)
+    return min(max(to_keep_busy, to_stay_precise), _MOST_BLOCKS_ALONG_Y)
+
+
+def _next_power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def _launch(
+    context: LoweringContext,
+    template: Template,
+    space: _IterationSpace,
+    splits: int,
+    epilogue: Struct,
+    op_members: Mapping[str, Member],
+) -> None:
+    shape, order, reduced_axes, lanes = space
+    kept_axes = [axis for axis in order if axis not in reduced_axes]
+    kept = product(shape[axis] for axis in kept_axes) // lanes.width
+    reduced = product(shape[axis] for axis in reduced_axes)
+
+    # Neighbouring threads run along the innermost axis, kept or reduced, so that loads coalesce.
+    group_size = min(_next_power_of_two(ceiling_division(capacity(reduced), splits)), THREADS)
+    group_stride = 1
+    if order[-1] not in reduced_axes:
+        # With few elements to keep, a short row of threads leaves more to share the reduction.
+        row = _WARP if capacity(kept) * splits >= _WARP * BUSY_BLOCKS else _WARP // 4
+        group_size = min(group_size, THREADS // min(_next_power_of_two(capacity(kept)), row))
+        group_stride = THREADS // group_size
+    blocks = min(ceiling_division(capacity(kept), THREADS // group_size), MOST_BLOCKS)
+
+    divisors, method = _coords_method(space)
+    params: dict[str, Member] = {
+        "lanes": Constant(lanes.width),
+        "reduces": Constant(bool(reduced_axes)),
+        "kept_count": kept,
+        "reduced_count": reduced,
+        "group_size": group_size,
+        "group_stride": group_stride,
+        "epilogue": epilogue,
+    }
+    context.launch(
+        template, (blocks, splits), THREADS, {**params, **divisors, **op_members}, method
+    )
+
+
+def _coords_method(space: _IterationSpace) -> tuple[dict[str, Member], str]:
+    """The method that unravels a linear index of the kept axes and one of the reduced axes."""
+    divisors: dict[str, Member] = {}
+    coords = f"Coords<{len(space.shape)}>"
+    lines = [f"{coords} coords{{}};"]
+    for number, is_reduced in ("kept", False), ("reduced", True):
+        axes = [
+            axis
+            for axis in space.order
+            if (axis in space.reduced_axes) == is_reduced and space.shape[axis] != 1
+        ]
+        for axis in reversed(axes):
+            step, digit = space.lanes.width if axis == space.lanes.axis else 1, number
+            if axis != axes[0]:
+                size = space.shape[axis]
+                assert isinstance(size, int), "the axis that varies is outermost"
+                divisors[f"size{axis}"] = Divisor(size // step)
+                digit = f"size{axis}.divmod({number})"
+            lines.append(f"coords[{axis}] = {digit} * {step};")
+    head = f"DEVICE {coords} coords(Index kept, Index reduced) const"
+    return divisors, block(head, [*lines, "return coords;"])

@@ -1,0 +1,71 @@
+"""Lowers pooling over regions of interest, and its gradient, to kernels/roi_pool.cuh."""
+
+from backends.cuda.direct import THREADS, launch_direct, lower_map
+from backends.cuda.epilogues import epilogue_struct
+from backends.cuda.formulas import Lanes, prologue_struct
+from backends.cuda.launches import BUSY_BLOCKS, LoweringContext, Template
+from backends.cuda.params import WORD_BYTES, Address, Divisor, Member
+from backends.formula import IDENTITY, Formula, Function
+from backends.instructions import CHANNELS_LAST, Epilogue, Output, RoiPool, Scalar
+from backends.sizes import Size, capacities, capacity, ceiling_division
+from backends.views import View
+
+_CHANNEL = Lanes(1, 1)
+_FILES = ("direct", "roi_pool")
+_ADDITION = Formula(inputs=2, steps=((Function.ADD, (0, 1)),), results=(2,))
+
+
+def lower_roi_pool(context: LoweringContext, instruction: RoiPool) -> None:
+    images, pooled = instruction.images, instruction.pooled
+    bounds = zip(("image", "top", "bottom", "left", "right"), instruction.bounds, strict=True)
+    search: dict[str, Member] = {
+        "images": prologue_struct(context, images, _CHANNEL),
+        **{name: prologue_struct(context, view, _CHANNEL) for name, view in bounds},
+        "image_count": images.shape[0],
+        "height": images.shape[2],
+        "width": images.shape[3],
+    }
+    if instruction.gradient:
+        _lower_gradient(context, search, pooled, instruction.gradient)
+    else:
+        epilogue = Epilogue.storing(pooled)
+        launch_direct(
+            context,
+            Template("Direct<Params, RoiPool>", _FILES),
+            epilogue,
+            CHANNELS_LAST,
+            _CHANNEL,
+            search,
+        )
+
+
+def _lower_gradient(
+    context: LoweringContext, search: dict[str, Member], pooled: View, gradient: View
+) -> None:
+    _, channels, bin_rows, bin_columns = capacities(pooled.shape)
+    bins, height = pooled.shape[0] * bin_rows * bin_columns, capacity(gradient.shape[2])
+    argmax = context.reserve((bins, channels, WORD_BYTES // context.item_bytes))
+    common: dict[str, Member] = {
+        "bins": bins,
+        "channels": Divisor(channels),
+        "bin_rows": Divisor(bin_rows),
+        "bin_columns": Divisor(bin_columns),
+    }
+
+    def launch(name: str, items: Size, members: dict[str, Member]) -> None:
+        blocks = min(ceiling_division(capacity(items) * channels, THREADS), 4 * BUSY_BLOCKS)
+        context.launch(Template(f"{name}<Params>", _FILES), (blocks, 1), THREADS, common | members)
+
+    launch("RoiArgmax", bins, search | {"argmax": Address(argmax, is_written=True)})
+    lower_map(context, Epilogue(gradient.shape, (Scalar(0.0),), IDENTITY, (Output(gradient),)))
+    adding = Epilogue(gradient.shape, (gradient,), _ADDITION, (Output(gradient),))
+    image_rows = gradient.shape[0] * height
+    scattering: dict[str, Member] = {
+        "argmax": Address(argmax),
+        "image_rows": image_rows,
+        "height": Divisor(height),
+        "width": gradient.shape[3],
+        "pooled": prologue_struct(context, pooled, _CHANNEL),
+        "epilogue": epilogue_struct(context, adding, _CHANNEL, {}),
+    }
+    launch("RoiPoolGradient", image_rows, scattering)
