@@ -115,7 +115,7 @@ def _split_correlation(
     most = _most_elements(epilogue.shape, instruction.dtype, most_bytes)
     blocks = _blocks(groups, columns, terms, kernel, most, may_split_terms=True)
     products = None
-    if not epilogue.only_stores:
+    if not epilogue.only_stores or epilogue.outputs[0].view.dtype != instruction.dtype:
         first = blocks[0]
         shape = len(first.groups) * len(first.columns), len(first.terms), *kernel
         products = reserve(shape, range(len(shape)))

@@ -10,7 +10,13 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from backends.cpu.builder import Builder
-from backends.cpu.values import DOUBLE, Pointer, Value
+from backends.cpu.values import (
+    DOUBLE,
+    Float,
+    Int,
+    Mask,
+    Pointer,
+)
 from backends.instructions import Reduction
 
 
@@ -19,43 +25,43 @@ class Partials:
     """The float64 state behind one vector of cells: a state for each lane, or one for all."""
 
     code: Builder
-    start: Pointer
-    field_stride: Value
-    mask: Value | None
+    start: Pointer[Float]
+    field_stride: Int
+    mask: Mask | None
     per_lane: bool
 
-    def _at(self, field: int) -> Pointer:
+    def _at(self, field: int) -> Pointer[Float]:
         return self.start + self.field_stride * field
 
-    def read(self, field: int) -> Value:
+    def read(self, field: int) -> Float:
         if self.per_lane:
             return self._at(field).load(self.code.lanes, self.mask)
         return self._at(field)[0].splat(self.code.lanes)
 
-    def write(self, field: int, vector: Value) -> None:
+    def write(self, field: int, vector: Float) -> None:
         """With one state for all lanes, they must agree."""
         if self.per_lane:
             self._at(field).store(vector.to(DOUBLE), self.mask)
         else:
             self._at(field)[0] = vector.lane(0).to(DOUBLE)
 
-    def sum(self, vector: Value) -> Value:
+    def sum(self, vector: Float) -> Float:
         """Over the lanes that share a state."""
-        return self._across_lanes(vector, 0, Value.sum_of_lanes)
+        return self._across_lanes(vector, 0, Float.sum_of_lanes)
 
     def _across_lanes(
-        self, vector: Value, neutral: float, combine: Callable[[Value], Value]
-    ) -> Value:
+        self, vector: Float, neutral: float, combine: Callable[[Float], Float]
+    ) -> Float:
         vector = vector.to(DOUBLE)
         if self.per_lane:
             return vector
         return combine(self.mask.choose(vector, neutral) if self.mask else vector)
 
-    def add(self, field: int, vector: Value) -> None:
+    def add(self, field: int, vector: Float) -> None:
         self.write(field, self.read(field) + self.sum(vector))
 
-    def raise_to(self, field: int, vector: Value) -> None:
-        highest = self._across_lanes(vector, -math.inf, Value.maximum_of_lanes)
+    def raise_to(self, field: int, vector: Float) -> None:
+        highest = self._across_lanes(vector, -math.inf, Float.maximum_of_lanes)
         self.write(field, self.read(field).maximum(highest))
 
 
@@ -73,25 +79,25 @@ class Accumulator(ABC):
         self.total = code.variable(code.vector(self.initial))
 
     @abstractmethod
-    def update(self, vector: Value) -> None: ...
+    def update(self, vector: Float) -> None: ...
 
     @abstractmethod
-    def close(self, rows: Value) -> None: ...
+    def close(self, rows: Int) -> None: ...
 
     @staticmethod
     @abstractmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Value: ...
+    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Float: ...
 
 
 class Sum(Accumulator):
-    def update(self, vector: Value) -> None:
+    def update(self, vector: Float) -> None:
         self.total.value += vector
 
-    def close(self, rows: Value) -> None:
+    def close(self, rows: Int) -> None:
         self.fields.add(0, self.total.value)
 
     @staticmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Value:
+    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Float:
         total = code.variable(code.vector(0).to(DOUBLE))
 
         def include(fields: Partials) -> None:
@@ -104,14 +110,14 @@ class Sum(Accumulator):
 class Maximum(Accumulator):
     initial = -math.inf
 
-    def update(self, vector: Value) -> None:
+    def update(self, vector: Float) -> None:
         self.total.value = self.total.value.maximum(vector)
 
-    def close(self, rows: Value) -> None:
+    def close(self, rows: Int) -> None:
         self.fields.raise_to(0, self.total.value)
 
     @staticmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Value:
+    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Float:
         highest = code.variable(code.vector(-math.inf).to(DOUBLE))
 
         def include(fields: Partials) -> None:
@@ -122,9 +128,9 @@ class Maximum(Accumulator):
 
 
 class _Welford(NamedTuple):
-    size: Value
-    mean: Value
-    m2: Value  # the sum of squared distances from the mean
+    size: Float
+    mean: Float
+    m2: Float  # the sum of squared distances from the mean
 
     def joined(self, other: "_Welford") -> "_Welford":
         """The pairwise update of Chan, Golub and LeVeque."""
@@ -148,14 +154,14 @@ class Moments(Accumulator):
         self.squares, self.pivot = (code.variable(code.vector(0)) for _ in range(2))
         self.is_first = code.variable(code.word(1))
 
-    def update(self, vector: Value) -> None:
+    def update(self, vector: Float) -> None:
         self.pivot.value = self.is_first.value.equals(1).choose(vector, self.pivot.value)
         self.is_first.value = self.code.word(0)
         distance = vector - self.pivot.value
         self.total.value += distance
         self.squares.value = distance.multiply_add(distance, self.squares.value)
 
-    def close(self, rows: Value) -> None:
+    def close(self, rows: Int) -> None:
         fields, count = self.fields, rows.to(DOUBLE).splat(self.code.lanes)
         pivot, total, squares = (x.value.to(DOUBLE) for x in (self.pivot, self.total, self.squares))
         if not fields.per_lane:  # the lanes move to one pivot, so that they can be summed
@@ -174,7 +180,7 @@ class Moments(Accumulator):
         return _Welford(*map(fields.read, range(Moments.field_count)))
 
     @staticmethod
-    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Value:
+    def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Float:
         count, mean, m2 = (code.variable(code.vector(0).to(DOUBLE)) for _ in _Welford._fields)
 
         def include(fields: Partials) -> None:

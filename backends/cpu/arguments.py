@@ -33,8 +33,8 @@ class Address:
     offset_bytes: Size
 
     @staticmethod
-    def of(view: View, dtype: str) -> Address:
-        return Address(view.buffer, view.offset * np.dtype(dtype).itemsize)
+    def of(view: View) -> Address:
+        return Address(view.buffer, view.offset * view.item_bytes)
 
     def __add__(self, offset_bytes: int) -> Address:
         return Address(self.buffer, self.offset_bytes + offset_bytes)

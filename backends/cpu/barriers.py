@@ -9,7 +9,13 @@ a step on free cores by several percent.
 from llvmlite import ir
 
 from backends.cpu.builder import WORD_BYTES, Builder
-from backends.cpu.values import INT32, WORD, Pointer, Value, call_external
+from backends.cpu.values import (
+    INT32,
+    WORD,
+    Int,
+    Pointer,
+    call_external,
+)
 
 _SPINS = 2000
 _PREEMPTED_NS = 500_000  # an offer that lasts this long has let something else run
@@ -25,12 +31,14 @@ class Waiter:
         self._code, self._time = code, code.local_words(2)
         self._sleeps_left = code.variable(code.word(0))
 
-    def wait_until(self, word: Pointer, least: Value | int) -> Value:
+    def wait_until(self, word: Pointer[Int], least: Int | int) -> Int:
         """The word's value, once it has reached `least`."""
         code = self._code
 
-        def current() -> Value:
-            return Value(code.raw, code.raw.load_atomic(word.raw, "acquire", WORD_BYTES, typ=WORD))
+        def current() -> Int:
+            return Int(
+                code.raw, code.raw.load_atomic(word.raw, "acquire", WORD_BYTES, typ=WORD.raw)
+            )
 
         spins = code.variable(code.word(0))
         with code.repeat_while(lambda: current() < least):
@@ -51,14 +59,14 @@ class Waiter:
         code, sleeps_left = self._code, self._sleeps_left
         is_contended = sleeps_left.value > 0
         with code.when(is_contended):
-            call_external(code.raw, "usleep", INT32, [INT32(1)])
+            call_external(code.raw, "usleep", INT32.raw, [INT32(1)])
             sleeps_left.value -= 1
         with code.when(~is_contended):
             start_ns = self._now_ns()
-            call_external(code.raw, "sched_yield", INT32, [])
+            call_external(code.raw, "sched_yield", INT32.raw, [])
             with code.when(self._now_ns() - start_ns > _PREEMPTED_NS):
                 sleeps_left.value = code.word(_SLEEPS)
 
-    def _now_ns(self) -> Value:
-        call_external(self._code.raw, "timespec_get", INT32, [self._time.raw, INT32(_TIME_UTC)])
+    def _now_ns(self) -> Int:
+        call_external(self._code.raw, "timespec_get", INT32.raw, [self._time.raw, INT32(_TIME_UTC)])
         return self._time[0] * 10**9 + self._time[1]

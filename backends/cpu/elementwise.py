@@ -13,15 +13,25 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import reduce
 from operator import and_
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from backends import noise
 from backends.cpu import functions
 from backends.cpu.accumulators import Accumulator, Partials
 from backends.cpu.arguments import Address, Field, Seed
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
+from backends.cpu.conversions import convert, pointer_to
 from backends.cpu.target import CACHE_LINE_BYTES
-from backends.cpu.values import DOUBLE, INT32, Value, lane_numbers
+from backends.cpu.values import (
+    DOUBLE,
+    INT32,
+    Float,
+    Int,
+    Mask,
+    Pointer,
+    Value,
+    lane_numbers,
+)
 from backends.formula import Formula
 from backends.instructions import Iota, Operand, Random, Scalar
 from backends.views import View
@@ -49,6 +59,7 @@ class Access(NamedTuple):
     kind: Kind
     varies_by_row: bool = True
     accumulator: type[Accumulator] | None = None
+    dtype: str | None = None  # of a view's elements. Only a view is converted.
 
 
 class Descriptor(NamedTuple):
@@ -63,19 +74,20 @@ TILE = Descriptor(Access(Kind.TILE), (0, 0, 0), (0, 0, 0, 0))
 
 
 def memory_descriptor(
+    dtype: str | None,
     words: tuple[Field, Field, Field],
     strides: tuple[int, ...],
     accumulator: type[Accumulator] | None = None,
 ) -> Descriptor:
     kind = {0: Kind.BROADCAST, 1: Kind.CONTIGUOUS}.get(strides[-1], Kind.STRIDED)
-    return Descriptor(Access(kind, strides[-2] != 0, accumulator), words, strides)
+    return Descriptor(Access(kind, strides[-2] != 0, accumulator, dtype), words, strides)
 
 
-def operand_descriptor(operand: Operand, strides: tuple[int, ...], dtype: str) -> Descriptor:
+def operand_descriptor(operand: Operand, strides: tuple[int, ...]) -> Descriptor:
     """`strides` are the operand's along the kernel's axes."""
     match operand:
         case View():
-            return memory_descriptor((Address.of(operand, dtype), 0, 0), strides)
+            return memory_descriptor(operand.dtype, (Address.of(operand), 0, 0), strides)
         case Scalar(value):
             kind = Kind.FLOAT if isinstance(value, float) else Kind.INTEGER
             return Descriptor(Access(kind, varies_by_row=False), (value, 0, 0), strides)
@@ -108,20 +120,20 @@ def elementwise_call(
 class Span(NamedTuple):
     """One axis of a box: `extent` cells from `origin`, `step` apart."""
 
-    origin: Value | int
-    extent: Value | int
-    step: Value | int = 1
-    tile_stride: Value | int = 0
+    origin: Int | int
+    extent: Int | int
+    step: Int | int = 1
+    tile_stride: Int | int = 0
 
 
 def call_elementwise(
     code: Builder,
-    kernel: Value,
-    descriptors: Value,
+    kernel: Int,
+    descriptors: Int,
     spans: Sequence[Span],
     *,
-    copy: Value,
-    tile: Value,
+    copy: Int,
+    tile: Int,
 ) -> None:
     """`copy` picks the copy of the tallies to add to. The last axis must have step 1."""
     code.call(kernel, descriptors, copy, tile, *(word for span in spans for word in span))
@@ -173,8 +185,8 @@ class Elementwise(Kernel):
         self,
         code: Builder,
         cursors: list["_Cursor"],
-        count: Value,
-        mask: Value | None,
+        count: Int,
+        mask: Mask | None,
         is_cached: bool,
     ) -> None:
         inputs, outputs = cursors[: len(self.inputs)], cursors[len(self.inputs) :]
@@ -204,18 +216,18 @@ class _Cursor(NamedTuple):
 
     code: Builder
     access: Access
-    words: list[Value]
-    strides: list[Value]
-    offset: Value
+    words: list[Int]
+    strides: list[Int]
+    offset: Int
 
     @staticmethod
     def open(
         code: Builder,
         access: Access,
-        descriptor: Value,
+        descriptor: Int,
         spans: list[Span],
-        copy: Value,
-        tile: Value,
+        copy: Int,
+        tile: Int,
     ) -> "_Cursor":
         if access.kind is Kind.TILE:
             strides = [code.word(span.tile_stride) for span in spans[:-1]]
@@ -233,12 +245,22 @@ class _Cursor(NamedTuple):
         steps = [stride * span.step for stride, span in zip(strides[:-1], spans, strict=False)]
         return _Cursor(code, access, words, [*steps, strides[-1]], offset)
 
-    def moved(self, axis: int, count: Value) -> "_Cursor":
+    def moved(self, axis: int, count: Int) -> "_Cursor":
         return self._replace(offset=self.offset + self.strides[axis] * count)
 
-    def load(self, mask: Value | None) -> Value:
-        code, base = self.code, self.words[0]
-        pointer = code.pointer(base) + self.offset
+    @property
+    def _dtype(self) -> str:
+        return self.access.dtype or self.code.dtype
+
+    def _pointer(self) -> Pointer[Value]:
+        return pointer_to(self.code, self.words[0], self._dtype) + self.offset
+
+    def load(self, mask: Mask | None) -> Float:
+        # A kernel of type int64 gets an Int here, but its formula only copies.
+        return cast("Float", convert(self._load_unconverted(mask), self._dtype, self.code.dtype))
+
+    def _load_unconverted(self, mask: Mask | None) -> Value:
+        code, base, pointer = self.code, self.words[0], self._pointer()
         match self.access.kind:
             case Kind.CONTIGUOUS:
                 return pointer.load(code.lanes, mask)
@@ -259,24 +281,26 @@ class _Cursor(NamedTuple):
                 words = (word.to(INT32) for word in (self._indices(), base, seed, seed >> 32))
                 return noise.random_bits(*words).to(code.element) * 2.0**-noise.BITS
 
-    def _indices(self) -> Value:
+    def _indices(self) -> Int:
         return lane_numbers(self.code.raw, self.code.lanes) * self.strides[-1] + self.offset
 
     def prefetch(self, *, is_cached: bool) -> None:
         """Rows that are to come from memory, or else the next vectors of this row."""
-        access, pointer = self.access, self.code.pointer(self.words[0]) + self.offset
+        access, pointer = self.access, self._pointer()
         if (
             access.kind in (Kind.CONTIGUOUS, Kind.TILE)
             and access.varies_by_row
             and not access.accumulator
         ):
             if is_cached:
-                (pointer + 2 * CACHE_LINE_BYTES // self.code.item_bytes).prefetch(cache_level=1)
+                (pointer + 2 * CACHE_LINE_BYTES // pointer.element.size_bytes).prefetch(
+                    cache_level=1
+                )
             else:
                 (pointer + self.strides[-2] * (2 * _ROWS_AT_A_TIME)).prefetch()
 
-    def store(self, vector: Value, mask: Value | None) -> None:
-        pointer = self.code.pointer(self.words[0]) + self.offset
+    def store(self, result: Float, mask: Mask | None) -> None:
+        pointer, vector = self._pointer(), convert(result, self.code.dtype, self._dtype)
         match self.access.kind:
             case Kind.TILE:
                 pointer.store(vector)
@@ -285,7 +309,7 @@ class _Cursor(NamedTuple):
             case _:
                 pointer.scatter(self.strides[-1], vector, mask)
 
-    def open_accumulator(self, mask: Value | None) -> Accumulator | None:
+    def open_accumulator(self, mask: Mask | None) -> Accumulator | None:
         if self.access.accumulator is None:
             return None
         start = self.code.pointer(self.words[0], DOUBLE) + self.offset

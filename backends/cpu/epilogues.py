@@ -17,7 +17,10 @@ from backends.cpu.elementwise import (
     operand_descriptor,
 )
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import DOUBLE, Value
+from backends.cpu.values import (
+    DOUBLE,
+    Int,
+)
 from backends.instructions import Epilogue, Output, Reduction
 from backends.loops import Strides, strides_of
 from backends.sizes import Size, capacities, product, round_up
@@ -72,7 +75,7 @@ class LoweredEpilogue:
         # Reserved either way, since scratch must not depend on strides.
         destination = spare = context.reserve(self._field_stride * context.item_bytes)
         if view.is_dense(order):
-            destination = Address.of(view, context.dtype)
+            destination = Address.of(view)
         else:
             offset = spare.offset_bytes // context.item_bytes
             self.to_scatter.append(
@@ -93,16 +96,12 @@ class LoweredEpilogue:
         self, along_loops: Callable[[Strides], Strides]
     ) -> tuple[list[Descriptor], list[Descriptor]]:
         """Of the operands, and of the results that are stored cell by cell."""
-        epilogue, dtype = self._epilogue, self._context.dtype
+        epilogue = self._epilogue
         inputs = [
-            operand_descriptor(
-                operand, along_loops(strides_of(operand, len(epilogue.shape))), dtype
-            )
+            operand_descriptor(operand, along_loops(strides_of(operand, len(epilogue.shape))))
             for operand in epilogue.operands
         ]
-        outputs = [
-            operand_descriptor(view, along_loops(view.strides), dtype) for _, view in self._stores
-        ]
+        outputs = [operand_descriptor(view, along_loops(view.strides)) for _, view in self._stores]
         return inputs, outputs
 
     def call(
@@ -112,7 +111,9 @@ class LoweredEpilogue:
         inputs, outputs = self.descriptors(along_loops)
         for (_, accumulator), state in self._accumulators.items():
             words = state, self._field_stride, accumulator.field_count * self._field_stride
-            outputs.append(memory_descriptor(words, along_loops(self._kept_strides), accumulator))
+            outputs.append(
+                memory_descriptor(None, words, along_loops(self._kept_strides), accumulator)
+            )
         results = tuple(slot for slot, _ in (*self._stores, *self._accumulators))
         formula = replace(self._epilogue.formula, results=results)
         return elementwise_call(self._context.dtype, formula, [TILE] * from_tile + inputs, outputs)
@@ -132,7 +133,7 @@ class Fill(Kernel):
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
-        args = code.record(_FillRecord[Value], address)
+        args = code.record(_FillRecord[Int], address)
         vector = args.number.reinterpret(DOUBLE).splat(code.lanes)
         with code.loop(*thread_range(args.length // code.lanes, thread, threads)) as index:
             (code.pointer(args.start) + index * code.lanes).store(vector)
@@ -155,7 +156,7 @@ class MergePartials(Kernel):
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
-        args, accumulator = code.record(_MergeRecord[Value], address), ACCUMULATORS[self.reduction]
+        args, accumulator = code.record(_MergeRecord[Int], address), ACCUMULATORS[self.reduction]
         with code.loop(
             *thread_range(args.length.ceiling_division(code.lanes), thread, threads)
         ) as index:

@@ -3,14 +3,21 @@
 import math
 from collections.abc import Callable
 
-from backends.cpu.values import DOUBLE, INT32, Value, call_external, element_of
+from backends.cpu.values import (
+    DOUBLE,
+    FLOAT,
+    INT32,
+    Float,
+    Mask,
+    call_external,
+)
 from backends.formula import Function
 
 _LOG_2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 
 
-def _polynomial(x: Value, coefficients: list[float]) -> Value:
+def _polynomial(x: Float, coefficients: list[float]) -> Float:
     """Coefficients go from the constant term up."""
     total = x.constant(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -18,7 +25,7 @@ def _polynomial(x: Value, coefficients: list[float]) -> Value:
     return total
 
 
-def _exponential_parts(x: Value) -> tuple[Value, Value, Value]:
+def _exponential_parts(x: Float) -> tuple[Float, Float, Float]:
     """(p, a, b) in float32 with exp(x) = (1 + p) * a * b.
 
     The power of two comes in halves so that overflow and underflow round as they should.
@@ -31,19 +38,18 @@ def _exponential_parts(x: Value) -> tuple[Value, Value, Value]:
     series = rest * _polynomial(rest, [1 / math.factorial(power) for power in range(1, 8)])
     biased = shifted.reinterpret(INT32) - (0x4B400000 - 2 * 127)
     first = biased >> 1
-    element = element_of(x.raw.type)
-    return series, (first << 23).reinterpret(element), ((biased - first) << 23).reinterpret(element)
+    return series, (first << 23).reinterpret(FLOAT), ((biased - first) << 23).reinterpret(FLOAT)
 
 
-def _exp(x: Value) -> Value:
-    if element_of(x.raw.type) == DOUBLE:
+def _exp(x: Float) -> Float:
+    if x.element is DOUBLE:
         return x.intrinsic("exp")
     series, first, second = _exponential_parts(x)
     return (series + 1) * first * second
 
 
-def _tanh(x: Value) -> Value:
-    if element_of(x.raw.type) == DOUBLE:
+def _tanh(x: Float) -> Float:
+    if x.element is DOUBLE:
         return x.intrinsic("tanh")
     series, first, second = _exponential_parts(x.intrinsic("fabs") * -2)
     scale = first * second
@@ -51,30 +57,29 @@ def _tanh(x: Value) -> Value:
     return (less_one / (less_one + 2)).intrinsic("copysign", x)
 
 
-def _erf(x: Value) -> Value:
+def _erf(x: Float) -> Float:
     """LLVM has no intrinsic for it, so this calls the C library for each lane."""
-    element, result = element_of(x.raw.type), x.raw
+    name, result = "erf" if x.element is DOUBLE else "erff", x.raw
     for lane in range(x.raw.type.count):
-        name = "erf" if element == DOUBLE else "erff"
-        value = call_external(x.builder, name, element, [x.lane(lane).raw])
+        value = call_external(x.builder, name, x.element.raw, [x.lane(lane).raw])
         result = x.builder.insert_element(result, value, INT32(lane))
-    return Value(x.builder, result)
+    return Float(x.builder, result)
 
 
-def _as_number(condition: Value, like: Value) -> Value:
+def _as_number(condition: Mask, like: Float) -> Float:
     return condition.choose(like.constant(1), 0)
 
 
-_FUNCTIONS: dict[Function, Callable[..., Value]] = {
+_FUNCTIONS: dict[Function, Callable[..., Float]] = {
     Function.COPY: lambda x: x,
-    Function.ADD: Value.__add__,
-    Function.SUBTRACT: Value.__sub__,
-    Function.MULTIPLY: Value.__mul__,
-    Function.DIVIDE: Value.__truediv__,
+    Function.ADD: Float.__add__,
+    Function.SUBTRACT: Float.__sub__,
+    Function.MULTIPLY: Float.__mul__,
+    Function.DIVIDE: Float.__truediv__,
     Function.POWER: lambda x, y: x.intrinsic("pow", y),
-    Function.MAXIMUM: Value.maximum,
-    Function.MINIMUM: Value.minimum,
-    Function.NEGATE: Value.__neg__,
+    Function.MAXIMUM: Float.maximum,
+    Function.MINIMUM: Float.minimum,
+    Function.NEGATE: Float.__neg__,
     Function.ABSOLUTE: lambda x: x.intrinsic("fabs"),
     Function.FLOOR: lambda x: x.intrinsic("floor"),
     Function.SQRT: lambda x: x.intrinsic("sqrt"),
@@ -92,5 +97,5 @@ _FUNCTIONS: dict[Function, Callable[..., Value]] = {
 }
 
 
-def apply(function: Function, operands: list[Value]) -> Value:
+def apply(function: Function, operands: list[Float]) -> Float:
     return _FUNCTIONS[function](*operands)

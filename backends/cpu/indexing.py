@@ -16,13 +16,11 @@ from dataclasses import dataclass
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
-import numpy as np
-from llvmlite import ir
-
 from backends.cpu.arguments import Address, Field, Launch, Stage
 from backends.cpu.builder import Builder, Kernel, thread_range
+from backends.cpu.conversions import load_integer
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import WORD, Pointer, Value
+from backends.cpu.values import Float, Int, Mask, Pointer
 from backends.instructions import Gather, IndexMode, ScatterAdd
 from backends.sizes import capacities
 from backends.views import View
@@ -54,7 +52,7 @@ def lower_indexing(context: LoweringContext, instruction: Gather | ScatterAdd) -
     indices = instruction.indices.with_axes(0, 1, None)
 
     def describe(view: View) -> _RowsRecord[Field]:
-        return _RowsRecord(Address.of(view, view.dtype), *view.strides)
+        return _RowsRecord(Address.of(view), *view.strides)
 
     batch, count, width = rows.shape
     tensors = [describe(view) for view in (table, rows, indices)]
@@ -67,15 +65,15 @@ def lower_indexing(context: LoweringContext, instruction: Gather | ScatterAdd) -
 
 class _Row(NamedTuple):
     code: Builder
-    start: Pointer
-    stride: Value | None  # None if its elements are contiguous
+    start: Pointer[Float]
+    stride: Int | None  # None if its elements are contiguous
 
-    def load(self, column: Value, mask: Value | None) -> Value:
+    def load(self, column: Int, mask: Mask | None) -> Float:
         if self.stride is None:
             return (self.start + column).load(self.code.lanes, mask)
         return (self.start + column * self.stride).gather(self.stride, self.code.lanes, mask)
 
-    def store(self, column: Value, vector: Value, mask: Value | None) -> None:
+    def store(self, column: Int, vector: Float, mask: Mask | None) -> None:
         if self.stride is None:
             (self.start + column).store(vector, mask)
         else:
@@ -87,31 +85,28 @@ class _Operands:
 
     def __init__(self, code: Builder, kernel: "_IndexingKernel") -> None:
         self._code, self._kernel = code, kernel
-        self.args = args = code.record(_IndexingRecord[Value], code.arguments[0])
+        self.args = args = code.record(_IndexingRecord[Int], code.arguments[0])
         self.table, self.rows, self._indices = (
-            code.record(_RowsRecord[Value], args.tensors, number) for number in range(3)
+            code.record(_RowsRecord[Int], args.tensors, number) for number in range(3)
         )
 
-    def row(self, tensor: _RowsRecord[Value], batch: Value, row: Value) -> _Row:
+    def row(self, tensor: _RowsRecord[Int], batch: Int, row: Int) -> _Row:
         start = self._code.pointer(tensor.address) + batch * tensor.by_batch + row * tensor.by_row
         return _Row(self._code, start, None if self._kernel.is_contiguous else tensor.by_column)
 
-    def index(self, batch: Value, position: Value) -> tuple[Value, Value]:
+    def index(self, batch: Int, position: Int) -> tuple[Int, Mask]:
         """A row of the table, and whether it exists."""
         indices, size = self._indices, self.args.table_rows
         offset = batch * indices.by_batch + position * indices.by_row
-        dtype = np.dtype(self._kernel.index_dtype)
-        index = self._code.pointer(indices.address, ir.IntType(8 * dtype.itemsize))[offset].to(WORD)
-        sign = -int(np.iinfo(dtype).min) % 2**63
-        index = (index ^ sign) - sign
+        index = load_integer(self._code, indices.address, self._kernel.index_dtype, offset)
         if self._kernel.mode is IndexMode.CLIP:
             index = index.maximum(0).minimum(size - 1)
         elif self._kernel.mode is IndexMode.WRAP:
             # The remainder is unsigned. A negative index counts from the end as its complement.
-            index = (index < 0).choose(size - 1 - ~index % size, index % size)
+            index = (index < 0).choose(size - 1 - (index ^ -1) % size, index % size)
         return index, (index >= 0) & (index < size)
 
-    def fill(self, row: _Row, vector_at: Callable[[Value, Value | None], Value]) -> None:
+    def fill(self, row: _Row, vector_at: Callable[[Int, Mask | None], Float]) -> None:
         self._code.for_vectors(
             self.args.width, lambda column, mask: row.store(column, vector_at(column, mask), mask)
         )

@@ -10,7 +10,9 @@ from backends.cpu.builder import Builder, Kernel, thread_range
 from backends.cpu.elementwise import Span, call_elementwise
 from backends.cpu.epilogues import LoweredEpilogue
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import Value
+from backends.cpu.values import (
+    Int,
+)
 from backends.instructions import Epilogue
 from backends.loops import PADDING, Loop, Strides, memory_order, merged_loops
 from backends.sizes import capacities, capacity
@@ -90,7 +92,7 @@ class ParallelMap(Kernel):
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
-        args = code.record(_MapRecord[Value], address)
+        args = code.record(_MapRecord[Int], address)
         extents = code.words(args.extents)
         whole = extents[args.split]
         first, last = thread_range(whole.ceiling_division(args.grain), thread, threads)

@@ -39,7 +39,7 @@ from backends.cpu.elementwise import (
 )
 from backends.cpu.epilogues import LoweredEpilogue
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import Value
+from backends.cpu.values import Int, Mask
 from backends.instructions import MatMul, Prologue
 from backends.loops import strides_of
 from backends.sizes import capacities, ceiling_division, product, round_up
@@ -177,24 +177,24 @@ def _is_column_major(matrix: Prologue) -> bool:
 
 
 def _packing_calls(context: LoweringContext, matrix: Prologue) -> list[ElementwiseCall[Field]]:
-    inputs = [operand_descriptor(x, strides_of(x, 4), context.dtype) for x in matrix.operands]
+    inputs = [operand_descriptor(x, strides_of(x, 4)) for x in matrix.operands]
     fill = elementwise_call(context.dtype, matrix.formula, inputs, [TILE])
     return [fill, prefetch_call(context.dtype, inputs)]
 
 
 class _Range(NamedTuple):
-    start: Value
-    extent: Value
+    start: Int
+    extent: Int
 
 
 class _Block(NamedTuple):
     """Part of one matrix, along the two axes that its buffer has."""
 
-    matrix: Value
+    matrix: Int
     down: _Range
     across: _Range
 
-    def differs_from(self, other: "_Block") -> Value:
+    def differs_from(self, other: "_Block") -> Mask:
         is_same = self.matrix.equals(other.matrix) & self.down.start.equals(other.down.start)
         return ~(is_same & self.across.start.equals(other.across.start))
 
@@ -209,11 +209,9 @@ class _Step(NamedTuple):
 
 
 class _Buffer:
-    def __init__(
-        self, code: Builder, args: _MatMulRecord[Value], index: int, scratch: Value
-    ) -> None:
+    def __init__(self, code: Builder, args: _MatMulRecord[Int], index: int, scratch: Int) -> None:
         self._code, self._inner_matrices = code, args.inner_matrices
-        self._record = code.record(_BufferRecord[Value], args.buffers, index)
+        self._record = code.record(_BufferRecord[Int], args.buffers, index)
         self.address, self.pitch = scratch + self._record.offset_bytes, self._record.pitch
 
     def transfer(self, block: _Block) -> None:
@@ -223,11 +221,11 @@ class _Buffer:
     def list_prefetches(self, block: _Block, prefetches: PrefetchList) -> None:
         self._call(1, block, prefetches.address)
 
-    def _call(self, index: int, block: _Block, tile: Value) -> None:
+    def _call(self, index: int, block: _Block, tile: Int) -> None:
         code, inner = self._code, self._inner_matrices
         batch = Span(block.matrix // inner, 1), Span(block.matrix % inner, 1)
         spans = [*batch, Span(*block.down, 1, self.pitch), Span(*block.across)]
-        kernel, descriptors = code.record(ElementwiseCall[Value], self._record.calls, index)
+        kernel, descriptors = code.record(ElementwiseCall[Int], self._record.calls, index)
         call_elementwise(code, kernel, descriptors, spans, copy=code.word(0), tile=tile)
 
 
@@ -238,7 +236,7 @@ class MultiplyTiles(Kernel):
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
-        args = code.record(_MatMulRecord[Value], address)
+        args = code.record(_MatMulRecord[Int], address)
         scratch = args.scratch + thread * args.thread_bytes
         a, b, c = (_Buffer(code, args, index, scratch) for index in range(3))
         prefetches = PrefetchList(code, scratch + args.list_offset_bytes)
@@ -264,14 +262,14 @@ class MultiplyTiles(Kernel):
                 c.transfer(step.c)
 
     @staticmethod
-    def _block_counts(args: _MatMulRecord[Value]) -> tuple[Value, Value, Value]:
+    def _block_counts(args: _MatMulRecord[Int]) -> tuple[Int, Int, Int]:
         return (
             args.terms.ceiling_division(args.block_terms),
             args.rows.ceiling_division(args.block_rows),
             args.columns.ceiling_division(args.block_columns),
         )
 
-    def _step(self, args: _MatMulRecord[Value], number: Value) -> _Step:
+    def _step(self, args: _MatMulRecord[Int], number: Int) -> _Step:
         ranges = []
         for count, extent, size in zip(
             self._block_counts(args),
@@ -288,14 +286,14 @@ class MultiplyTiles(Kernel):
     @staticmethod
     def _multiply(
         code: Builder,
-        args: _MatMulRecord[Value],
+        args: _MatMulRecord[Int],
         step: _Step,
         buffers: Sequence[_Buffer],
         prefetches: PrefetchList,
     ) -> None:
         (a, b, c), unused = buffers, code.word(0)
         with code.loop(0, args.panel_count) as index:
-            panel = code.record(_PanelRecord[Value], args.panels, index)
+            panel = code.record(_PanelRecord[Int], args.panels, index)
             arguments = MicrokernelArguments(
                 a=a.address,
                 row_offsets=args.row_offsets,

@@ -13,7 +13,14 @@ from typing import Generic, NamedTuple, TypeVar
 from backends.cpu.arguments import Address, Field, Launch, Stage
 from backends.cpu.builder import Builder, Kernel, thread_range
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import WORD, Pointer, Value, lane_numbers
+from backends.cpu.values import (
+    WORD,
+    Float,
+    Int,
+    Mask,
+    Pointer,
+    lane_numbers,
+)
 from backends.instructions import RoiPool
 from backends.sizes import capacities
 
@@ -44,7 +51,7 @@ class _RoiRecord(NamedTuple, Generic[F]):
 def lower_roi_pool(context: LoweringContext, instruction: RoiPool) -> list[Stage]:
     images, pooled, gradient = instruction.images, instruction.pooled, instruction.gradient
     views = [images, pooled, *instruction.bounds, gradient or images]
-    tensors = [_Tensor[Field](Address.of(view, context.dtype), *view.strides) for view in views]
+    tensors = [_Tensor[Field](Address.of(view), *view.strides) for view in views]
     (count, channels, height, width), (rois, _, rows, columns) = images.shape, pooled.shape
     record = _RoiRecord[Field](tensors, count, channels, height, width, rois, rows, columns)
     kernel = RoiMaxPoolGradient if gradient else RoiMaxPool
@@ -58,14 +65,14 @@ class _Emitter:
 
     def __init__(self, code: Builder, is_contiguous: bool) -> None:
         self.code, self._is_contiguous = code, is_contiguous
-        self.args = args = code.record(_RoiRecord[Value], code.arguments[0])
-        tensors = [code.record(_Tensor[Value], args.tensors, index) for index in range(8)]
+        self.args = args = code.record(_RoiRecord[Int], code.arguments[0])
+        tensors = [code.record(_Tensor[Int], args.tensors, index) for index in range(8)]
         self.images, self.pooled, *self._bounds, self.gradient = tensors
         self.vectors = args.channels.ceiling_division(code.lanes)
         self.channel = code.word(0)
 
     @contextmanager
-    def work_items(self, items: Value) -> Iterator[Value]:
+    def work_items(self, items: Int) -> Iterator[Int]:
         """Loops over this thread's share of items times vectors of channels."""
         with self.code.loop(
             *thread_range(items * self.vectors, *self.code.arguments[1:])
@@ -74,27 +81,27 @@ class _Emitter:
             yield number // self.vectors
 
     @property
-    def mask(self) -> Value:
+    def mask(self) -> Mask:
         return self.code.first_lanes(self.args.channels - self.channel)
 
     def at(
-        self, tensor: _Tensor[Value], item: Value, row: Value | int, column: Value | int
-    ) -> Pointer:
+        self, tensor: _Tensor[Int], item: Int, row: Int | int, column: Int | int
+    ) -> Pointer[Float]:
         offset = tensor.by_item * item + tensor.by_row * row + tensor.by_column * column
         return self.code.pointer(tensor.address) + offset + tensor.by_channel * self.channel
 
-    def load(self, tensor: _Tensor[Value], *index: Value) -> Value:
+    def load(self, tensor: _Tensor[Int], *index: Int) -> Float:
         if self._is_contiguous:
             return self.at(tensor, *index).load(self.code.lanes, self.mask)
         return self.at(tensor, *index).gather(tensor.by_channel, self.code.lanes, self.mask)
 
-    def store(self, vector: Value, tensor: _Tensor[Value], *index: Value) -> None:
+    def store(self, vector: Float, tensor: _Tensor[Int], *index: Int) -> None:
         if self._is_contiguous:
             self.at(tensor, *index).store(vector, self.mask)
         else:
             self.at(tensor, *index).scatter(tensor.by_channel, vector, self.mask)
 
-    def bounds(self, *index: Value) -> tuple[Value, Value, list[Value]]:
+    def bounds(self, *index: Int) -> tuple[Mask, Int, list[Int]]:
         """Whether a bin has cells, its image, and its top, bottom, left and right."""
         args = self.args
         image, *edges = (self.at(tensor, *index)[0] for tensor in self._bounds)
@@ -108,11 +115,11 @@ class _Emitter:
         exists &= (clipped[0] < clipped[1]) & (clipped[2] < clipped[3])
         return exists, exists.choose(image, 0).to(WORD), clipped
 
-    def search(self, image: Value, edges: list[Value]) -> tuple[Value, Value]:
+    def search(self, image: Int, edges: list[Int]) -> tuple[Float, Int]:
         """A bin's maximum, and where it first occurs as an offset into an image of the gradient."""
         code, (top, bottom, left, right) = self.code, edges
 
-        def offset(row: Value, column: Value) -> Value:
+        def offset(row: Int, column: Int) -> Int:
             return (self.gradient.by_row * row + self.gradient.by_column * column).splat(code.lanes)
 
         highest, where = code.variable(code.vector(-math.inf)), code.variable(offset(top, left))

@@ -16,7 +16,13 @@ from backends.cpu.barriers import Waiter
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.jit import address_of
 from backends.cpu.target import Target
-from backends.cpu.values import INT32, WORD, Pointer, Value, call_external
+from backends.cpu.values import (
+    INT32,
+    WORD,
+    Int,
+    Pointer,
+    call_external,
+)
 from backends.devices import Memory
 from backends.errors import DeviceError
 from backends.sizes import Sizes
@@ -45,8 +51,8 @@ class _Team(NamedTuple, Generic[F]):
     handles: F
 
 
-def _increment(code: Builder, word: Pointer, step: Value | int = 1) -> Value:
-    return Value(code.raw, code.raw.atomic_rmw("add", word.raw, code.word(step).raw, "acq_rel"))
+def _increment(code: Builder, word: Pointer[Int], step: Int | int = 1) -> Int:
+    return Int(code.raw, code.raw.atomic_rmw("add", word.raw, code.word(step).raw, "acq_rel"))
 
 
 @dataclass(frozen=True)
@@ -58,28 +64,26 @@ class Worker(Kernel):
 
     def emit(self, code: Builder) -> None:
         (address,) = code.arguments
-        team = code.record(_Team[Value], address)
+        team = code.record(_Team[Int], address)
         shared, handles = code.words(team.shared), code.words(team.handles)
         thread, waiter = _increment(code, shared + _TICKETS), Waiter(code)
         first = thread * _CHILDREN + 1
         children = first, (first + _CHILDREN).minimum(team.threads)
         with code.loop(*children) as child:
             arguments = [(handles + child).raw, WORD(0), team.worker.raw, address.raw]
-            status = Value(code.raw, call_external(code.raw, "pthread_create", INT32, arguments))
+            status = Int(code.raw, call_external(code.raw, "pthread_create", INT32.raw, arguments))
             with code.when(~status.equals(0)):
                 handles[child] = code.word(0)
             _increment(code, shared + _STARTED, status.equals(0).choose(code.word(1), _CANCELLED))
         with code.when(waiter.wait_until(shared + _STARTED, team.threads - 1) < _CANCELLED):
             self._run_entries(code, team, thread, waiter)
         with code.loop(*children) as child, code.when(~handles[child].equals(0)):
-            call_external(code.raw, "pthread_join", INT32, [handles[child].raw, WORD(0)])
+            call_external(code.raw, "pthread_join", INT32.raw, [handles[child].raw, WORD(0)])
 
-    def _run_entries(
-        self, code: Builder, team: _Team[Value], thread: Value, waiter: Waiter
-    ) -> None:
+    def _run_entries(self, code: Builder, team: _Team[Int], thread: Int, waiter: Waiter) -> None:
         arrivals, due = code.words(team.shared) + _ARRIVALS, code.variable(code.word(0))
         with code.loop(0, team.entry_count) as index:
-            entry = code.record(_Entry[Value], team.entries, index)
+            entry = code.record(_Entry[Int], team.entries, index)
             with code.when(thread < entry.threads):
                 code.call(entry.kernel, entry.record, thread, entry.threads)
             with code.when(entry.barrier_after > 0):

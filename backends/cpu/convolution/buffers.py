@@ -20,7 +20,11 @@ from backends.cpu.convolution.winograd import (
     point_count,
 )
 from backends.cpu.lowering import Resources
-from backends.cpu.values import Pointer, Value
+from backends.cpu.values import (
+    Float,
+    Int,
+    Pointer,
+)
 from backends.sizes import round_up
 
 F = TypeVar("F")
@@ -80,15 +84,15 @@ class Buffer:
 class BufferEmitter:
     """A buffer inside a kernel."""
 
-    def __init__(self, code: Builder, record: Value, scratch: Value) -> None:
-        self._code, self.record = code, code.record(BufferRecord[Value], record)
+    def __init__(self, code: Builder, record: Int, scratch: Int) -> None:
+        self._code, self.record = code, code.record(BufferRecord[Int], record)
         self.pixels = code.pointer(scratch) + self.record.offset
         self._matrices = code.pointer(scratch) + self.record.matrix_offset
 
-    def at_point(self, point: Value) -> Pointer:
+    def at_point(self, point: Int) -> Pointer[Float]:
         return self._matrices + point * self.record.point_stride
 
-    def transform(self, bounds: TileBounds, channels: Value, *, to_points: bool) -> None:
+    def transform(self, bounds: TileBounds, channels: Int, *, to_points: bool) -> None:
         code, own = self._code, self.record
         with (
             code.when(own.transform > 0),

@@ -183,18 +183,18 @@ class _PhasePlan:
         dtype, operands, panels = self._context.dtype, self._operands, self._panels
         padding = -math.inf if operands.operation in _IGNORE_PADDING else 0.0
         inputs = [
-            Input(prologue, buffer, is_read_by_element=panels.problem.is_gemm)
+            Input(dtype, prologue, buffer, is_read_by_element=panels.problem.is_gemm)
             for prologue, buffer in zip(operands.prologues, self._buffers, strict=True)
         ]
         input_buffer, (loads, stores) = self._buffers[0], epilogue.descriptors(channels_last)
         # Only whole vectors can go straight to the output.
         is_whole = all(len(panel.channels) == panel.pitch for panel in panels.all)
         may_fuse = is_whole and operands.weight and panels.winograd_m == 1
-        register_epilogue = RegisterEpilogue.of(operands.epilogue) if may_fuse else None
+        register_epilogue = RegisterEpilogue.of(operands.epilogue, dtype) if may_fuse else None
         tile = self.blocking.tile
         return PhaseRecord[Field](
             grid=grid_record(operands.epilogue.shape[0], input_buffer.layout.phase, tile),
-            inputs=[reader.record(dtype, padding) for reader in inputs],
+            inputs=[reader.record(padding) for reader in inputs],
             input_count=len(inputs),
             argmax_offset=input_buffer.end,
             chunks=panels.chunks(register_epilogue),
@@ -212,7 +212,7 @@ class _PhasePlan:
                 epilogue.call(channels_last, from_tile=True),
                 prefetch_call(dtype, loads + stores),
             ],
-            register_epilogue=register_epilogue_record(operands.epilogue, dtype, self._phase, tile)
+            register_epilogue=register_epilogue_record(operands.epilogue, self._phase, tile)
             if register_epilogue
             else 0,
             axes=[AxisRecord(axis.positions, axis.first, axis.step) for axis in self._phase],

@@ -16,7 +16,11 @@ from backends.cpu.convolution.panels import ChunkRecord, PanelRecord
 from backends.cpu.convolution.prefetch import PrefetchList
 from backends.cpu.convolution.register_epilogue import tile_origin
 from backends.cpu.elementwise import ElementwiseCall, Span, call_elementwise
-from backends.cpu.values import WORD, Value
+from backends.cpu.values import (
+    WORD,
+    Int,
+    Mask,
+)
 
 F = TypeVar("F")
 
@@ -62,11 +66,11 @@ class ConvolveTiles(Kernel):
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
-        args = code.record(ConvolveRecord[Value], address)
+        args = code.record(ConvolveRecord[Int], address)
         scratch = args.scratch + thread * args.thread_bytes
         with code.loop(0, args.rounds) as turn, code.loop(0, args.phase_count) as index:
-            phase = code.record(PhaseRecord[Value], args.phases, index)
-            grid = code.record(Grid[Value], phase.grid)
+            phase = code.record(PhaseRecord[Int], args.phases, index)
+            grid = code.record(Grid[Int], phase.grid)
             start, stop = thread_range(count_tiles(grid) * phase.chunk_count, thread, threads)
             first, last = (start + edge for edge in thread_range(stop - start, turn, args.rounds))
             with code.loop(first, last) as number:
@@ -77,17 +81,17 @@ class ConvolveTiles(Kernel):
 
 def _emit_work_item(
     code: Builder,
-    phase: PhaseRecord[Value],
-    grid: Grid[Value],
-    number: Value,
-    neighbours: tuple[Value, Value],
-    thread: Value,
-    scratch: Value,
+    phase: PhaseRecord[Int],
+    grid: Grid[Int],
+    number: Int,
+    neighbours: tuple[Mask, Mask],
+    thread: Int,
+    scratch: Int,
 ) -> None:
     """`neighbours` says if this thread has just done the job before, and will do the one after."""
     follows, is_followed = neighbours
     store, prefetch = (
-        code.record(ElementwiseCall[Value], phase.epilogue_calls, index) for index in range(2)
+        code.record(ElementwiseCall[Int], phase.epilogue_calls, index) for index in range(2)
     )
     prefetches = PrefetchList(code, scratch + phase.list_offset_bytes)
     result = BufferEmitter(code, phase.result, scratch)
@@ -121,12 +125,12 @@ def _emit_work_item(
 
 
 def _work_item(
-    code: Builder, phase: PhaseRecord[Value], grid: Grid[Value], number: Value
-) -> tuple[TileBounds, ChunkRecord[Value], Value]:
+    code: Builder, phase: PhaseRecord[Int], grid: Grid[Int], number: Int
+) -> tuple[TileBounds, ChunkRecord[Int], Mask]:
     """Its tile and band, and whether it reads anything that the job before it did not."""
     index = number % phase.chunk_count
     chunk, earlier = (
-        code.record(ChunkRecord[Value], phase.chunks, n) for n in (index, (index - 1).maximum(0))
+        code.record(ChunkRecord[Int], phase.chunks, n) for n in (index, (index - 1).maximum(0))
     )
     is_reused = (index > 0) & earlier.input_channel.equals(chunk.input_channel)
     is_reused &= earlier.input_channels >= chunk.input_channels
@@ -135,18 +139,18 @@ def _work_item(
 
 def _call_microkernels(
     code: Builder,
-    phase: PhaseRecord[Value],
+    phase: PhaseRecord[Int],
     reader: InputEmitter,
     result: BufferEmitter,
     bounds: TileBounds,
-    chunk: ChunkRecord[Value],
+    chunk: ChunkRecord[Int],
     prefetches: PrefetchList,
 ) -> None:
     origin = code.variable(code.word(0))
     with code.when(phase.register_epilogue > 0):
         origin.value = tile_origin(code, phase.register_epilogue, bounds)
     with code.loop(0, chunk.panel_count) as index, code.loop(0, phase.points) as point:
-        panel = code.record(PanelRecord[Value], chunk.panels, index)
+        panel = code.record(PanelRecord[Int], chunk.panels, index)
         matrix = (panel.packed_offset + point * panel.point_stride) * phase.is_packed
         call = MicrokernelArguments(
             a=(reader.base(bounds, chunk.input_channel, point) + panel.input_channel).address,
@@ -171,16 +175,16 @@ def _call_microkernels(
 
 def _result_spans(
     code: Builder,
-    phase: PhaseRecord[Value],
+    phase: PhaseRecord[Int],
     result: BufferEmitter,
     bounds: TileBounds,
-    chunk: ChunkRecord[Value],
+    chunk: ChunkRecord[Int],
 ) -> list[Span]:
     """A block that hangs over the image's edge is cut short."""
     winograd_m = result.record.winograd_m
 
-    def span(index: int, origin: Value, blocks: Value, stride: Value) -> Span:
-        axis = code.record(AxisRecord[Value], phase.axes, index)
+    def span(index: int, origin: Int, blocks: Int, stride: Int) -> Span:
+        axis = code.record(AxisRecord[Int], phase.axes, index)
         extent = (blocks * winograd_m).minimum(axis.positions - origin * winograd_m)
         return Span(axis.first + origin * winograd_m * axis.step, extent, axis.step, stride)
 

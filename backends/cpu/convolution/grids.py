@@ -4,7 +4,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.arguments import Field
 from backends.cpu.convolution.tiling import Phase, Tile
-from backends.cpu.values import Value
+from backends.cpu.values import (
+    Int,
+)
 from backends.sizes import Size
 
 F = TypeVar("F")
@@ -28,25 +30,25 @@ def grid_record(images: Size, phase: Phase, tile: Tile) -> Grid[Field]:
 class TileBounds(NamedTuple):
     """The pixels of one tile."""
 
-    image: Value
-    row: Value
-    column: Value
-    images: Value
-    height: Value
-    width: Value
+    image: Int
+    row: Int
+    column: Int
+    images: Int
+    height: Int
+    width: Int
 
     @property
-    def pixels(self) -> Value:
+    def pixels(self) -> Int:
         return self.images * self.height * self.width
 
 
-def count_tiles(grid: Grid[Value]) -> Value:
-    deep, down, across = map(Value.ceiling_division, grid[:3], grid[3:])
+def count_tiles(grid: Grid[Int]) -> Int:
+    deep, down, across = map(Int.ceiling_division, grid[:3], grid[3:])
     return deep * down * across
 
 
-def tile_bounds(grid: Grid[Value], number: Value) -> TileBounds:
-    _, down, across = map(Value.ceiling_division, grid[:3], grid[3:])
+def tile_bounds(grid: Grid[Int], number: Int) -> TileBounds:
+    _, down, across = map(Int.ceiling_division, grid[:3], grid[3:])
     indices = number // (down * across), number // across % down, number % across
     origins = [index * size for index, size in zip(indices, grid[3:], strict=True)]
     extents = [

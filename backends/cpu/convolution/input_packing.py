@@ -16,7 +16,12 @@ from backends.cpu.elementwise import (
     elementwise_call,
     operand_descriptor,
 )
-from backends.cpu.values import DOUBLE, Pointer, Value
+from backends.cpu.values import (
+    DOUBLE,
+    Float,
+    Int,
+    Pointer,
+)
 from backends.instructions import CHANNELS_LAST, Prologue
 from backends.loops import Strides, strides_of
 
@@ -68,7 +73,7 @@ def input_packer(
 ) -> InputPacker[Field]:
     all_strides = (strides_of(operand, 4) for operand in prologue.operands)
     inputs = [
-        operand_descriptor(operand, strides if layout.is_planar else channels_last(strides), dtype)
+        operand_descriptor(operand, strides if layout.is_planar else channels_last(strides))
         for operand, strides in zip(prologue.operands, all_strides, strict=True)
     ]
     down, across = layout.packed_axes
@@ -95,13 +100,13 @@ def input_packer(
 class _Clipped(NamedTuple):
     """One axis of a patch, of whose cells [start, stop) lie in the image."""
 
-    length: Value
-    start: Value
-    stop: Value
+    length: Int
+    start: Int
+    stop: Int
     span: Span
 
 
-def _clip(axis: _Axis[Value], first: Value, count: Value, offset: Value, stride: Value) -> _Clipped:
+def _clip(axis: _Axis[Int], first: Int, count: Int, offset: Int, stride: Int) -> _Clipped:
     origin = first * axis.input_step + offset
     length = (count - 1) * axis.position_step + axis.window_extent
     start, stop = (
@@ -124,10 +129,10 @@ class PackInput(Kernel):
 
     def emit(self, code: Builder) -> None:
         address, tile, first_channel, channels, *words = code.arguments
-        args, bounds = code.record(_PackRecord[Value], address), TileBounds(*words)
-        down, across = (code.record(_Axis[Value], args.axes, index) for index in range(2))
+        args, bounds = code.record(_PackRecord[Int], address), TileBounds(*words)
+        down, across = (code.record(_Axis[Int], args.axes, index) for index in range(2))
         with code.loop(0, args.rectangle_count) as index:
-            rectangle = code.record(_Rectangle[Value], args.rectangles, index)
+            rectangle = code.record(_Rectangle[Int], args.rectangles, index)
             corner = code.pointer(tile) + rectangle.tile_offset
             rows = _clip(down, bounds.row, bounds.height, rectangle.row, args.row_stride)
             columns = _clip(across, bounds.column, bounds.width, rectangle.column, args.pitch)
@@ -152,11 +157,11 @@ class PackInput(Kernel):
 
 
 def _pad(
-    code: Builder, args: _PackRecord[Value], corner: Pointer, rows: _Clipped, columns: _Clipped
+    code: Builder, args: _PackRecord[Int], corner: Pointer[Float], rows: _Clipped, columns: _Clipped
 ) -> None:
     padding = args.padding.reinterpret(DOUBLE).to(code.element).splat(code.lanes)
 
-    def fill(line: Pointer, pixels: Value) -> None:
+    def fill(line: Pointer[Float], pixels: Int) -> None:
         code.for_vectors(pixels * args.pitch, lambda at, mask: (line + at).store(padding, mask))
 
     with code.loop(0, rows.length) as row:

@@ -11,7 +11,11 @@ from backends.cpu.convolution.grids import TileBounds
 from backends.cpu.convolution.input_packing import InputPacker, input_packer
 from backends.cpu.convolution.prefetch import PrefetchList
 from backends.cpu.convolution.tiling import Table, outer_sum
-from backends.cpu.values import Pointer, Value
+from backends.cpu.values import (
+    Float,
+    Int,
+    Pointer,
+)
 from backends.formula import IDENTITY
 from backends.instructions import Prologue
 from backends.sizes import capacities
@@ -30,15 +34,20 @@ class _InputRecord(NamedTuple, Generic[F]):
 
 
 class Input:
-    def __init__(self, prologue: Prologue, buffer: Buffer, *, is_read_by_element: bool) -> None:
+    def __init__(
+        self, dtype: str, prologue: Prologue, buffer: Buffer, *, is_read_by_element: bool
+    ) -> None:
         """Whole vectors could reach past a view's end, so only single cells are read in place."""
         self._prologue, self._buffer, self._phase = prologue, buffer, buffer.layout.phase
+        self._dtype = dtype
         self._view = self._plain_view() if is_read_by_element and buffer.winograd_m == 1 else None
 
     def _plain_view(self) -> View | None:
         """The source, if it needs no formula and no padding, and its channels are neighbours."""
         view, *_ = self._prologue.operands
         if self._prologue.formula != IDENTITY or not isinstance(view, View) or view.strides[1] != 1:
+            return None
+        if view.dtype != self._dtype:
             return None
         is_inside = all(
             0 <= offset < size - (axis.positions - 1) * axis.input_step
@@ -66,37 +75,35 @@ class Input:
         )
         return outer_sum(np.arange(depth), down, across)
 
-    def record(self, dtype: str, padding: float = 0.0) -> _InputRecord[Field]:
+    def record(self, padding: float = 0.0) -> _InputRecord[Field]:
         packing = (
-            input_packer(dtype, self._prologue, self._buffer.layout, padding),
+            input_packer(self._dtype, self._prologue, self._buffer.layout, padding),
             self._buffer.record(),
         )
         if self._view is None:
             return _InputRecord(*packing, 0, 0, 0, 0)
-        return _InputRecord(*packing, Address.of(self._view, dtype), *self._strides(self._view))
+        return _InputRecord(*packing, Address.of(self._view), *self._strides(self._view))
 
 
 class InputEmitter:
     """A feed inside a kernel. Its methods take a tile's box, and a range of channels."""
 
-    def __init__(self, code: Builder, records: Value, index: Value | int, scratch: Value) -> None:
-        self._code, self._record = code, code.record(_InputRecord[Value], records, index)
-        self._packer = code.record(InputPacker[Value], self._record.input_packer)
+    def __init__(self, code: Builder, records: Int, index: Int | int, scratch: Int) -> None:
+        self._code, self._record = code, code.record(_InputRecord[Int], records, index)
+        self._packer = code.record(InputPacker[Int], self._record.input_packer)
         self.buffer = BufferEmitter(code, self._record.buffer, scratch)
 
-    def pack(self, bounds: TileBounds, first: Value, channels: Value) -> None:
+    def pack(self, bounds: TileBounds, first: Int, channels: Int) -> None:
         kernel, record, _, _ = self._packer
         with self._code.when(self._record.view.equals(0)):
             self._code.call(kernel, record, self.buffer.pixels.address, first, channels, *bounds)
             self.buffer.transform(bounds, channels, to_points=True)
 
-    def prefetch(
-        self, lines: PrefetchList, bounds: TileBounds, first: Value, channels: Value
-    ) -> None:
+    def prefetch(self, lines: PrefetchList, bounds: TileBounds, first: Int, channels: Int) -> None:
         _, _, kernel, record = self._packer
         self._code.call(kernel, record, lines.address, first, channels, *bounds)
 
-    def base(self, bounds: TileBounds, first: Value, point: Value) -> Pointer:
+    def base(self, bounds: TileBounds, first: Int, point: Int) -> Pointer[Float]:
         """Where the offsets of pixels and terms count from."""
         code, record = self._code, self._record
         offset = (

@@ -20,7 +20,11 @@ from backends.cpu.builder import Builder, Kernel, Variable
 from backends.cpu.convolution.prefetch import PrefetchList
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue
 from backends.cpu.target import CACHE_LINE_BYTES, Target
-from backends.cpu.values import Pointer, Value
+from backends.cpu.values import (
+    Float,
+    Int,
+    Pointer,
+)
 from backends.sizes import ceiling_division
 
 ROW_MULTIPLE = 12  # a multiple of every core's
@@ -46,35 +50,35 @@ class Operation(Enum):
 class MicrokernelArguments(NamedTuple):
     """A core's arguments. Offsets and pitches count elements."""
 
-    a: Value
-    row_offsets: Value
-    row_count: Value  # rounded up to the core's multiple, so `result` needs room for more
-    term_offsets: Value
-    term_count: Value
-    b: Value
-    b_pitch: Value
-    b_continues: Value  # 1 if what follows them in memory is needed next, else 0
-    result: Value
-    result_pitch: Value
-    accumulate: Value
-    argmax_offset: Value  # the offset from a cell to its companion
-    prefetches: Value  # to fetch meanwhile, paced by products of vectors
-    register_epilogue: Value  # these three only for a core that has one: its record,
-    origin: Value  # the offset of the tile's box in the output,
-    channel: Value  # and the output's channel for the first column
+    a: Int
+    row_offsets: Int
+    row_count: Int  # rounded up to the core's multiple, so `result` needs room for more
+    term_offsets: Int
+    term_count: Int
+    b: Int
+    b_pitch: Int
+    b_continues: Int  # 1 if what follows them in memory is needed next, else 0
+    result: Int
+    result_pitch: Int
+    accumulate: Int
+    argmax_offset: Int  # the offset from a cell to its companion
+    prefetches: Int  # to fetch meanwhile, paced by products of vectors
+    register_epilogue: Int  # these three only for a core that has one: its record,
+    origin: Int  # the offset of the tile's box in the output,
+    channel: Int  # and the output's channel for the first column
 
 
 class _TermBlock(NamedTuple):
     """A pass over all rows, for the terms from `first` to `last`."""
 
     args: MicrokernelArguments
-    first: Value
-    last: Value
-    next_b: Variable  # the address of the next factors to fetch
-    prefetch_bytes: Value  # at a time
+    first: Int
+    last: Int
+    next_b: Variable[Int]  # the address of the next factors to fetch
+    prefetch_bytes: Int  # at a time
 
 
-def _rows(args: MicrokernelArguments, first: Value, height: int) -> list[Value]:
+def _rows(args: MicrokernelArguments, first: Int, height: int) -> list[Int]:
     """Spare rows repeat the last one, since there may be no memory after it."""
     return [(first + m).minimum(args.row_count - 1) for m in range(height)]
 
@@ -116,10 +120,10 @@ class Microkernel(Kernel):
             with code.when(row.value < args.row_count):
                 self._emit_tile(code, block, row.value, self.row_multiple)
 
-    def _emit_tile(self, code: Builder, block: _TermBlock, row: Value, height: int) -> None:
+    def _emit_tile(self, code: Builder, block: _TermBlock, row: Int, height: int) -> None:
         args = block.args
 
-        def pointers() -> list[Pointer]:
+        def pointers() -> list[Pointer[Float]]:
             corner = code.pointer(args.result) + row * args.result_pitch
             starts = accumulate([args.result_pitch] * (height - 1), add, initial=corner)
             return [start + n * code.lanes for start in starts for n in range(self.vectors)]
@@ -147,8 +151,8 @@ class Microkernel(Kernel):
                 )
 
     def _accumulate(
-        self, code: Builder, block: _TermBlock, row: Value, height: int
-    ) -> list[Variable]:
+        self, code: Builder, block: _TermBlock, row: Int, height: int
+    ) -> list[Variable[Float]]:
         args, offsets = block.args, code.words(block.args.row_offsets)
         starts = [code.pointer(args.a) + offsets[each] for each in _rows(args, row, height)]
         initial = -math.inf if self.operation is Operation.MAXIMUM else 0
@@ -164,63 +168,56 @@ class Microkernel(Kernel):
             with code.loop(first, last) as k:
                 term = code.words(args.term_offsets)[k]
                 b_row = code.pointer(args.b) + k * args.b_pitch
-                b = [self._load_b(code, b_row, n) or k for n in range(self.vectors)]
+                b = self._load_b(code, b_row)
                 for m, start in enumerate(starts):
                     slots = slice(m * self.vectors, (m + 1) * self.vectors)
-                    self._add_term(code, args, start + term, b, accumulators[slots], highest[slots])
+                    self._add_term(
+                        code, args, start + term, b, k, accumulators[slots], highest[slots]
+                    )
         return accumulators
 
-    def _load_b(self, code: Builder, b_row: Pointer, n: int) -> Value | None:
+    def _load_b(self, code: Builder, row: Pointer[Float]) -> list[Float]:
+        """A value for each vector of the panel, if the operation has a B."""
         if self.operation.has_weights:
-            return (b_row + n * code.lanes).load(code.lanes)
-        return b_row[0] if self.operation is Operation.MAXIMUM_GRADIENT else None
+            return [(row + n * code.lanes).load(code.lanes) for n in range(self.vectors)]
+        if self.operation is Operation.MAXIMUM_GRADIENT:
+            return [row[0] for _ in range(self.vectors)]
+        return []
 
     def _add_term(
         self,
         code: Builder,
         args: MicrokernelArguments,
-        pointer: Pointer,
-        b: list[Value],
-        accumulators: list[Variable],
-        highest: list[Variable],
+        a: Pointer[Float],
+        b: list[Float],
+        k: Int,
+        accumulators: list[Variable[Float]],
+        highest: list[Variable[Float]],
     ) -> None:
-        """To one row of the tile."""
-        for n, (b_vector, accumulator) in enumerate(zip(b, accumulators, strict=True)):
+        """Combines term `k` into one row of the register tile."""
+        for n, accumulator in enumerate(accumulators):
             if self.operation is Operation.GEMM:
-                accumulator.value = b_vector.multiply_add(pointer[0], accumulator.value)
-            else:
-                self._add_lanewise(
-                    code, args, pointer + n * code.lanes, b_vector, accumulator, highest[n]
-                )
+                accumulator.value = b[n].multiply_add(a[0], accumulator.value)
+                continue
+            pointer = a + n * code.lanes
+            vector = pointer.load(code.lanes)
+            match self.operation:
+                case Operation.DEPTHWISE:
+                    accumulator.value = vector.multiply_add(b[n], accumulator.value)
+                case Operation.SUM:
+                    accumulator.value += vector
+                case Operation.MAXIMUM:
+                    accumulator.value = accumulator.value.maximum(vector)
+                case Operation.ARGMAX:
+                    wins = vector.beats(highest[n].value)
+                    tap = k.to(code.element).splat(code.lanes)
+                    accumulator.value = wins.choose(tap, accumulator.value)
+                    highest[n].value = wins.choose(vector, highest[n].value)
+                case Operation.MAXIMUM_GRADIENT:
+                    is_argmax = (pointer + args.argmax_offset).load(code.lanes).equals(b[n])
+                    accumulator.value += is_argmax.choose(vector, 0)
         for accumulator in accumulators:
             code.scheduling_barrier(accumulator)
-
-    def _add_lanewise(
-        self,
-        code: Builder,
-        args: MicrokernelArguments,
-        pointer: Pointer,
-        b_vector: Value,
-        accumulator: Variable,
-        highest: Variable,
-    ) -> None:
-        a = pointer.load(code.lanes)
-        match self.operation:
-            case Operation.DEPTHWISE:
-                accumulator.value = a.multiply_add(b_vector, accumulator.value)
-            case Operation.SUM:
-                accumulator.value += a
-            case Operation.MAXIMUM:
-                accumulator.value = accumulator.value.maximum(a)
-            case Operation.ARGMAX:
-                wins = a.beats(highest.value)
-                accumulator.value = wins.choose(
-                    b_vector.to(code.element).splat(code.lanes), accumulator.value
-                )
-                highest.value = wins.choose(a, highest.value)
-            case Operation.MAXIMUM_GRADIENT:
-                chosen = (pointer + args.argmax_offset).load(code.lanes).equals(b_vector)
-                accumulator.value += chosen.choose(a, 0)
 
 
 def _heights(target: Target, operation: Operation) -> dict[int, int]:

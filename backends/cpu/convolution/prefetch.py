@@ -15,7 +15,10 @@ from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.elementwise import Descriptor, ElementwiseCall, Kind, Span
 from backends.cpu.lowering import Resources
 from backends.cpu.target import CACHE_LINE_BYTES
-from backends.cpu.values import Value, lane_numbers
+from backends.cpu.values import (
+    Int,
+    lane_numbers,
+)
 from backends.sizes import round_up
 
 _COUNT, _CAPACITY, _PACE, _POSITION, _LINES = range(5)  # the words of a list
@@ -36,14 +39,14 @@ def list_bytes(capacity: int) -> int:
 class PrefetchList:
     """A thread's list, inside a kernel."""
 
-    def __init__(self, code: Builder, address: Value) -> None:
+    def __init__(self, code: Builder, address: Int) -> None:
         self._code, self.address, self._words = code, address, code.words(address)
 
-    def clear(self, capacity: Value) -> None:
+    def clear(self, capacity: Int) -> None:
         self._words[_COUNT] = self._words[_POSITION] = self._code.word(0)
         self._words[_CAPACITY] = capacity
 
-    def add(self, start: Value, size_bytes: Value) -> None:
+    def add(self, start: Int, size_bytes: Int) -> None:
         """Lines that do not fit are left out, which costs only time."""
         code, words = self._code, self._words
         first, count = start & -CACHE_LINE_BYTES, words[_COUNT]
@@ -54,12 +57,12 @@ class PrefetchList:
             (words + _LINES + count + line).store(numbers * CACHE_LINE_BYTES + first)
         words[_COUNT] = count + lines
 
-    def spread_over(self, work: Value) -> None:
+    def spread_over(self, work: Int) -> None:
         self._words[_PACE] = (self._words[_COUNT] << _FRACTION_BITS).ceiling_division(
             work.maximum(1)
         )
 
-    def prefetch_for(self, work: Value) -> None:
+    def prefetch_for(self, work: Int) -> None:
         """Prefetches the share of the list that goes with so much work."""
         words = self._words
         position = words[_POSITION]
@@ -74,7 +77,9 @@ def prefetch_call(dtype: str, descriptors: Sequence[Descriptor]) -> ElementwiseC
     streams = dict.fromkeys(
         (descriptor.words[0], *descriptor.strides[:-1])
         for descriptor in descriptors
-        if descriptor.access.kind is Kind.CONTIGUOUS and any(descriptor.strides[:-1])
+        if descriptor.access.kind is Kind.CONTIGUOUS
+        and descriptor.access.dtype == dtype
+        and any(descriptor.strides[:-1])
     )
     return ElementwiseCall(ListPrefetches(dtype), (len(streams), list(streams)))
 

@@ -11,7 +11,11 @@ from backends.cpu.arguments import Address, Field
 from backends.cpu.builder import Builder, Variable
 from backends.cpu.convolution.grids import TileBounds
 from backends.cpu.convolution.tiling import Phase, Tile
-from backends.cpu.values import DOUBLE, Value
+from backends.cpu.values import (
+    DOUBLE,
+    Float,
+    Int,
+)
 from backends.formula import Formula, Function
 from backends.instructions import Epilogue, Scalar
 from backends.views import View
@@ -46,10 +50,13 @@ class RegisterEpilogue:
     ranks: tuple[int, ...]  # 0, 1 or 4 for each of those
 
     @staticmethod
-    def of(epilogue: Epilogue) -> "RegisterEpilogue | None":
+    def of(epilogue: Epilogue, dtype: str) -> "RegisterEpilogue | None":
         output, *others = epilogue.outputs
         steps, ranks = epilogue.formula.steps, []
         if others or output.reduction or output.view.strides[1] != 1:
+            return None
+        views = [x for x in (output.view, *epilogue.operands) if isinstance(x, View)]
+        if any(view.dtype != dtype for view in views):
             return None
         if len(steps) > _MAX_STEPS or not _CHEAP.issuperset(function for function, _ in steps):
             return None
@@ -67,18 +74,18 @@ class RegisterEpilogue:
     def emit(
         self,
         code: Builder,
-        address: Value,
-        position: tuple[Value, Value],
-        rows: list[Value],
-        accumulators: list[Variable],
+        address: Int,
+        position: tuple[Int, Int],
+        rows: list[Int],
+        accumulators: list[Variable[Float]],
     ) -> None:
         """`place` is the offset of the tile's box, and its first channel."""
-        record, (origin, channel) = code.record(RegisterEpilogueRecord[Value], address), position
+        record, (origin, channel) = code.record(RegisterEpilogueRecord[Int], address), position
         words = [code.words(record.operands)[number] for number in range(len(self.ranks))]
         offsets = [code.words(record.rows)[row] + origin for row in rows]
         vectors = len(accumulators) // len(rows)
 
-        def load(word: Value, rank: int, offset: Value) -> Value:
+        def load(word: Int, rank: int, offset: Int) -> Float:
             if rank == 0:
                 return word.reinterpret(DOUBLE).to(code.element).splat(code.lanes)
             return (code.pointer(word) + offset).load(code.lanes)
@@ -102,24 +109,22 @@ class RegisterEpilogue:
 
 
 def register_epilogue_record(
-    epilogue: Epilogue, dtype: str, phase: Phase, tile: Tile
+    epilogue: Epilogue, phase: Phase, tile: Tile
 ) -> RegisterEpilogueRecord[Field]:
     view, (down, across) = epilogue.outputs[0].view, phase
     by_image, _, by_row, by_column = view.strides
     strides = by_image, by_row * down.step, by_column * across.step
     words = tuple(
-        Address.of(operand, dtype) if isinstance(operand, View) else operand.value
+        Address.of(operand) if isinstance(operand, View) else operand.value
         for operand in epilogue.operands
         if isinstance(operand, View | Scalar)
     )
     corner = by_row * down.first + by_column * across.first
-    return RegisterEpilogueRecord(
-        Address.of(view, dtype), words, tile.offsets(strides), corner, *strides
-    )
+    return RegisterEpilogueRecord(Address.of(view), words, tile.offsets(strides), corner, *strides)
 
 
-def tile_origin(code: Builder, address: Value, bounds: TileBounds) -> Value:
-    own = code.record(RegisterEpilogueRecord[Value], address)
+def tile_origin(code: Builder, address: Int, bounds: TileBounds) -> Int:
+    own = code.record(RegisterEpilogueRecord[Int], address)
     return (
         own.corner
         + bounds.image * own.by_image

@@ -23,7 +23,9 @@ from backends.cpu.convolution.tiling import TileLayout, phases_of
 from backends.cpu.convolution.weight_packing import unpack
 from backends.cpu.convolution.winograd import TransformKind
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import Value
+from backends.cpu.values import (
+    Int,
+)
 from backends.instructions import WeightGradient
 from backends.sizes import capacities, round_up
 
@@ -56,8 +58,8 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         resources, layouts[1], winograd_m, TransformKind.OUTPUT_GRADIENT, a_buffer.end
     )
     inputs = (
-        Input(a, a_buffer, is_read_by_element=problem.is_gemm),
-        Input(b, b_buffer, is_read_by_element=False),
+        Input(context.dtype, a, a_buffer, is_read_by_element=problem.is_gemm),
+        Input(context.dtype, b, b_buffer, is_read_by_element=False),
     )
     prefetch_capacity = list_capacity(resources, tensors, [layout.elements for layout in layouts])
     thread_bytes = b_buffer.end * context.item_bytes + list_bytes(prefetch_capacity)
@@ -65,7 +67,7 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     packed = context.reserve(blocking.copies * packed_bytes)
     record = _WeightGradientRecord[Field](
         grid=grid_record(b.shape[0], patches, tile),
-        inputs=[each.record(context.dtype) for each in inputs],
+        inputs=[each.record() for each in inputs],
         chunks=panels.chunks(),
         chunk_count=blocking.chunks,
         points=panels.points,
@@ -124,9 +126,9 @@ class WeightGradientTiles(Kernel):
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
-        args = code.record(_WeightGradientRecord[Value], address)
+        args = code.record(_WeightGradientRecord[Int], address)
         grid, scratch = (
-            code.record(Grid[Value], args.grid),
+            code.record(Grid[Int], args.grid),
             args.scratch + thread * args.thread_bytes,
         )
         a, b = (InputEmitter(code, args.inputs, index, scratch) for index in range(2))
@@ -137,7 +139,7 @@ class WeightGradientTiles(Kernel):
         with code.loop(
             *thread_range(args.chunk_count, team, threads // args.copies)
         ) as chunk_number:
-            chunk = code.record(ChunkRecord[Value], args.chunks, chunk_number)
+            chunk = code.record(ChunkRecord[Int], args.chunks, chunk_number)
             reads = (
                 (a, chunk.input_channel, chunk.input_channels),
                 (b, chunk.channel, chunk.channels),
@@ -156,7 +158,7 @@ class WeightGradientTiles(Kernel):
                 )
 
                 with code.loop(0, args.points) as point, code.loop(0, chunk.panel_count) as index:
-                    panel = code.record(PanelRecord[Value], chunk.panels, index)
+                    panel = code.record(PanelRecord[Int], chunk.panels, index)
                     a_base = a.base(bounds, chunk.input_channel, point)
                     call = MicrokernelArguments(
                         a=(a_base + panel.input_channel).address,

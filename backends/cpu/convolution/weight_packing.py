@@ -15,7 +15,12 @@ from backends.cpu.convolution.panels import PanelLayout
 from backends.cpu.convolution.tiling import Table, outer_sum
 from backends.cpu.convolution.winograd import TAPS, Squares, TransformKind, WinogradTransform
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import Pointer, Value, transposed_square
+from backends.cpu.values import (
+    Float,
+    Int,
+    Pointer,
+    transposed_square,
+)
 from backends.views import View
 
 F = TypeVar("F")
@@ -84,7 +89,7 @@ class _SpatialMatrices:
             start = group * group_stride + column * column_stride
             slices.append(_PanelSlice(start, offset, len(panel.channels), panel.pitch))
         record = _ReorderRecord[Field](
-            Address.of(weight, context.dtype),
+            Address.of(weight),
             runs,
             len(runs),
             column_stride,
@@ -159,11 +164,11 @@ class ReorderWeights(Kernel):
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
-        args = code.record(_ReorderRecord[Value], address)
+        args = code.record(_ReorderRecord[Int], address)
         first, last = thread_range(args.slice_count * args.run_count, thread, threads)
         with code.loop(0, args.slice_count) as index:
             panel, passed = (
-                code.record(_PanelSlice[Value], args.slices, index),
+                code.record(_PanelSlice[Int], args.slices, index),
                 index * args.run_count,
             )
             own = (first - passed).maximum(0), (last - passed).minimum(args.run_count)
@@ -178,12 +183,12 @@ class ReorderWeights(Kernel):
     def _move_row(
         self,
         code: Builder,
-        args: _ReorderRecord[Value],
-        weights: Pointer,
-        top: Pointer,
-        pitch: Value,
-        terms: Pointer,
-        columns: Value,
+        args: _ReorderRecord[Int],
+        weights: Pointer[Float],
+        top: Pointer[Float],
+        pitch: Int,
+        terms: Pointer[Int],
+        columns: Int,
     ) -> None:
         row, mask = top + terms[0] * pitch, code.first_lanes(columns)
         if self.packs:
@@ -194,12 +199,12 @@ class ReorderWeights(Kernel):
     def _move_square(
         self,
         code: Builder,
-        args: _ReorderRecord[Value],
-        weights: Pointer,
-        top: Pointer,
-        pitch: Value,
-        terms: Pointer,
-        columns: Value,
+        args: _ReorderRecord[Int],
+        weights: Pointer[Float],
+        top: Pointer[Float],
+        pitch: Int,
+        terms: Pointer[Int],
+        columns: Int,
     ) -> None:
         lanes, used = range(code.lanes), terms.load(code.lanes) >= 0
         # Lanes past the last column repeat it, so that none needs a branch.
@@ -216,7 +221,7 @@ class ReorderWeights(Kernel):
                 line.store(vector, used)
 
 
-def _sums(code: Builder, args: _ReorderRecord[Value], rows: list[Pointer]) -> list[Value]:
+def _sums(code: Builder, args: _ReorderRecord[Int], rows: list[Pointer[Float]]) -> list[Float]:
     totals = [code.variable(row.load(code.lanes)) for row in rows]
     with code.loop(1, args.copies) as copy:
         for total, row in zip(totals, rows, strict=True):
@@ -237,12 +242,12 @@ class TransformMatrices(Kernel):
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
-        args = code.record(_TransformRecord[Value], address)
+        args = code.record(_TransformRecord[Int], address)
         first, last = thread_range(args.pair_count * args.depth, thread, threads)
         with code.loop(0, args.pair_count) as index:
             pair, passed = code.words(args.pairs) + index * 2, index * args.depth
             start, stop = (first - passed).maximum(0), (last - passed).minimum(args.depth)
-            operands = (code.record(Squares[Value], pair[0], end) for end in range(2))
+            operands = (code.record(Squares[Int], pair[0], end) for end in range(2))
             words = [
                 word
                 for x in operands

@@ -20,7 +20,9 @@ from numpy.polynomial.polynomial import polyfromroots
 
 from backends.cpu.builder import Builder, Kernel
 from backends.cpu.convolution.tiling import Phase, PhaseAxis
-from backends.cpu.values import Value
+from backends.cpu.values import (
+    Float,
+)
 from backends.sizes import ceiling_division
 
 F = TypeVar("F")
@@ -117,7 +119,7 @@ class WinogradTransform(Kernel):
                 for row, value in enumerate(self._apply(values)):
                     (write + target.by_column * column + target.by_row * row).store(value)
 
-    def _apply(self, values: Sequence[Value]) -> list[Value]:
+    def _apply(self, values: Sequence[Float]) -> list[Float]:
         points = _POINTS[self.winograd_m]
         match self.kind:
             case TransformKind.INPUT:
@@ -132,7 +134,7 @@ class WinogradTransform(Kernel):
                 return _evaluation_transposed(values, points, self.winograd_m)
 
 
-def _dot(factors: Sequence[float], values: Sequence[Value]) -> Value:
+def _dot(factors: Sequence[float], values: Sequence[Float]) -> Float:
     """A factor of 1 goes first, so that each other term is one fused multiply and add."""
     terms = [
         (float(factor), value) for factor, value in zip(factors, values, strict=True) if factor
@@ -148,7 +150,7 @@ def _powers(base: float, count: int) -> list[float]:
     return [base**power for power in range(count)]
 
 
-def _evaluation(coefficients: Sequence[Value], points: Sequence[float]) -> list[Value]:
+def _evaluation(coefficients: Sequence[Float], points: Sequence[float]) -> list[Float]:
     """A polynomial's values. Opposite points share the sums of its even and its odd terms."""
     results = [coefficients[0]]
     for point in points:
@@ -161,8 +163,8 @@ def _evaluation(coefficients: Sequence[Value], points: Sequence[float]) -> list[
 
 
 def _evaluation_transposed(
-    results: Sequence[Value], points: Sequence[float], count: int
-) -> list[Value]:
+    results: Sequence[Float], points: Sequence[float], count: int
+) -> list[Float]:
     at_zero, *pairs, at_infinity = results
     by_parity = [
         list(map(combine, pairs[::2], pairs[1::2])) for combine in (operator.add, operator.sub)
@@ -176,10 +178,10 @@ def _evaluation_transposed(
     ]
 
 
-def _interpolation_transposed(values: Sequence[Value], points: Sequence[float]) -> list[Value]:
+def _interpolation_transposed(values: Sequence[Float], points: Sequence[float]) -> list[Float]:
     """For each point, the cells weighted by the polynomial that is 0 at all the other points."""
 
-    def weighted(roots: Sequence[float], first: int) -> Value:
+    def weighted(roots: Sequence[float], first: int) -> Float:
         in_squares = polyfromroots([root**2 for root in roots]).tolist()
         return _dot(in_squares, values[first::2][: len(in_squares)])
 
@@ -191,7 +193,7 @@ def _interpolation_transposed(values: Sequence[Value], points: Sequence[float]) 
     return [*results, weighted(points, 1)]
 
 
-def _normalised(results: Sequence[Value], points: Sequence[float]) -> list[Value]:
+def _normalised(results: Sequence[Float], points: Sequence[float]) -> list[Float]:
     """Divides by what each of those polynomials is at its own point. Weights bear this cost."""
     finite = [0.0, *(signed for point in points for signed in (point, -point))]
     scales = [1 / prod(point - other for other in finite if other != point) for point in finite]

@@ -14,6 +14,7 @@ import graphc as mx
 from backends.cpu import jit
 from backends.cpu.convolution.microkernels import Operation, max_panel_vectors, microkernels_for
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue
+from backends.cpu.elementwise import Access, Elementwise, Kind
 from backends.cpu.epilogues import Fill
 from backends.cpu.jit import object_code
 from backends.cpu.runner import Worker
@@ -122,6 +123,18 @@ def test_products_keep_their_accumulators_in_registers(name, dtype, register_epi
         loops = [part for part in re.split(r"\n\.L", listing) if re.search("vfmadd|fmla", part)]
         assert loops
         assert not re.search(r"\b([yz]mm|q)\d+\b.*sp\b|sp\b.*[yz]mm", "".join(loops)), microkernel
+
+
+@pytest.mark.parametrize("name", ["sse", "zen 4", "neoverse"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_conversions_call_no_library(name, dtype):
+    """The process may lack compiler-rt, on which LLVM's own float16 relies."""
+    target = TARGETS.get(name, Target(X86, "x86-64", "+sse2"))
+    accesses = tuple(Access(Kind.CONTIGUOUS, dtype=each) for each in ("float16", "int64", "uint8"))
+    kernel = Elementwise(dtype, 2, Formula(3, (), (2, 0, 1)), accesses, accesses)
+    listing = jit._machine(target).emit_assembly(jit._optimised(kernel.source(target), target))
+    assert re.search(r"\tretq?\b", listing)
+    assert not re.search(r"\t(callq?|blr?)\b", listing)
 
 
 def test_reading_in_place_stays_inside_the_array():

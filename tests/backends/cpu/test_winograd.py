@@ -39,6 +39,11 @@ CASES = {
 SAME = S.Convolution(data, kernel=(3, 3), pad=(1, 1), num_filter=32, no_bias=True)
 
 
+def fresh(symbol):
+    """A symbol keeps its executables, which would outlast a forced choice."""
+    return S.load_json(symbol.tojson())
+
+
 @pytest.fixture(params=[2, 4])
 def forced_m(request, monkeypatch):
     def sizes(resources, problem):
@@ -63,6 +68,7 @@ def forced_m(request, monkeypatch):
 @pytest.mark.sampled(5)
 def test_matches_the_reference(symbol, shape, width, threads, dtype, forced_m, use_cpu):
     use_cpu(width, threads)
+    symbol = fresh(symbol)
     assert f"winograd_m={forced_m}" in symbol.plan(data=shape).stage("kernels")
     check_against_reference(symbol, fill_like_a_network(symbol, data=shape), mx.cpu(), dtype)
 
@@ -70,7 +76,7 @@ def test_matches_the_reference(symbol, shape, width, threads, dtype, forced_m, u
 @pytest.mark.usefixtures("forced_m")
 @pytest.mark.parametrize("rows", [1, 4])
 def test_takes_fewer_rows_than_were_bound(rows):
-    symbol, _ = CASES["whole blocks"]
+    symbol = fresh(CASES["whole blocks"][0])
     values = fill_like_a_network(symbol, data=(9, 16, 6, 7))
     fewer = values["data"][:rows]
     expected = run_step(bind(symbol, values | {"data": fewer}, mx.reference(), "float64"))
@@ -83,7 +89,7 @@ def test_the_error_is_a_few_roundings():
     values = fill_like_a_network(SAME, data=(4, 128, 28, 28))
     values["data"] = np.maximum(values["data"], 0)
     expected = run_step(bind(SAME, values, mx.reference(), "float64", optimizations=PLAIN))
-    for name, actual in run_step(bind(SAME, values, mx.cpu())).items():
+    for name, actual in run_step(bind(fresh(SAME), values, mx.cpu())).items():
         assert np.std(actual - expected[name]) < 3e-6 * np.std(expected[name]), name
 
 

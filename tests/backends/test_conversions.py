@@ -1,0 +1,250 @@
+"""Kernels convert as they load and store, with the bits of `backends.dtypes.convert`."""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+
+import graphc as mx
+from backends.backend import ARENA, PACKS, Task
+from backends.devices import HOST
+from backends.dtypes import COMPUTE_DTYPES, STORAGE_DTYPES, convert
+from backends.formula import IDENTITY, Formula, Function
+from backends.instructions import (
+    CHANNELS_LAST,
+    POINTWISE,
+    Convolve,
+    Epilogue,
+    Map,
+    Output,
+    Pool,
+    Pooling,
+    Prologue,
+    WeightGradient,
+)
+from backends.views import View, dense_strides
+from graphc._runtime import targets
+from graphc._runtime.devices import device_for
+
+S = mx.sym
+MAP_DTYPES = (*COMPUTE_DTYPES, "int64")
+WIDTH = 37  # of a row, so that every vector width leaves a tail
+GUARD = 0xA5
+
+
+def edge_values(dtype):
+    """Rows of WIDTH values of this type, at which some conversion rounds, wraps or overflows."""
+    if dtype == "bool":
+        values = np.array([True, False, False])
+    elif np.dtype(dtype).kind in "iu":
+        near_powers = [2**power + step for power in range(63) for step in (-1, 0, 1)]
+        # Just above a tie of float32, where a detour through float64 would round twice.
+        whole = [*near_powers, 2049, 2051, 65519, 65520, 2**24 + 3, 2**60 + 2**36 + 1, 2**63 - 1]
+        values = np.array([*whole, *(-n for n in whole), -(2**63)]).astype(dtype)
+    elif dtype == "float16":
+        values = np.arange(2**16, dtype="uint16").view(dtype)
+    else:
+        # Neighbouring float16 values, with the last subnormal and the largest number among them.
+        codes = np.r_[0:0x7BFF:7, 0x3FE:0x401, 0x7BFE].astype("uint16")
+        below, above = (each.view("float16").astype(dtype) for each in (codes, codes + 1))
+        others = [0.5, 0.999, 255.9, 256, 300.5, 65520, 1e5, 1 + 2**-24, 2**-150, 1e-40, 1e-310]
+        others += [2**31 - 1, 2**31, 2**31 + 1, 2**32 + 7, 2**53, 2**63, 1e30, 3.5e38, 1e300]
+        with np.errstate(over="ignore", under="ignore"):
+            ties = (below + above) / 2
+            exact = np.concatenate([below, above, ties, np.array([*others, np.inf, np.nan], dtype)])
+            near = np.concatenate([exact, np.nextafter(exact, 0), np.nextafter(exact, np.inf)])
+        values = np.concatenate([near, -near])
+    return np.resize(values, (len(values) // WIDTH + 2, WIDTH))
+
+
+def converted(values, *dtypes):
+    with np.errstate(all="ignore"):
+        for dtype in dtypes:
+            values = convert(values, dtype)
+    return values
+
+
+def assert_same_bits(actual, expected, what=""):
+    """Except for which NaN it is, since NumPy's choice depends on the processor."""
+    assert actual.dtype == expected.dtype, what
+    np.testing.assert_array_equal(actual, expected, what)
+    if expected.dtype.kind == "f":
+        is_number = ~np.isnan(expected)
+        assert (np.signbit(actual) == np.signbit(expected))[is_number].all(), what
+    else:
+        assert actual.tobytes() == expected.tobytes(), what
+
+
+class Tensors:
+    """Views with a buffer each, in which every byte that is not theirs must stay as it is."""
+
+    def __init__(self):
+        self._buffers, self._views = {}, []
+
+    def add(self, shape, dtype, values=None, *, order=None, step=1):
+        strides = tuple(step * stride for stride in dense_strides(shape, order))
+        view = View(f"tensor{len(self._views)}", 3, shape, strides, dtype)
+        size_bytes = (np.prod(shape) * step + 64) * view.item_bytes
+        self._buffers[view.buffer] = np.full(size_bytes, GUARD, "uint8")
+        self._views.append(view)
+        if values is not None:
+            self[view][...] = values
+        return view
+
+    def __getitem__(self, view):
+        return self._array(view, self._buffers[view.buffer])
+
+    @staticmethod
+    def _array(view, buffer):
+        strides = [stride * view.item_bytes for stride in view.strides]
+        return np.ndarray(view.shape, view.dtype, buffer, view.offset * view.item_bytes, strides)
+
+    def run(self, context, instruction):
+        backend, device = targets.backend_for(context, mx.Optimizations()), device_for(context)
+        scratch_bytes = backend.scratch_bytes(instruction)
+        buffers = {name: device.take(buffer) for name, buffer in self._buffers.items()}
+        memory = buffers | {ARENA: device.allocate(scratch_bytes), PACKS: device.allocate(0)}
+        backend.assemble([Task(instruction, 0, scratch_bytes)]).link(memory, device).run({}, 0)
+        self._buffers = {name: HOST.take(buffer) for name, buffer in buffers.items()}
+        for view in self._views:
+            untouched = np.full_like(self._buffers[view.buffer], GUARD)
+            self._array(view, untouched)[...] = self[view]
+            assert untouched.tobytes() == self._buffers[view.buffer].tobytes(), view
+
+
+def copying(dtype, operands, slots, destinations):
+    formula, outputs = Formula(len(operands), (), tuple(slots)), tuple(map(Output, destinations))
+    return Map(dtype, Epilogue(destinations[0].shape, tuple(operands), formula, outputs))
+
+
+def check_loads(context, dtype, access):
+    """One kernel loads every type."""
+    tensors, shape = Tensors(), edge_values("float64").shape  # the most values
+    if access == "broadcast":
+        shape = (shape[0] * WIDTH, 3)
+    sources = []
+    for source in STORAGE_DTYPES:
+        if access == "broadcast":
+            column = np.resize(edge_values(source), (shape[0], 1))
+            sources.append(tensors.add(column.shape, source, column).broadcast(shape))
+        else:
+            values = np.resize(edge_values(source), shape)
+            sources.append(tensors.add(shape, source, values, step=1 + 2 * (access == "strided")))
+    results = [tensors.add(shape, dtype) for _ in sources]
+    tensors.run(context, copying(dtype, sources, range(len(sources)), results))
+    for source, result in zip(sources, results, strict=True):
+        assert_same_bits(tensors[result], converted(tensors[source], dtype), source.dtype)
+
+
+def check_stores(context, dtype, access):
+    """One kernel stores every type."""
+    tensors, values = Tensors(), edge_values(dtype)
+    source = tensors.add(values.shape, dtype, values)
+    step = 1 + 2 * (access == "strided")
+    results = [tensors.add(values.shape, each, step=step) for each in STORAGE_DTYPES]
+    tensors.run(context, copying(dtype, [source], [0] * len(results), results))
+    for result in results:
+        assert_same_bits(tensors[result], converted(values, result.dtype), result.dtype)
+
+
+@pytest.mark.parametrize("access", ["contiguous", "strided", "broadcast"])
+@pytest.mark.parametrize("dtype", MAP_DTYPES)
+def test_loads(context, dtype, access):
+    check_loads(context, dtype, access)
+
+
+@pytest.mark.parametrize("access", ["contiguous", "strided"])
+@pytest.mark.parametrize("dtype", MAP_DTYPES)
+def test_stores(context, dtype, access):
+    check_stores(context, dtype, access)
+
+
+@pytest.mark.parametrize("check", [check_loads, check_stores], ids=["loads", "stores"])
+@pytest.mark.parametrize("access", ["contiguous", "strided"])
+@pytest.mark.parametrize("dtype", MAP_DTYPES)
+@pytest.mark.parametrize("width", ["avx2", "sse"])
+@pytest.mark.sampled(4)
+def test_narrower_vectors(width, dtype, access, check, use_cpu):
+    use_cpu(width, threads=3)
+    check(mx.cpu(), dtype, access)
+
+
+@pytest.mark.parametrize(("source", "destination"), list(permutations(STORAGE_DTYPES, 2)))
+@pytest.mark.sampled(8)
+def test_cast(context, source, destination):
+    values = edge_values(source)
+    symbol = S.Cast(S.var("x"), dtype=destination)
+    executor = symbol.simple_bind(context, "null", {"x": source}, x=values.shape)
+    assert_same_bits(executor.forward(x=values)[0].asnumpy(), converted(values, destination))
+
+
+def small_integers(shape, seed=0):
+    """Every type but bool holds them, and float32 holds their sums of products."""
+    return np.random.default_rng(seed).integers(0, 8, shape)
+
+
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        ("uint8", "float32", "float32"),
+        ("float32", "float16", "float32"),
+        ("float32", "float32", "int32"),
+        pytest.param(("float64", "int64", "float16"), marks=pytest.mark.exhaustive),
+    ],
+    ids="-".join,
+)
+def test_a_convolution_that_could_skip_its_buffers(context, dtypes):
+    """Were all three float32, it would read its data in place and store from its registers."""
+    tensors, shape = Tensors(), (2, 32, 5, 7)
+    data, addend = (
+        tensors.add(shape, dtype, small_integers(shape, seed), order=CHANNELS_LAST)
+        for seed, dtype in enumerate(dtypes[:2])
+    )
+    result = tensors.add(shape, dtypes[2], order=CHANNELS_LAST)
+    matrix = small_integers((32, 32))
+    weight = tensors.add((32, 32, 1, 1), "float32", matrix[:, :, None, None])
+    adding = Epilogue(
+        shape, (addend,), Formula(2, ((Function.ADD, (0, 1)),), (2,)), (Output(result),)
+    )
+    prologue = Prologue(shape, (data,), IDENTITY)
+    tensors.run(context, Convolve("float32", prologue, weight, POINTWISE, 1, False, adding))
+    expected = np.einsum("fc,nchw->nfhw", matrix, tensors[data]) + tensors[addend]
+    assert_same_bits(tensors[result], expected.astype(result.dtype))
+
+
+def test_a_weight_gradient(context):
+    tensors, shape = Tensors(), (2, 19, 5, 7)
+    values = small_integers((2, *shape))
+    data, gradient = (
+        Prologue(shape, (tensors.add(shape, dtype, each, order=CHANNELS_LAST),), IDENTITY)
+        for dtype, each in zip(("int8", "float16"), values, strict=True)
+    )
+    result = tensors.add((19, 19, 1, 1), "float16")
+    storing = Epilogue.storing(result)
+    tensors.run(context, WeightGradient("float32", data, gradient, POINTWISE, 1, storing))
+    expected = np.einsum("nchw,nfhw->fc", *values)
+    assert_same_bits(tensors[result][:, :, 0, 0], expected.astype("float16"))
+
+
+def test_a_pooling(context):
+    tensors, shape = Tensors(), (2, 19, 5, 7)
+    data, result = (
+        tensors.add(shape, "int8", small_integers(shape) - 4),
+        tensors.add(shape, "uint8"),
+    )
+    prologue, storing = Prologue(shape, (data,), IDENTITY), Epilogue.storing(result)
+    tensors.run(context, Pool("float32", prologue, POINTWISE, Pooling.MAXIMUM, storing))
+    assert_same_bits(tensors[result], tensors[data].astype("uint8"))
+
+
+def test_a_network_from_bytes_to_integers(context):
+    images = np.random.default_rng(0).integers(0, 256, (2, 3, 9, 21)).astype("uint8")
+    weight = small_integers((5, 3, 3, 3)) - 4
+    scaled = S.Cast(S.var("images"), dtype="float32") / 4
+    features = S.Convolution(scaled, S.var("w"), kernel=(3, 3), num_filter=5, no_bias=True)
+    executor = S.Cast(features, dtype="int32").simple_bind(
+        context, "null", {"images": "uint8"}, images=images.shape
+    )
+    (actual,) = executor.forward(images=images, w=weight)
+    windows = np.lib.stride_tricks.sliding_window_view(images / 4, (3, 3), axis=(2, 3))
+    assert_same_bits(actual.asnumpy(), np.einsum("nchwij,fcij->nfhw", windows, weight).astype("i4"))
