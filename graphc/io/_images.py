@@ -27,6 +27,7 @@ from graphc.io._file_batches import (
     shard,
 )
 from graphc.io._geometry import Geometry
+from graphc.io._resampling import opencv
 
 _SHUFFLING, _AUGMENTING = range(2)  # keeps their draws apart under one seed
 
@@ -39,8 +40,8 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
     far as the settings ask. `seed` fixes the order and the augmentations, whatever the threads do.
     `round_batch` fills the last batch from the next epoch, which then begins after those images.
     Without it, zeros fill the batch. `shuffle_chunk_size` and `shuffle_chunk_seed` have no effect,
-    since `shuffle` reorders all records. Decoding needs Pillow. `path_imgrec` may name a folder, or
-    several files with ";" between them, and `path_imgidx` then one index for each.
+    since `shuffle` reorders all records. It needs Pillow and OpenCV. `path_imgrec` may name a
+    folder, or several files with ";" between them, and `path_imgidx` then one index for each.
     """
 
     path_imgrec: FileName
@@ -65,6 +66,7 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
 
     def _open(self) -> tuple[int, Ending]:
         images.pillow()
+        opencv()  # so that a missing library fails now, and not at the first image of another size
         self._check_settings()
         self._records = RecordSet(self.path_imgrec, self.path_imgidx)
         self._listed_labels = self._read_list(self.path_imglist) if self.path_imglist else None

@@ -204,7 +204,7 @@ def test_joined_iterators_must_end_together():
         list(io.PrefetchingIter([numbers(2, 1), numbers(3, 1)]))
 
 
-def test_a_stuck_worker_does_not_hold_up_the_exit_and_pillow_stays_unloaded():
+def test_a_stuck_worker_does_not_hold_up_the_exit_and_image_libraries_stay_unloaded():
     program = """
 import sys, threading
 from graphc import io
@@ -213,7 +213,7 @@ class Stuck(io.DataIter):
     def next(self):
         threading.Event().wait()
 iterator = io.PrefetchingIter(Stuck())
-print("PIL" in sys.modules)
+print("PIL" in sys.modules or "cv2" in sys.modules)
 """
     done = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, timeout=60, check=True

@@ -2,12 +2,16 @@
 
 import colorsys
 import itertools
+import multiprocessing
+import sys
 
 import numpy as np
 import pytest
 
 import graphc as mx
 from graphc import MXNetError, io, recordio
+from graphc._files.access import FormatError
+from graphc.io import _resampling
 from graphc.io._colours import shift_hls
 
 IMAGE = np.random.default_rng(0).integers(256, size=(3, 6, 8), dtype="uint8")  # red first
@@ -206,7 +210,45 @@ RECORDED = [
 @pytest.mark.parametrize(("options", "expected"), RECORDED)
 def test_resampling_agrees_with_mxnet(augment, options, expected):
     found = augment(GREY, data_shape=(1, *np.shape(expected)), **options)[0, 0]
-    np.testing.assert_allclose(found, expected, atol=1, rtol=0)  # OpenCV rounds its weights
+    np.testing.assert_allclose(found, expected, atol=1, rtol=0)  # OpenCV's versions round apart
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_resampling_keeps_the_channels_of_a_strided_image(channels):
+    whole = np.random.default_rng(0).integers(256, size=(9, 4, channels), dtype="uint8")
+    image = whole.swapaxes(0, 1)[::-1, ::2]
+    doubled = _resampling.resize(image, 8, 10, _resampling.NEAREST)
+    np.testing.assert_array_equal(doubled, image.repeat(2, 0).repeat(2, 1), strict=True)
+    shift = np.array([[1.0, 0, 2], [0, 1, 1]])
+    shifted = _resampling.warp(image, shift, 5, 7, _resampling.AREA, fill=9)
+    expected = np.pad(image, [(1, 0), (2, 0), (0, 0)], constant_values=9)
+    np.testing.assert_array_equal(shifted, expected, strict=True)
+
+
+def test_a_refusal_by_opencv_is_a_fault_of_the_record():
+    with pytest.raises(FormatError, match="OpenCV cannot resize its image"):
+        _resampling.resize(np.zeros((0, 2, 3), "uint8"), 2, 2, _resampling.LINEAR)
+
+
+def test_missing_opencv_is_explained(load, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    _resampling.opencv.cache_clear()
+    with pytest.raises(ImportError, match=r"needs OpenCV: pip install 'graphc\[image\]'"):
+        load([IMAGE])
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_a_forked_child_resizes_as_its_parent_does(augment):
+    options = {"resize": 600, "rotate": 30, "data_shape": (3, 600, 600)}
+    expected = augment(IMAGE, **options)
+    assert _resampling.opencv().getNumThreads() == 1
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: np.testing.assert_array_equal(augment(IMAGE, **options), expected)
+    )
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_random_crops_and_mirrors_reach_every_place(augment):
@@ -313,6 +355,8 @@ def test_an_unknown_setting_is_refused_by_name(augment):
         ({"random_resized_crop": True, "rand_crop": True}, "excludes rand_crop"),
         ({"min_crop_size": 7, "max_crop_size": 7}, "smaller than max_crop_size"),
         ({"resize": 10**5}, "its image would be"),
+        ({"min_img_size": 10**5}, "its image would be"),
+        ({"pad": 10**5}, "its image would be"),
         ({"data_shape": (1, 6, 8), "saturation": 0.1}, "saturation needs 3 channels"),
         ({"dtype": "uint8", "mean_r": 1}, "uint8 cannot hold"),
         ({"mean_img": "mean.bin", "mean_g": 1}, "mean_img excludes"),
