@@ -38,7 +38,7 @@ class Context:
 
 
 def cpu(device_id: int = 0) -> Context:
-    """Generator kernels on all the cores that the process may use."""
+    """Generated kernels on all the cores that the process may use."""
     return Context("cpu", device_id)
 
 

@@ -121,8 +121,8 @@ class Initializer:
     def _rule_for(self, name: str) -> tuple[str, _Fill]:
         if isinstance(name, InitDesc):
             name.global_init = name.global_init or self
-            if recipe := name.attrs.get("__init__"):
-                return recipe, create(recipe)._init_weight
+            if spec := name.attrs.get("__init__"):
+                return spec, create(spec)._init_weight
         else:
             for pattern, hook in _HOOKS_BY_PATTERN.items():
                 if re.fullmatch(pattern, name):

@@ -16,7 +16,7 @@ from graphc._frontend.network.typed import predictor_names
 from graphc.context import Context, cpu
 from graphc.io import NDArrayIter, ResizeIter
 from graphc.module import Module
-from graphc.module._base import USUAL_INITIALIZER, BatchEndParam, Callbacks, notify
+from graphc.module._base import DEFAULT_INITIALIZER, BatchEndParam, Callbacks, notify
 from graphc.module._checkpoints import Params, load_checkpoint, load_params, save_checkpoint
 from graphc.module._module import single_context
 from graphc.module._padding import Padding, joined
@@ -60,7 +60,7 @@ class FeedForward:
         num_epoch: int | None = None,
         epoch_size: int | None = None,
         optimizer: Any = "sgd",
-        initializer: Any = USUAL_INITIALIZER,
+        initializer: Any = DEFAULT_INITIALIZER,
         numpy_batch_size: int = 128,
         arg_params: Params | None = None,
         aux_params: Params | None = None,

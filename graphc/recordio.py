@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graphc._files import images, records
-from graphc._files.access import FileName, blaming, blaming_file, expect, reading
+from graphc._files.access import FileName, error_context, expect, file_error_context, reading
 from graphc._files.records import IRHeader
 from graphc.base import MXNetError
 
@@ -50,13 +50,13 @@ class MXRecordIO:
         self._file, self._offset, self.pid = self._open(self.uri), 0, os.getpid()
 
     def _open(self, name: FileName) -> BinaryIO:
-        with blaming(f"open {name}"):
+        with error_context(f"open {name}"):
             return open(name, "wb") if self.writable else open(name, "rb")
 
     def close(self) -> None:
         file, self._file = self._file, None
         if file:
-            with blaming(f"close {self.uri}"):
+            with error_context(f"close {self.uri}"):
                 file.close()
 
     def reset(self) -> None:
@@ -93,7 +93,7 @@ class MXRecordIO:
 
     def write(self, buf: bytes) -> None:
         """Appends a record."""
-        with blaming(f"write {self.uri}"):
+        with error_context(f"write {self.uri}"):
             file, stored = self._opened_for("w"), records.framed(bytes(memoryview(buf)))
             file.write(stored)
             file.flush()
@@ -101,7 +101,7 @@ class MXRecordIO:
 
     def read(self) -> bytes | None:
         """The next record, or None after the last."""
-        with blaming_file("read", self.uri):
+        with file_error_context("read", self.uri):
             file = self._opened_for("r")
             if self._offset == records.size_of(file):
                 return None
@@ -142,12 +142,12 @@ class MXIndexedRecordIO(MXRecordIO):
             super().close()
         finally:
             if file:
-                with blaming(f"close {self.idx_path}"):
+                with error_context(f"close {self.idx_path}"):
                     file.close()
 
     def seek(self, idx: Any) -> None:
         """Makes the record with this key the next to be read."""
-        with blaming_file("read", self.uri):
+        with file_error_context("read", self.uri):
             size_bytes = records.size_of(self._opened_for("r"))
             if idx not in self.idx:
                 raise _MissingKeyError(f"{self.idx_path} has no key {idx!r}.")
@@ -175,7 +175,7 @@ class MXIndexedRecordIO(MXRecordIO):
             raise ValueError(f"an index cannot hold the key {key!r}")
         self.write(buf)
         assert self._index_file
-        with blaming(f"write {self.idx_path}"):
+        with error_context(f"write {self.idx_path}"):
             self._index_file.write(f"{text}\t{offset}\n".encode())
             self._index_file.flush()
         self.keys.append(key)
@@ -184,13 +184,13 @@ class MXIndexedRecordIO(MXRecordIO):
 
 def pack(header: Sequence[Any], s: bytes) -> bytes:
     """A record of an IRHeader, whose label is a number or an array, followed by some bytes."""
-    with blaming("pack the record"):
+    with error_context("pack the record"):
         return records.join_header(IRHeader(*header), s)
 
 
 def unpack(s: bytes) -> tuple[IRHeader, bytes]:
     """The header and the bytes that `pack` was given."""
-    with blaming("unpack the record"):
+    with error_context("unpack the record"):
         return records.split_header(s)
 
 
@@ -202,7 +202,7 @@ def pack_img(
     `quality` goes up to 100 for ".jpg". For ".png" it is the level of compression, up to 9.
     """
     pixels = np.asarray(img)
-    with blaming("pack the image"):
+    with error_context("pack the image"):
         is_image = pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,), (3,), (4,)) and pixels.size
         expect(is_image, f"its shape, {pixels.shape}, is not rows, columns and 1, 3 or 4 channels")
         encoded = images.encode(_swap_red_and_blue(np.atleast_3d(pixels)), img_fmt, quality)
@@ -212,7 +212,7 @@ def pack_img(
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, np.ndarray]:
     """The header and the pixels: BGR if `iscolor` is 1, grey if it is 0, and as stored if -1."""
     header, encoded = unpack(s)
-    with blaming("unpack the record"):
+    with error_context("unpack the record"):
         pixels = images.decode(encoded, None if iscolor < 0 else 3 if iscolor else 1)
     pixels = _swap_red_and_blue(pixels)
     return header, pixels[..., 0] if pixels.shape[2] == 1 else pixels

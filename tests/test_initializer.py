@@ -83,8 +83,8 @@ def test_creation():
     xavier = init.Xavier(magnitude=2)
     text = '["xavier", {"rnd_type": "uniform", "factor_type": "avg", "magnitude": 2}]'
     assert xavier.dumps() == text
-    recipes = text, '{"initializer": "Xavier", "magnitude": 2}'
-    assert {*map(init.create, recipes), init.create("XAVIER", magnitude=2)} == {xavier}
+    specs = text, '{"initializer": "Xavier", "magnitude": 2}'
+    assert {*map(init.create, specs), init.create("XAVIER", magnitude=2)} == {xavier}
     assert init.create(xavier) is xavier
     assert xavier != init.Xavier()
 

@@ -75,7 +75,7 @@ def _load(name: str) -> dict[str, ndarray.NDArray]:
 def _check_shapes(
     network: symbol.Symbol, params: Collection[str], given: Sequence[tuple[str, Shape]]
 ) -> None:
-    """Before `export_model` does, whose errors name its own arguments and not our options."""
+    """Runs before `export_model`, whose errors would name its arguments and not our options."""
     names = [name for name, _ in given]
     check_names(network, names)
     if stored := [name for name in names if name in params]:

@@ -40,7 +40,7 @@ def add_model_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def has_ending(name: str, ending: str) -> bool:
-    """In either case, since Windows and macOS tell neither apart."""
+    """Ignores case, as the file systems of Windows and macOS do."""
     return name.lower().endswith(ending)
 
 
@@ -101,12 +101,12 @@ def _call_function(path: Path, name: str) -> Symbol:
     module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
     module.__file__ = str(path)
     with _as_script(path), _output_diverted(), NameManager():
-        with _blaming(path, f"Importing {path}"):
+        with _locating_errors(path, f"Importing {path}"):
             exec(compile(source, path, "exec"), vars(module))
         function = getattr(module, name, None)
         if not callable(function):
             raise CommandError(f"{path} has no function {name!r}.")
-        with _blaming(path, f"{name}()"):
+        with _locating_errors(path, f"{name}()"):
             symbol = function()
     if not isinstance(symbol, Symbol):
         raise CommandError(f"{name}() must return a Symbol, not {type(symbol).__name__}.")
@@ -126,7 +126,7 @@ def _as_script(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _output_diverted() -> Iterator[None]:
-    """To standard error, since ours may be JSON. Child processes know only the descriptor."""
+    """Sends standard output to standard error, even a child process's, since ours may be JSON."""
     usual = os.dup(_STANDARD_OUTPUT)
     os.dup2(_STANDARD_ERROR, _STANDARD_OUTPUT)
     try:
@@ -138,7 +138,7 @@ def _output_diverted() -> Iterator[None]:
 
 
 @contextmanager
-def _blaming(path: Path, action: str) -> Iterator[None]:
+def _locating_errors(path: Path, action: str) -> Iterator[None]:
     """Reports a failure of the user's code by the last line of their file that it went through."""
     try:
         yield

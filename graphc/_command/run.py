@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     """Becomes a plain interpreter, so that the script and its workers notice nothing else."""
     if not arguments.words:
         raise CommandError("name a script to run")
-    paths = [str(Path(__file__).with_name("stand_in")), os.environ.get("PYTHONPATH")]
+    paths = [str(Path(__file__).with_name("shim")), os.environ.get("PYTHONPATH")]
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
     command = [sys.executable, *["-m"] * arguments.is_module, *arguments.words]
     os.execve(sys.executable, command, variables)

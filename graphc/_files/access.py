@@ -26,7 +26,8 @@ def expect(condition: object, problem: str) -> None:
 
 
 @contextmanager
-def blaming(action: str) -> Iterator[None]:
+def error_context(action: str) -> Iterator[None]:
+    """Turns a fault in a file or its contents into an MXNetError: `Cannot ACTION: problem.`"""
     try:
         yield
     except FormatError as error:
@@ -38,8 +39,9 @@ def blaming(action: str) -> Iterator[None]:
 
 
 @contextmanager
-def blaming_file(verb: str, name: FileName) -> Iterator[None]:
-    with blaming(f"{verb} {name}"):
+def file_error_context(verb: str, name: FileName) -> Iterator[None]:
+    """An `error_context` for one file, which also recognises a Git LFS pointer in its place."""
+    with error_context(f"{verb} {name}"):
         try:
             yield
         except FormatError:
@@ -60,7 +62,7 @@ def _is_lfs_pointer(name: FileName) -> bool:
 
 @contextmanager
 def reading(name: FileName) -> Iterator[BinaryIO]:
-    with blaming_file("load", name), Path(name).open("rb") as file:
+    with file_error_context("load", name), Path(name).open("rb") as file:
         yield file
 
 
@@ -84,7 +86,7 @@ def parts_of(names: FileName) -> list[FileName]:
         if not os.path.isdir(name):
             parts.append(name)
             continue
-        with blaming(f"load {name}"):
+        with error_context(f"load {name}"):
             found = sorted(x for x in Path(name).iterdir() if not x.name.startswith((".", "_")))
             expect(found, "the folder has no files")
         parts += found
@@ -102,7 +104,7 @@ class Replacement:
     """New files that belong together. All take their names as the block ends, or none does."""
 
     def __init__(self) -> None:
-        self._drafts: list[tuple[FileName, Path, Path]] = []
+        self._temporaries: list[tuple[FileName, Path, Path]] = []  # with each name and final path
 
     def __enter__(self) -> Self:
         return self
@@ -115,29 +117,29 @@ class Replacement:
             self._rename()
             raise
         finally:
-            for _name, draft, _path in self._drafts:
+            for _name, temporary, _path in self._temporaries:
                 with suppress(OSError):
-                    draft.unlink()
+                    temporary.unlink()
 
     @contextmanager
     def new_file(self, name: FileName) -> Iterator[BinaryIO]:
-        with blaming(f"save {name}"):
+        with error_context(f"save {name}"):
             if Path(name).exists() and not Path(name).is_file():  # a device or a pipe has to stay
                 with Path(name).open("wb") as stream:
                     yield stream
                 return
             path = Path(os.path.realpath(name))  # so that a link keeps pointing at it
-            draft = path.with_name(f".graphc-{secrets.token_hex(8)}.part")
-            self._drafts.append((name, draft, path))
-            with draft.open("xb") as file:
+            temporary = path.with_name(f".graphc-{secrets.token_hex(8)}.part")
+            self._temporaries.append((name, temporary, path))
+            with temporary.open("xb") as file:
                 if path.exists():
-                    shutil.copymode(path, draft)
+                    shutil.copymode(path, temporary)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
 
     def _rename(self) -> None:
-        for name, draft, path in self._drafts:
-            with blaming(f"save {name}"):
-                if draft.exists():
-                    draft.replace(path)
+        for name, temporary, path in self._temporaries:
+            with error_context(f"save {name}"):
+                if temporary.exists():
+                    temporary.replace(path)

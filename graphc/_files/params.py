@@ -15,7 +15,7 @@ import numpy as np
 
 from graphc._files.access import FormatError, expect
 from graphc._files.dtypes import BFLOAT16, code_of, dtype_of
-from graphc._runtime.devices import HOST
+from graphc._runtime.devices import HOST, DeviceArray
 from graphc._support.limits import MOST_AXES
 from graphc._support.out_of_scope import explanation
 
@@ -38,13 +38,13 @@ class StoredArray:
 
     def read(self) -> np.ndarray:
         dtype = np.dtype(np.float32) if self.is_bfloat16 else self.stored_type
-        elements = HOST.allocate(prod(self.shape) * dtype.itemsize).view(dtype)
+        data = HOST.allocate(prod(self.shape) * dtype.itemsize).view(dtype)
         if self.is_bfloat16:
             for place, piece in self.pieces():
-                elements[place] = piece
+                data[place] = piece
         else:
-            self._read_into(elements, 0)
-        return elements.reshape(self.shape)
+            self._read_into(data, 0)
+        return data.reshape(self.shape)
 
     def pieces(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Short runs of the flattened array, each with its place."""
@@ -56,10 +56,10 @@ class StoredArray:
                 piece = (piece.astype(np.uint32) << 16).view(np.float32)
             yield slice(start, start + len(piece)), piece
 
-    def _read_into(self, elements: np.ndarray, start: int) -> None:
-        self.file.seek(self.offset_bytes + start * elements.itemsize)
-        count = self.file.readinto(elements.view(np.uint8).data)  # type: ignore[attr-defined]
-        expect(count == elements.nbytes, "it was cut short while it was being read")
+    def _read_into(self, data: np.ndarray, start: int) -> None:
+        self.file.seek(self.offset_bytes + start * data.itemsize)
+        count = self.file.readinto(data.view(np.uint8).data)  # type: ignore[attr-defined]
+        expect(count == data.nbytes, "it was cut short while it was being read")
 
 
 class _Reader:
@@ -82,7 +82,7 @@ class _Reader:
         return content
 
     def skip(self, size_bytes: int, what: str) -> int:
-        """Returns the offset at which they start."""
+        """Moves past some bytes, and returns the offset at which they start."""
         self._claim(size_bytes, what)
         return self.file.seek(size_bytes, io.SEEK_CUR) - size_bytes
 
@@ -153,7 +153,7 @@ def _scan_array(reader: _Reader, what: str) -> StoredArray:
 
 
 def write_params(
-    file: BinaryIO, arrays: Sequence[np.ndarray | StoredArray], names: Sequence[str]
+    file: BinaryIO, arrays: Sequence[DeviceArray | StoredArray], names: Sequence[str]
 ) -> None:
     """Arrays on a GPU or in a file pass through the host's memory one at a time."""
     file.write(struct.pack("<QQQ", _MAGIC, 0, len(arrays)))
@@ -164,16 +164,16 @@ def write_params(
         file.write(struct.pack("<Q", len(name)) + name)
 
 
-def _write_array(file: BinaryIO, array: np.ndarray | StoredArray, what: str) -> None:
-    elements = array.read() if isinstance(array, StoredArray) else HOST.take(array)
+def _write_array(file: BinaryIO, array: DeviceArray | StoredArray, what: str) -> None:
+    data = array.read() if isinstance(array, StoredArray) else HOST.take(array)
     header = (
         _VERSION_2,
         _DENSE,
-        elements.ndim,
-        *elements.shape,
+        data.ndim,
+        *data.shape,
         _CPU,
         0,
-        code_of(elements.dtype.name, what),
+        code_of(data.dtype.name, what),
     )
-    file.write(struct.pack(f"<Iii{elements.ndim}qiii", *header))
-    file.write(np.ascontiguousarray(elements, elements.dtype.newbyteorder("<")).reshape(-1).data)
+    file.write(struct.pack(f"<Iii{data.ndim}qiii", *header))
+    file.write(np.ascontiguousarray(data, data.dtype.newbyteorder("<")).reshape(-1).data)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from graphc._files import records
-from graphc._files.access import FileName, blaming, expect, parts_of, reading
+from graphc._files.access import FileName, error_context, expect, parts_of, reading
 
 
 class RecordSet:
@@ -16,7 +16,7 @@ class RecordSet:
         self._names = parts_of(names)
         self._paths = [Path(name).absolute() for name in self._names]  # in case of a chdir
         indexes = parts_of(index_names) if index_names else []
-        with blaming(f"load {index_names}"):
+        with error_context(f"load {index_names}"):
             expect(
                 len(indexes) in (0, len(self._names)),
                 f"{len(self._names)} files of records need as many indexes, not {len(indexes)}",
@@ -27,11 +27,11 @@ class RecordSet:
             found.append(self._starts[-1] + offsets)
             self._starts.append(self._starts[-1] + size_bytes)
         self.offsets: np.ndarray = np.concatenate(found)
-        with blaming(f"load {index_names or names}"):
+        with error_context(f"load {index_names or names}"):
             expect(self.offsets.size, "it is empty")
 
     def read(self, offset: int) -> tuple[bytes, str]:
-        """A record, and where it lies in words."""
+        """A record, and a description of its place for error messages."""
         number = bisect_right(self._starts, offset) - 1
         offset -= self._starts[number]
         with reading(self._paths[number]) as file:
@@ -39,7 +39,7 @@ class RecordSet:
 
 
 def _find_offsets(name: FileName, index: FileName | None) -> tuple[np.ndarray, int]:
-    """And the size of the file."""
+    """The offsets of a file's records, and the size of the file."""
     with reading(index or name) as file:
         if index:
             offsets = np.sort(np.fromiter((x for _, x in records.read_index(file, str)), np.int64))
@@ -49,6 +49,6 @@ def _find_offsets(name: FileName, index: FileName | None) -> tuple[np.ndarray, i
         if offsets.size:  # better to fail now than at the end of an epoch
             records.read_record(file, int(offsets[-1]))
         size_bytes = records.size_of(file)
-    with blaming(f"load {index}"):
+    with error_context(f"load {index}"):
         expect(offsets.size or not size_bytes, "it is empty")
     return offsets, size_bytes

@@ -46,7 +46,7 @@ def framed(record: bytes) -> bytes:
 
 
 def size_of(file: BinaryIO) -> int:
-    """In bytes. A pipe has none, and raises."""
+    """The size in bytes. A pipe has none, and raises."""
     with _seeking():
         return os.lseek(file.fileno(), 0, os.SEEK_END)
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from graphc._files.access import FormatError, expect
 from graphc._files.params import StoredArray, is_params, scan_lone_array, scan_params, write_params
+from graphc._runtime.devices import DeviceArray
 
 _MARK, _VERSION = "graphc-optimizer-state", 1
 
@@ -26,7 +27,7 @@ _LENGTH_BYTES = {"SHORT_BINBYTES": 1, "BINBYTES": 4, "BINBYTES8": 8, "BYTEARRAY8
 
 @dataclass
 class SavedState:
-    arrays: list[np.ndarray | StoredArray] = field(default_factory=list)
+    arrays: list[DeviceArray | StoredArray] = field(default_factory=list)
     count: int | None = None  # MXNet does not save it
 
     def __getstate__(self) -> dict[str, object]:
@@ -36,10 +37,10 @@ class SavedState:
 
 
 def write_states(file: BinaryIO, states: Mapping[str, SavedState]) -> None:
-    entries: list[tuple[str, np.ndarray | StoredArray]] = [(_MARK, np.array([_VERSION], np.int64))]
+    entries: list[tuple[str, DeviceArray | StoredArray]] = [(_MARK, np.array([_VERSION], np.int64))]
     for key, state in states.items():
         entries.append((f"count:{key}", np.array([state.count or 0], np.int64)))
-        entries += [(f"state:{key}", elements) for elements in state.arrays]
+        entries += [(f"state:{key}", values) for values in state.arrays]
     write_params(file, [x for _, x in entries], [name for name, _ in entries])
 
 

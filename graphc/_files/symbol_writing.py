@@ -38,7 +38,7 @@ def write_symbol(outputs: Sequence[Entry]) -> str:
 
 
 def extended_layers(outputs: Sequence[Entry]) -> list[Layer]:
-    """Those that MXNet has no operator for."""
+    """The layers that MXNet has no operator for."""
     layers = map(_portable, walk(outputs))
     return [x for x in layers if x.operator and x.operator.saved_name.startswith(_EXTENSION_PREFIX)]
 

@@ -8,19 +8,19 @@ import numpy as np
 
 from graphc._files.text import Line, lines_of, refusal, whole_number
 
-_BLOCK_ELEMENTS = 2**16  # parsed in one call; only a block that fails is gone through line by line
+_BLOCK_FIELDS = 2**16  # parsed in one call; only a block that fails is gone through line by line
 _EXACT_IN_FLOAT64 = 2**53
 
 
 def read_table(file: BinaryIO, width: int, dtype: np.dtype[Any]) -> np.ndarray:
     """One row for each line that is not blank."""
-    lines, content = _less_empty_end(lines_of(file)), bytearray()  # which grows without a copy
-    while block := list(islice(lines, -(-_BLOCK_ELEMENTS // width))):
+    lines, content = _without_empty_end(lines_of(file)), bytearray()  # which grows without a copy
+    while block := list(islice(lines, -(-_BLOCK_FIELDS // width))):
         content += _read_block(block, width, dtype).data
     return np.frombuffer(content, dtype).reshape(-1, width)
 
 
-def _less_empty_end(lines: Iterable[Line]) -> Iterator[Line]:
+def _without_empty_end(lines: Iterable[Line]) -> Iterator[Line]:
     """Spreadsheets leave rows of bare commas at the end. One before that is a missing example."""
     first_empty = None
     for line in lines:
@@ -37,10 +37,10 @@ def _read_block(lines: Sequence[Line], width: int, dtype: np.dtype[Any]) -> np.n
         if len(lines) > 1:
             return np.concatenate([_read_block([line], width, dtype) for line in lines])
     noun = "number" if dtype.kind == "f" else "whole number"
-    elements = f"{width} {noun}s separated by commas" if width > 1 else f"one {noun}"
+    fields = f"{width} {noun}s separated by commas" if width > 1 else f"one {noun}"
     raise refusal(
         lines[0],
-        f"{elements}, in the range of {dtype}. "
+        f"{fields}, in the range of {dtype}. "
         "The file must be UTF-8, with no header and no empty field",
     )
 

@@ -1,4 +1,4 @@
-"""Reads text files line by line, so that a fault is blamed on its line."""
+"""Reads text files line by line, so that an error can quote the line at fault."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ def refusal(line: Line, expected: str) -> FormatError:
 
 
 def lines_of(file: BinaryIO, limit: int = -1) -> Iterator[Line]:
-    """Those that are not blank, from UTF-8 with any line ends. It closes the file.
+    """The lines that are not blank, from UTF-8 with any line ends. It closes the file.
 
     A byte that is not UTF-8 becomes a lone surrogate, and matters only in a field that is used.
     """

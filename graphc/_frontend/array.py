@@ -125,7 +125,7 @@ class NDArray:
 
         An executor that keeps packed weights packs them on every call once one has been shared.
         """
-        self._version.is_lent = True
+        self._version.is_shared = True
         with self._device.selected():
             return self._data.__dlpack__(**options)
 

@@ -11,7 +11,7 @@ class Version:
     """Counts the writes to some memory, through any of its views. Write inside `with version`."""
 
     writes: int = 0
-    is_lent: bool = False  # to or by another library, whose writes are not counted
+    is_shared: bool = False  # with another library, whose writes are not counted
 
     def __enter__(self) -> None:
         """Counts at both ends, since a write may be interrupted, or read while under way."""

@@ -76,7 +76,7 @@ class LoadedExecutable:
         arena, weights = self.arena, self._packed_weights
         if weights:
             stamp = self._identity, [version.writes for version in weights]
-            if stamp != arena.pack_stamp or any(version.is_lent for version in weights):
+            if stamp != arena.pack_stamp or any(version.is_shared for version in weights):
                 arena.pack_stamp = None  # in case of an interrupt
                 self._routine(self.executable.packing_code).run({}, seed=0)
                 arena.pack_stamp = stamp

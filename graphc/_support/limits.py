@@ -1,9 +1,8 @@
 """How large a network may be. The limits are far above real ones, and stop hostile ones early."""
 
 MOST_AXES = 32
-MOST_ELEMENTS = (
-    2**44
-)  # of a tensor: beyond any memory, and far enough below 2 ** 63 for every offset
+# Of a tensor: beyond any memory, and far enough below 2 ** 63 for every offset.
+MOST_ELEMENTS = 2**44
 MOST_TAPS = 2**24  # of a window: float32 has to hold the number of a tap
 # The CPU back end plans with a table for each of these.
 MOST_CHANNELS = 2**26  # of a convolution, pooling or matrix product, and the terms of one sum

@@ -10,26 +10,26 @@ T = TypeVar("T")
 
 
 def build(
-    registry: Registry[T], base: type[T], recipe: object, /, *ordered: Any, **keywords: Any
+    registry: Registry[T], base: type[T], spec: object, /, *ordered: Any, **keywords: Any
 ) -> T:
     """From an instance of `base`, a registered name with arguments, a mapping, or JSON."""
-    if isinstance(recipe, str) and not recipe.startswith(("[", "{")):
-        return registry.create(recipe, *ordered, **keywords)
-    if not isinstance(recipe, base | str | Mapping):
-        raise TypeError(f"expected an {base.__name__}, or the name or JSON of one, not {recipe!r}")
+    if isinstance(spec, str) and not spec.startswith(("[", "{")):
+        return registry.create(spec, *ordered, **keywords)
+    if not isinstance(spec, base | str | Mapping):
+        raise TypeError(f"expected an {base.__name__}, or the name or JSON of one, not {spec!r}")
     if ordered or keywords:
-        raise TypeError(f"only a name takes further arguments, and {recipe!r} is not one")
-    if isinstance(recipe, base):
-        return recipe
-    name, settings = _name_and_settings(recipe)
+        raise TypeError(f"only a name takes further arguments, and {spec!r} is not one")
+    if isinstance(spec, base):
+        return spec
+    name, settings = _name_and_settings(spec)
     return registry.create(name, **settings)
 
 
-def _name_and_settings(recipe: object) -> tuple[str, Mapping[str, Any]]:
+def _name_and_settings(spec: object) -> tuple[str, Mapping[str, Any]]:
     try:
-        parsed = json.loads(recipe) if isinstance(recipe, str) else recipe
+        parsed = json.loads(spec) if isinstance(spec, str) else spec
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{recipe!r} is not valid JSON: {error}") from None
+        raise ValueError(f"{spec!r} is not valid JSON: {error}") from None
     match parsed:
         case (
             [str(name), {**settings}]
@@ -37,4 +37,4 @@ def _name_and_settings(recipe: object) -> tuple[str, Mapping[str, Any]]:
             | {"initializer": str(name), **settings}
         ):
             return name, {str(key): value for key, value in settings.items()}
-    raise ValueError(f"{recipe!r} does not give a name and its settings")
+    raise ValueError(f"{spec!r} does not give a name and its settings")

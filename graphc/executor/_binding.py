@@ -147,7 +147,7 @@ def _adopt(
     elif is_here and hasattr(value, "__dlpack__"):
         elements = as_device_array(value)
         if elements.dtype == dtype and is_shareable(elements):
-            return NDArray(elements.view(), context, Version(is_lent=True))
+            return NDArray(elements.view(), context, Version(is_shared=True))
     if key.role is not Role.ARGUMENT:
         raise MXNetError(
             f"{what} is written to, so it must be a contiguous, writable {dtype} array "

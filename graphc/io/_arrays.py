@@ -134,7 +134,7 @@ class NDArrayIter(DataIter):
         return self._is_at_batch()
 
     def _examples(self, sources: _Named, rolled: list[NDArray], stop: int) -> list[NDArray]:
-        """Copies of those from the cursor up to `stop`, going round at the end."""
+        """Copies of the examples from the cursor up to `stop`, going round at the end."""
         positions = np.arange(max(self.cursor, 0), stop) % self.num_data
         taken = [self._take(source, positions) for _, source in sources]
         if self.cursor >= 0 or not rolled:

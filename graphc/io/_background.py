@@ -21,7 +21,7 @@ _unfinished: set[Future[Any]] = set()
 
 
 def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:
-    """On a thread of its own. A pool would have to be shut down, and would hold up the exit."""
+    """Starts a thread. A pool would have to be shut down, and would hold up the exit."""
     future = Future[T]()
 
     def work() -> None:

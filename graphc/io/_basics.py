@@ -120,7 +120,7 @@ def described(batch: _Batch, source: object) -> _Batch:
 
 
 def descriptions_of(batch: Any, part: str) -> Any:
-    """Of the "data" or the "label". Inherited ones lapse once the user has reordered the arrays."""
+    """Describes the "data" or the "label", unless the user has since reordered those arrays."""
     held = getattr(batch, f"provide_{part}", None)
     earlier = getattr(batch, f"_inherited_{part}", None)
     if earlier and held is earlier.descriptions:

@@ -106,19 +106,15 @@ class MXDataIter(WholeBatchIter):
         return visits
 
     def _batch(self, visits: Sequence[Visit], padding: int) -> DataBatch:
-        def filled(elements: np.ndarray) -> np.ndarray:
-            missing = self.batch_size - len(elements)
+        def filled(values: np.ndarray) -> np.ndarray:
+            missing = self.batch_size - len(values)
             return (
-                np.pad(elements, [(0, missing), *[(0, 0)] * (elements.ndim - 1)])
-                if missing
-                else elements
+                np.pad(values, [(0, missing), *[(0, 0)] * (values.ndim - 1)]) if missing else values
             )
 
         data, label, numbers = self._load(visits)
         label = label[:, 0] if label.shape[1:] == (1,) else label
-        inputs, labels = (
-            [array(filled(elements), cpu(), elements.dtype)] for elements in (data, label)
-        )
+        inputs, labels = ([array(filled(values), cpu(), values.dtype)] for values in (data, label))
         return DataBatch(inputs, labels, padding, None if numbers is None else filled(numbers))
 
     def iter_next(self) -> bool:

@@ -148,7 +148,7 @@ class Geometry:
                 aspect = generator.uniform(*self._aspects) ** generator.choice([-1, 1])
                 height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
                 if 0 < height <= image.shape[0] and 0 < width <= image.shape[1]:
-                    return _window(image, height, width, generator)
+                    return _crop(image, height, width, generator)
         chooser = generator if self.rand_crop else None
         if self.max_crop_size != _UNSET:
             expect(
@@ -156,17 +156,17 @@ class Geometry:
                 f"its image, {image.shape[1]} x {image.shape[0]}, is smaller than max_crop_size",
             )
             side = int(generator.integers(self.min_crop_size, self.max_crop_size + 1))
-            return _window(image, side, side, chooser)
+            return _crop(image, side, side, chooser)
         _, height, width = self.data_shape
         if len(image) < height:
             image = self._resized(image, height, image.shape[1] * height // len(image), generator)
         if image.shape[1] < width:
             image = self._resized(image, len(image) * width // image.shape[1], width, generator)
-        return _window(image, height, width, chooser)
+        return _crop(image, height, width, chooser)
 
 
-def _window(image: np.ndarray, height: int, width: int, generator: Generator | None) -> np.ndarray:
-    """Anywhere in the image, or without a generator in its middle."""
+def _crop(image: np.ndarray, height: int, width: int, generator: Generator | None) -> np.ndarray:
+    """A crop at a random place, or without a generator in the middle."""
     slack = np.subtract(image.shape[:2], (height, width))
     top, left = slack // 2 if generator is None else generator.integers(slack + 1)
     return image[top : top + height, left : left + width]

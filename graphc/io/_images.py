@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from graphc import ndarray
 from graphc._files import images, records
-from graphc._files.access import FileName, FormatError, blaming, expect, reading
+from graphc._files.access import FileName, FormatError, error_context, expect, reading
 from graphc._files.record_sets import RecordSet
 from graphc._frontend.operators.rules import require
 from graphc.context import cpu
@@ -99,7 +99,7 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
             return records.read_list(file, self.label_width)
 
     def _write_mean(self, name: FileName, offsets: np.ndarray) -> None:
-        """Over the whole file, so that all its parts get the same one."""
+        """Averages over the whole file, so that every `part_index` gets the same mean."""
         logging.info("Computing the mean image %s from %s", name, self.path_imgrec)
         total = np.zeros(self.data_shape)
         for offset in offsets.tolist():
@@ -148,7 +148,7 @@ class ImageRecordIter(MXDataIter, Colours, Geometry):
     ) -> tuple[np.ndarray, np.ndarray, int]:
         """The augmented image with its channels first, its labels, and its id."""
         record, place = self._records.read(offset)
-        with blaming(f"use the record at {place}"):
+        with error_context(f"use the record at {place}"):
             header, encoded = records.split_header(record)
             labels = self._labels_of(header)
             try:

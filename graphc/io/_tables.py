@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc._files.access import FileName, blaming, expect, parts_of, reading
+from graphc._files.access import FileName, error_context, expect, parts_of, reading
 from graphc._files.tables import read_table
 from graphc._frontend.operators.rules import require
 from graphc.io._file_batches import (
@@ -21,7 +21,7 @@ from graphc.io._file_batches import (
     shard,
 )
 
-_UNSIGNED_BYTES = 8  # the IDX format's code for them
+_UNSIGNED_BYTES = 8  # the IDX format's code for this type
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -139,6 +139,6 @@ def _read_csv(names: FileName, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
     for name in parts_of(names):
         with reading(name) as file:
             tables.append(read_table(file, math.prod(shape), dtype))
-    with blaming(f"load {names}"):
+    with error_context(f"load {names}"):
         expect(any(map(len, tables)), "it is empty")
     return (np.concatenate(tables) if len(tables) > 1 else tables[0]).reshape(-1, *shape)

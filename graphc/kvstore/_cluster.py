@@ -86,26 +86,26 @@ class Cluster:
             dtype = pieces[0]._data.dtype
             message = memory[: ends[-1] * dtype.itemsize].view(dtype)
             parts = list(zip(pieces, np.split(message, ends[:-1]), strict=True))
-            for piece, elements in parts:
-                HOST.copy(piece._data, elements)
+            for piece, segment in parts:
+                HOST.copy(piece._data, segment)
             call(message)
-            for piece, elements in parts:
-                piece[:] = elements
+            for piece, segment in parts:
+                piece[:] = segment
 
 
 def _messages(arrays: Sequence[NDArray]) -> Iterator[list[NDArray]]:
     """Flat views of one type. Small arrays share a message, and large ones span several."""
     for dtype, group in groupby(arrays, lambda array: array._data.dtype):
-        room = capacity = _MESSAGE_BYTES // dtype.itemsize
+        free = capacity = _MESSAGE_BYTES // dtype.itemsize
         pieces: list[NDArray] = []
         for array in group:
             rest = array._data.reshape(-1)
             while rest.size:
-                pieces.append(array._view(rest[:room]))
-                rest, room = rest[room:], room - pieces[-1].size
-                if not room:
+                pieces.append(array._view(rest[:free]))
+                rest, free = rest[free:], free - pieces[-1].size
+                if not free:
                     yield pieces
-                    pieces, room = [], capacity
+                    pieces, free = [], capacity
         if pieces:
             yield pieces
 

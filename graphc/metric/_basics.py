@@ -191,16 +191,16 @@ def host_pairs(labels: Arrays, preds: Arrays) -> Iterator[tuple[np.ndarray, np.n
     return zip(map(np.asarray, labels), map(np.asarray, preds), strict=True)
 
 
-def misfit(label: np.ndarray, prediction: np.ndarray) -> ValueError:
+def shape_mismatch(label: np.ndarray, prediction: np.ndarray) -> ValueError:
     return ValueError(
         f"labels of shape {label.shape} do not fit predictions of shape {prediction.shape}"
     )
 
 
-def whole_numbers(elements: np.ndarray) -> np.ndarray:
+def whole_numbers(values: np.ndarray) -> np.ndarray:
     """Flat. The NaNs of a network that has diverged are no reason for a warning."""
     with np.errstate(invalid="ignore"):
-        return elements.astype(np.int64).ravel()
+        return values.astype(np.int64).ravel()
 
 
 def classes(
@@ -211,5 +211,5 @@ def classes(
     if prediction.shape != label.shape and -prediction.ndim <= axis < prediction.ndim:
         chosen = prediction.argmax(axis)
     if chosen.size != label.size:
-        raise misfit(label, prediction)
+        raise shape_mismatch(label, prediction)
     return whole_numbers(label), whole_numbers(chosen)

@@ -22,10 +22,10 @@ from graphc.metric._basics import (
 from graphc.ndarray import NDArray
 
 _Score = Callable[[numpy.ndarray, numpy.ndarray], Any]
-_Recipe = EvalMetric | str | Mapping[str, Any] | _Score | Sequence["_Recipe"]
+_Spec = EvalMetric | str | Mapping[str, Any] | _Score | Sequence["_Spec"]
 
 
-def create(metric: _Recipe, *args: Any, **kwargs: Any) -> EvalMetric:
+def create(metric: _Spec, *args: Any, **kwargs: Any) -> EvalMetric:
     """A metric from a name, a function, a `get_config` or its JSON, a list of these, or itself."""
     if isinstance(metric, list | tuple):
         return CompositeEvalMetric([create(part, *args, **kwargs) for part in metric])
@@ -41,7 +41,7 @@ class CompositeEvalMetric(EvalMetric):
 
     def __init__(
         self,
-        metrics: Iterable[_Recipe] | None = None,
+        metrics: Iterable[_Spec] | None = None,
         name: str = "composite",
         output_names: Names = None,
         label_names: Names = None,
@@ -50,7 +50,7 @@ class CompositeEvalMetric(EvalMetric):
         super().__init__(name, output_names, label_names, has_global_stats=True)
         self.metrics += map(create, metrics or ())
 
-    def add(self, metric: _Recipe) -> None:
+    def add(self, metric: _Spec) -> None:
         self.metrics.append(create(metric))
 
     def get_metric(self, index: int) -> EvalMetric:

@@ -13,8 +13,8 @@ from graphc.metric._basics import (
     classes,
     host_pairs,
     listed,
-    misfit,
     register,
+    shape_mismatch,
     whole_numbers,
 )
 
@@ -77,7 +77,7 @@ class TopKAccuracy(_Mean):
 
     def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         if prediction.ndim != 2 or len(prediction) != label.size:
-            raise misfit(label, prediction)
+            raise shape_mismatch(label, prediction)
         kept = min(self.top_k, prediction.shape[1])
         best = np.argpartition(prediction, -kept)[:, -kept:]
         return np.equal(best, whole_numbers(label)[:, None]).sum(), label.size
@@ -88,7 +88,7 @@ def _likelihoods(
 ) -> np.ndarray:
     """The probability that each true class was given."""
     if label.size * prediction.shape[axis] != prediction.size:
-        raise misfit(label, prediction)
+        raise shape_mismatch(label, prediction)
     rows = np.moveaxis(prediction, axis, -1).reshape(label.size, prediction.shape[axis])
     truth = whole_numbers(label)
     counted = np.flatnonzero(truth != ignored)
@@ -118,7 +118,7 @@ class CrossEntropy(_Mean):
 
     def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         if prediction.ndim < 2:
-            raise misfit(label, prediction)
+            raise shape_mismatch(label, prediction)
         return -np.log(_likelihoods(label, prediction, 1) + self.eps).sum(), label.size
 
 
@@ -168,10 +168,10 @@ class Perplexity(_Mean):
 def _errors(label: np.ndarray, prediction: np.ndarray) -> np.ndarray:
     """Row against row, since broadcasting could set every label against every prediction."""
     if len(label) != len(prediction):
-        raise misfit(label, prediction)
+        raise shape_mismatch(label, prediction)
     truth, guess = label.reshape(len(label), -1), prediction.reshape(len(label), -1)
     if truth.shape != guess.shape and 1 not in (truth.shape[1], guess.shape[1]):
-        raise misfit(label, prediction)
+        raise shape_mismatch(label, prediction)
     return np.asarray(truth.astype(float) - guess)
 
 

@@ -12,8 +12,8 @@ from graphc.metric._basics import (
     alias,
     classes,
     host_pairs,
-    misfit,
     register,
+    shape_mismatch,
 )
 from graphc.metric._summaries import Confusion, Moments
 
@@ -166,7 +166,7 @@ class PearsonCorrelation(_Pooled[Moments]):
 
     def _summarize(self, label: np.ndarray, prediction: np.ndarray) -> Moments:
         if label.squeeze().shape != prediction.squeeze().shape:
-            raise misfit(label, prediction)
+            raise shape_mismatch(label, prediction)
         return Moments.of(label, prediction)
 
     def _score(self, summary: Moments) -> float:

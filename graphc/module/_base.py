@@ -29,8 +29,8 @@ from graphc.symbol import Symbol
 Callbacks = Callable[..., object] | Sequence[Callable[..., object]] | None
 OptimizerSettings = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
-USUAL_INITIALIZER = Uniform(0.01)
-USUAL_SETTINGS = (("learning_rate", 0.01),)
+DEFAULT_INITIALIZER = Uniform(0.01)
+DEFAULT_SETTINGS = (("learning_rate", 0.01),)
 
 
 class BatchEndParam(NamedTuple):
@@ -138,7 +138,7 @@ class BaseModule:
         return False
 
     def _padding(self, batch: DataBatch) -> Padding | None:
-        """Of the batch that has just been through the network."""
+        """The padding of the batch that has just been through the network."""
         padding = Padding.of(batch)
         return padding and replace(padding, rows=self._rows(batch))
 
@@ -245,10 +245,10 @@ class BaseModule:
         batch_end_callback: Callbacks = None,
         kvstore: Any = "local",
         optimizer: Any = "sgd",
-        optimizer_params: OptimizerSettings = USUAL_SETTINGS,
+        optimizer_params: OptimizerSettings = DEFAULT_SETTINGS,
         eval_end_callback: Callbacks = None,
         eval_batch_end_callback: Callbacks = None,
-        initializer: Any = USUAL_INITIALIZER,
+        initializer: Any = DEFAULT_INITIALIZER,
         arg_params: Mapping[str, Any] | None = None,
         aux_params: Mapping[str, Any] | None = None,
         allow_missing: bool = False,

@@ -29,7 +29,10 @@ from graphc.symbol import Symbol
 
 @dataclass(frozen=True)
 class Roles:
-    """All that is settled when a module is made."""
+    """A module's fixed settings: the role of each argument, the device and the compiler's options.
+
+    Pickles of modules hold this class and its fields by name.
+    """
 
     symbol: Symbol
     context: Context
@@ -53,7 +56,7 @@ class Roles:
 
 
 class Binding:
-    """Its public names are those of MXNet's executor group, which scripts reach into."""
+    """An executor with the shapes of its inputs. Scripts use it as MXNet's executor group."""
 
     def __init__(
         self,
@@ -65,9 +68,9 @@ class Binding:
         reserved_bytes: Mapping[ArrayKey, int] | None = None,
         loaded: tuple[Params, Params] | None = None,
     ) -> None:
-        """It has the arena of `shared`, and each of its weights, gradients and running states.
+        """Shares the arena, weights, gradients and auxiliary states of `shared`, if that is given.
 
-        Or it adopts each `loaded` array that has the shape, the type and the device that it needs.
+        Each `loaded` array of the right shape, type and device is bound as it is, with no copy.
         """
         self._roles, self._requests = roles, requests
         self.data_shapes, self.label_shapes = list(data), list(labels)
@@ -121,8 +124,8 @@ class Binding:
     def _known_labels(self) -> set[str]:
         return {*self.label_names, *self._roles.labels}
 
-    def taken(self, labels: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that the network takes. A batch may have more."""
+    def used_labels(self, labels: Mapping[str, Any]) -> dict[str, Any]:
+        """The labels that the network takes. A batch may have more."""
         names = self._known_labels & self.executor.arg_dict.keys()
         return {name: x for name, x in labels.items() if name in names}
 
@@ -130,7 +133,7 @@ class Binding:
         """Labels in the order of the module's names. Those of the `last` batch keep theirs."""
         is_last = [*map(id, arrays)] == [*map(id, last.values())]
         named = last if is_last else dict(zip(self.label_names, arrays, strict=False))
-        used = [*self.taken(named)] or [name for name in named if name in self._known_labels]
+        used = [*self.used_labels(named)] or [name for name in named if name in self._known_labels]
         ordered = [name for name in self._roles.labels if name in used] + used
         return Labels({name: named[name] for name in ordered}, self._label_of_output)
 
@@ -141,7 +144,7 @@ class Binding:
         first = next(iter(data)) if batch_axes(batch, "data")[0] == 0 else None
         return rows_of_outputs(self.executor._network, inputs, first)
 
-    def fitted(self, inputs: Mapping[str, Any]) -> "Binding":
+    def bound_for(self, inputs: Mapping[str, Any]) -> "Binding":
         """Itself if its executor can take these inputs, or else one that is bound for them."""
         bound = self.executor.arg_dict
         changed = [name for name, x in inputs.items() if np.shape(x) != bound[name].shape]

@@ -43,10 +43,10 @@ def save_checkpoint(
     Without a `symbol`, it writes only the arrays. `remove_amp_cast` has no effect.
     """
     with Replacement() as replacement:
-        draft_checkpoint(replacement, prefix, epoch, symbol, arg_params, aux_params)
+        write_checkpoint(replacement, prefix, epoch, symbol, arg_params, aux_params)
 
 
-def draft_checkpoint(
+def write_checkpoint(
     replacement: Replacement,
     prefix: FileName,
     epoch: int,

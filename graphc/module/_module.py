@@ -22,20 +22,25 @@ from graphc.executor._binding import check_one_device
 from graphc.io import DataBatch, DataDesc
 from graphc.io._basics import descriptions
 from graphc.kvstore import KVStore
-from graphc.module._base import USUAL_INITIALIZER, USUAL_SETTINGS, BaseModule, OptimizerSettings
+from graphc.module._base import DEFAULT_INITIALIZER, DEFAULT_SETTINGS, BaseModule, OptimizerSettings
 from graphc.module._binding import Binding, Roles
 from graphc.module._checkpoints import (
     Params,
     checkpoint_name,
-    draft_checkpoint,
     load_checkpoint,
     save_named_params,
     scan_named_params,
+    write_checkpoint,
 )
-from graphc.module._innards import Innards
+from graphc.module._mxnet_attributes import MXNetAttributes
 from graphc.module._parameters import fill_parameters
 from graphc.module._rows import Rows
-from graphc.module._training import add_states, follow_first_rank, make_optimizer, saved_states
+from graphc.module._training import (
+    add_states,
+    broadcast_from_first_rank,
+    make_optimizer,
+    saved_states,
+)
 from graphc.optimizer import Optimizer, Updater
 from graphc.symbol import Symbol
 
@@ -54,7 +59,7 @@ def single_context(contexts: Context | Sequence[Context] | None) -> Context:
     return first or cpu()
 
 
-class Module(BaseModule, Innards):
+class Module(BaseModule, MXNetAttributes):
     """A network with its parameters, executor and optimiser.
 
     Args:
@@ -126,7 +131,7 @@ class Module(BaseModule, Innards):
             if save_optimizer_states:
                 with replacement.new_file(checkpoint_name(prefix, epoch, "states")) as file:
                     self._optimizing()._write(file)
-            draft_checkpoint(replacement, prefix, epoch, self.symbol, *self._parameters())
+            write_checkpoint(replacement, prefix, epoch, self.symbol, *self._parameters())
 
     @property
     def data_names(self) -> list[str]:
@@ -239,7 +244,7 @@ class Module(BaseModule, Innards):
     @locking
     def init_params(
         self,
-        initializer: Any = USUAL_INITIALIZER,
+        initializer: Any = DEFAULT_INITIALIZER,
         arg_params: Mapping[str, Any] | None = None,
         aux_params: Mapping[str, Any] | None = None,
         allow_missing: bool = False,
@@ -302,7 +307,7 @@ class Module(BaseModule, Innards):
         self,
         kvstore: KVStore | str | None = "local",
         optimizer: Optimizer | str = "sgd",
-        optimizer_params: OptimizerSettings = USUAL_SETTINGS,
+        optimizer_params: OptimizerSettings = DEFAULT_SETTINGS,
         force_init: bool = False,
     ) -> None:
         """An optimiser that is given by name has `rescale_grad` set to one over the batch size.
@@ -322,7 +327,7 @@ class Module(BaseModule, Innards):
         self._cluster, self._states_file, self.optimizer_initialized = cluster, None, True
         if cluster:
             parameters = [x for part in self._parameters() for x in part.values()]
-            follow_first_rank(cluster, self._optimizing(), parameters)
+            broadcast_from_first_rank(cluster, self._optimizing(), parameters)
 
     @locking
     def borrow_optimizer(self, shared_module: Module) -> None:
@@ -372,8 +377,8 @@ class Module(BaseModule, Innards):
         """
         (batch,) = data_batch if isinstance(data_batch, list) else [data_batch]
         data, labels = self._ready().inputs(batch)
-        inputs = data | self._bound().taken(labels)
-        binding = self._bound().fitted(inputs)
+        inputs = data | self._bound().used_labels(labels)
+        binding = self._bound().bound_for(inputs)
         binding.executor.forward(self.for_training if is_train is None else is_train, **inputs)
         binding.note_shapes(inputs)
         self._exec_group, self._last_labels = binding, labels

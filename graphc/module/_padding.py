@@ -91,7 +91,7 @@ class Padding:
 
 
 def batch_axes(batch: Any, part: str) -> list[int]:
-    """For each array of the "data" or of the "label", with -1 if it has none."""
+    """The batch axis of each array of the "data" or of the "label", or -1 if it has none."""
     arrays = getattr(batch, part, None) or ()
     described = descriptions_of(batch, part) or ()
     if len(described) != len(arrays):
@@ -117,7 +117,7 @@ def joined(parts: Sequence[NDArray], *, is_padded: bool) -> NDArray:
 
 
 class _Unpadded:
-    """Stands for a metric in `update_metric`, and gives it only the rows of real examples."""
+    """A proxy for a metric in `update_metric`, which gives it only the rows of real examples."""
 
     def __init__(self, metric: EvalMetric, padding: Padding, constants: Sequence[Any]) -> None:
         vars(self).update(_metric=metric, _padding=padding, _constants=constants)

@@ -10,7 +10,7 @@ from graphc.io._basics import Descriptions
 def by_own_names(
     arrays: Sequence[Any], described: Descriptions | None, known: Collection[str]
 ) -> dict[str, Any] | None:
-    """None unless all of a batch's names are among the `known`, or it has all of those."""
+    """The arrays by the batch's own names, if those are a subset or a superset of `known`."""
     own = [description[0] for description in described or ()]
     is_named = len(set(own)) == len(own) == len(arrays)
     if is_named and known and (set(own) <= set(known) or set(known) <= set(own)):
@@ -19,7 +19,7 @@ def by_own_names(
 
 
 def label_of_each_output(outputs: Sequence[Entry], labels: Collection[str]) -> dict[str, str]:
-    """For the outputs that depend on exactly one of the labels."""
+    """The name of the label of each output that depends on exactly one."""
     found: dict[str, str] = {}
     for output in outputs if len(labels) > 1 else ():
         used = [x.name for x in walk([output]) if x.operator is None and x.name in labels]

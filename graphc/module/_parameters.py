@@ -23,7 +23,7 @@ def fill_parameters(
     allow_missing: bool,
     allow_extra: bool = True,
 ) -> None:
-    """What is given is checked before anything changes. None leaves all to `initializer`."""
+    """Checks the given values before anything changes. If None, `initializer` fills them all."""
     executor, copies, missing = binding.executor, [], {}
     for noun, given, held, known in (
         ("parameter", arguments, binding.parameters, executor.arg_dict),

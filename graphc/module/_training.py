@@ -26,8 +26,8 @@ def make_optimizer(
 ) -> Optimizer:
     names: dict[Index, str] = dict(enumerate(binding.param_names))
     if not isinstance(optimizer, Optimizer):
-        usual = {"rescale_grad": 1 / batch_size, "sym": symbol, "param_idx2name": names}
-        return create(optimizer, **usual | dict(settings))
+        defaults = {"rescale_grad": 1 / batch_size, "sym": symbol, "param_idx2name": names}
+        return create(optimizer, **defaults | dict(settings))
     if not math.isclose(optimizer.rescale_grad * batch_size, 1):
         warnings.warn(
             f"The optimiser has rescale_grad={optimizer.rescale_grad}, where one that is given by "
@@ -39,7 +39,7 @@ def make_optimizer(
 
 
 def saved_states(file: BinaryIO, updater: Updater, binding: Binding) -> dict[str, SavedState]:
-    """Those of every weight, or none if the file was saved before there were any."""
+    """The state of every weight, or none if the file was saved before there were any."""
     saved = scan_states(file)
     for index in binding.trained if saved else ():
         name = updater._name(index)
@@ -64,7 +64,9 @@ def add_states(
     binding.executor._reserve({key: size for key, size in sizes.items() if size})
 
 
-def follow_first_rank(cluster: Cluster, updater: Updater, parameters: list[NDArray]) -> None:
+def broadcast_from_first_rank(
+    cluster: Cluster, updater: Updater, parameters: list[NDArray]
+) -> None:
     """The state comes along, since only rank 0 may have had a checkpoint to resume from."""
     cluster.broadcast([*parameters, *arrays_in(list(updater.states.values()))])
     optimizer = updater.optimizer

@@ -51,18 +51,16 @@ def ones_like(data: NDArray | DeviceArray, out: NDArray | None = None) -> NDArra
 
 
 def from_dlpack(source: Any) -> NDArray:
-    """Shares the memory of a contiguous array of NumPy, CuPy, PyTorch or their kin, where it is."""
+    """Shares the memory of a contiguous array of NumPy, CuPy, PyTorch or the like."""
     if isinstance(source, NDArray):
         return source._view(source._data)
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"from_dlpack takes an array with __dlpack__, not {type(source).__name__}")
     context = context_of(source)
-    elements = _numbers(
-        source if context.device_type == "gpu" else np.from_dlpack(source), "source"
-    )
-    if not is_shareable(elements):
+    data = _numbers(source if context.device_type == "gpu" else np.from_dlpack(source), "source")
+    if not is_shareable(data):
         raise MXNetError("from_dlpack needs a contiguous, writable array. Use array() for a copy.")
-    return NDArray(elements.reshape(elements.shape or 1), context, Version(is_lent=True))
+    return NDArray(data.reshape(data.shape or 1), context, Version(is_shared=True))
 
 
 def arange(

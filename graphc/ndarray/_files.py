@@ -4,7 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
-from graphc._files.access import FileName, blaming, reading, replacing
+from graphc._files.access import FileName, error_context, reading, replacing
 from graphc._files.params import StoredArray, scan_params, write_params
 from graphc._frontend.array import NDArray
 from graphc._runtime.devices import DeviceArray
@@ -36,7 +36,7 @@ def load(fname: FileName) -> list[NDArray] | dict[str, NDArray]:
 
 def load_frombuffer(buf: bytes) -> list[NDArray] | dict[str, NDArray]:
     """Like `load`, from the contents of a file."""
-    with blaming("load the buffer"):
+    with error_context("load the buffer"):
         return _read_arrays(io.BytesIO(buf))
 
 

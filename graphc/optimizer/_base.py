@@ -86,10 +86,12 @@ class Optimizer:
 
     def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
         """Factors on the decay, by name or index. They override those of the variables."""
-        spared = (
+        undecayed = (
             name for name in self.idx2name.values() if not name.endswith(("_weight", "_gamma"))
         )
-        self.wd_mult = dict.fromkeys(spared, 0.0) | self._annotated("wd_mult") | dict(args_wd_mult)
+        self.wd_mult = (
+            dict.fromkeys(undecayed, 0.0) | self._annotated("wd_mult") | dict(args_wd_mult)
+        )
 
     def _annotated(self, key: str) -> dict[Any, float]:
         return {name: float(x[key]) for name, x in self._annotations.items() if key in x}

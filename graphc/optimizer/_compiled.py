@@ -18,7 +18,9 @@ Settings = dict[str, float | list[float]]  # a list has a number for each weight
 Rows = Sequence[Sequence[NDArray]]  # for each weight, its gradient, itself and its states
 
 
-class Trained(NamedTuple):
+class Parameter(NamedTuple):
+    """The arguments of one `Optimizer.update`."""
+
     key: Index
     weight: NDArray
     gradient: NDArray
@@ -33,7 +35,7 @@ def arrays_in(state: Any) -> Iterator[NDArray]:
             yield from arrays_in(part)
 
 
-def blank_like(weight: NDArray) -> NDArray:
+def zeros_like(weight: NDArray) -> NDArray:
     return zeros(weight.shape, weight.context, weight.dtype)
 
 
@@ -65,20 +67,20 @@ class CompiledOptimizer(Optimizer, ABC):
         }
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
-        self._update_together([Trained(index, weight, grad, state)])
+        self._update_together([Parameter(index, weight, grad, state)])
 
-    def _update_together(self, all_trained: Sequence[Trained]) -> None:
-        kinds: dict[object, list[Trained]] = defaultdict(list)
-        for trained in all_trained:
-            kinds[trained.weight.context, trained.weight.dtype].append(trained)
+    def _update_together(self, parameters: Sequence[Parameter]) -> None:
+        kinds: dict[object, list[Parameter]] = defaultdict(list)
+        for parameter in parameters:
+            kinds[parameter.weight.context, parameter.weight.dtype].append(parameter)
         updates = [(group, self._compiled(group)) for group in kinds.values()]
-        for trained in all_trained:
-            self._update_count(trained.key)
+        for parameter in parameters:
+            self._update_count(parameter.key)
         for group, update in updates:
             update.run(list(self._settings([x.key for x in group]).values()))
 
-    def _compiled(self, group: Sequence[Trained]) -> Update:
-        indices = tuple(trained.key for trained in group)
+    def _compiled(self, group: Sequence[Parameter]) -> Update:
+        indices = tuple(parameter.key for parameter in group)
         rows = [(x.gradient, x.weight, *arrays_in(x.state)) for x in group]
         if indices not in self._updates or _identities(self._updates[indices][0]) != _identities(
             rows

@@ -7,7 +7,7 @@ from typing import Any
 from graphc._frontend.array import NDArray
 from graphc.base import MXNetError
 from graphc.optimizer._base import OPTIMIZERS, Index
-from graphc.optimizer._compiled import CompiledOptimizer, Settings, Trained, blank_like, limit
+from graphc.optimizer._compiled import CompiledOptimizer, Parameter, Settings, limit, zeros_like
 from graphc.optimizer._tracing import TracedSettings, Tracer
 
 
@@ -29,12 +29,12 @@ class _Momentum(CompiledOptimizer):
         self.momentum, self.lazy_update = momentum, lazy_update
 
     def create_state(self, index: Index, weight: NDArray) -> NDArray | None:
-        return blank_like(weight) if self.momentum else None
+        return zeros_like(weight) if self.momentum else None
 
-    def _update_together(self, all_trained: Sequence[Trained]) -> None:
-        if self.momentum and any(trained.state is None for trained in all_trained):
+    def _update_together(self, parameters: Sequence[Parameter]) -> None:
+        if self.momentum and any(parameter.state is None for parameter in parameters):
             raise MXNetError("momentum cannot rise from 0, since no state was made to keep it in.")
-        super()._update_together(all_trained)
+        super()._update_together(parameters)
 
     def _settings(self, indices: Sequence[Index]) -> Settings:
         return super()._settings(indices) | {"momentum": self.momentum}
@@ -87,14 +87,14 @@ class Adam(CompiledOptimizer):
         self.beta1, self.beta2, self.epsilon, self.lazy_update = beta1, beta2, epsilon, lazy_update
 
     def create_state(self, index: Index, weight: NDArray) -> tuple[NDArray, NDArray]:
-        return blank_like(weight), blank_like(weight)
+        return zeros_like(weight), zeros_like(weight)
 
     def _settings(self, indices: Sequence[Index]) -> Settings:
         counts = [self._index_update_count[index] for index in indices]
         return super()._settings(indices) | {
             "correction": [math.sqrt(1 - self.beta2**n) / (1 - self.beta1**n) for n in counts],
-            "mean_share": 1 - self.beta1,
-            "square_share": 1 - self.beta2,
+            "mean_fraction": 1 - self.beta1,
+            "square_fraction": 1 - self.beta2,
             "epsilon": self.epsilon,
         }
 
@@ -102,8 +102,8 @@ class Adam(CompiledOptimizer):
         self, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
     ) -> Sequence[Tracer]:
         gradient = _clipped_with_decay(settings, gradient, weight)
-        mean = _averaged(states[0], gradient, settings.mean_share)
-        square = _averaged(states[1], gradient * gradient, settings.square_share)
+        mean = _averaged(states[0], gradient, settings.mean_fraction)
+        square = _averaged(states[1], gradient * gradient, settings.square_fraction)
         step = mean * settings.rate * settings.correction / (square.sqrt() + settings.epsilon)
         return weight - step, mean, square
 
@@ -127,11 +127,11 @@ class RMSProp(CompiledOptimizer):
         self.centered, self.clip_weights = centered, clip_weights
 
     def create_state(self, index: Index, weight: NDArray) -> tuple[NDArray, ...]:
-        return tuple(blank_like(weight) for _ in range(3 if self.centered else 1))
+        return tuple(zeros_like(weight) for _ in range(3 if self.centered else 1))
 
     def _settings(self, indices: Sequence[Index]) -> Settings:
         return super()._settings(indices) | {
-            "share": 1 - self.gamma1,
+            "fraction": 1 - self.gamma1,
             "momentum": self.gamma2,
             "epsilon": self.epsilon,
             "weight_limit": limit(self.clip_weights),
@@ -141,11 +141,11 @@ class RMSProp(CompiledOptimizer):
         self, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
     ) -> Sequence[Tracer]:
         gradient = _clipped_with_decay(settings, gradient, weight)
-        square = _averaged(states[0], gradient * gradient, settings.share)
+        square = _averaged(states[0], gradient * gradient, settings.fraction)
         if len(states) == 1:
             step = gradient * settings.rate / (square + settings.epsilon).sqrt()
             return (weight - step).clip(settings.weight_limit), square
-        mean = _averaged(states[1], gradient, settings.share)
+        mean = _averaged(states[1], gradient, settings.fraction)
         deviation = (square - mean * mean + settings.epsilon).sqrt()
         velocity = states[2] * settings.momentum - gradient * settings.rate / deviation
         return (weight + velocity).clip(settings.weight_limit), square, mean, velocity
@@ -160,7 +160,7 @@ class AdaGrad(CompiledOptimizer):
         self.float_stable_eps = eps
 
     def create_state(self, index: Index, weight: NDArray) -> NDArray:
-        return blank_like(weight)
+        return zeros_like(weight)
 
     def _settings(self, indices: Sequence[Index]) -> Settings:
         return super()._settings(indices) | {"epsilon": self.float_stable_eps}
@@ -183,21 +183,21 @@ class AdaDelta(CompiledOptimizer):
         self.rho, self.epsilon = rho, epsilon
 
     def create_state(self, index: Index, weight: NDArray) -> tuple[NDArray, NDArray]:
-        return blank_like(weight), blank_like(weight)
+        return zeros_like(weight), zeros_like(weight)
 
     def _settings(self, indices: Sequence[Index]) -> Settings:
-        return super()._settings(indices) | {"share": 1 - self.rho, "epsilon": self.epsilon}
+        return super()._settings(indices) | {"fraction": 1 - self.rho, "epsilon": self.epsilon}
 
     def _rule(
         self, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
     ) -> Sequence[Tracer]:
         gradient = _clipped(settings, gradient)
-        square = _averaged(states[0], gradient * gradient, settings.share)
+        square = _averaged(states[0], gradient * gradient, settings.fraction)
         step = gradient * ((states[1] + settings.epsilon) / (square + settings.epsilon)).sqrt()
-        travelled = _averaged(states[1], step * step, settings.share)
+        travelled = _averaged(states[1], step * step, settings.fraction)
         return weight - step - weight * settings.decay, square, travelled
 
 
-def _averaged(average: Tracer, value: Tracer, share: Tracer) -> Tracer:
+def _averaged(average: Tracer, value: Tracer, fraction: Tracer) -> Tracer:
     """In this form it stays infinite once it has overflowed, where a difference would be NaN."""
-    return average * (share * -1 + 1) + value * share
+    return average * (fraction * -1 + 1) + value * fraction

@@ -4,12 +4,12 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
-from graphc._files.access import blaming, expect
+from graphc._files.access import error_context, expect
 from graphc._files.states import SavedState, scan_states, write_states
 from graphc._frontend.array import NDArray
 from graphc.ndarray._files import copy_into
 from graphc.optimizer._base import Index, Optimizer
-from graphc.optimizer._compiled import CompiledOptimizer, Trained, arrays_in
+from graphc.optimizer._compiled import CompiledOptimizer, Parameter, arrays_in
 
 
 class Updater:
@@ -28,18 +28,18 @@ class Updater:
     ) -> None:
         given: Any = index, weight, grad
         rows = list(zip(*given, strict=True)) if isinstance(index, list | tuple) else [given]
-        with blaming("restore the optimiser's state"):
+        with error_context("restore the optimiser's state"):
             self._add({key: array for key, array, _ in rows if key not in self.states}, self._saved)
-        all_trained = [Trained(key, x, gradient, self.states[key]) for key, x, gradient in rows]
+        parameters = [Parameter(key, x, gradient, self.states[key]) for key, x, gradient in rows]
         optimizer = self.optimizer
         if isinstance(optimizer, CompiledOptimizer) and all(
             getattr(type(optimizer), name) is getattr(CompiledOptimizer, name)
             for name in ("update", "update_multi_precision")
         ):
-            optimizer._update_together(all_trained)
+            optimizer._update_together(parameters)
         else:
-            for trained in all_trained:
-                optimizer.update_multi_precision(*trained)
+            for parameter in parameters:
+                optimizer.update_multi_precision(*parameter)
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """Each weight's state and count of updates."""
@@ -51,7 +51,7 @@ class Updater:
 
     def set_states(self, states: bytes) -> None:
         """Takes what `get_states` gave, in graphc or in MXNet."""
-        with blaming("restore the optimiser's state"):
+        with error_context("restore the optimiser's state"):
             self._saved, self.states = scan_states(io.BytesIO(states)), {}
         if isinstance(self.optimizer, CompiledOptimizer):
             self.optimizer._updates.clear()  # since they would keep the old arrays alive
@@ -59,7 +59,7 @@ class Updater:
     def _write(self, file: BinaryIO) -> None:
         counts = self.optimizer._index_update_count
         held = {
-            self._name(index): SavedState(_elements_to_save(state), counts.get(index))
+            self._name(index): SavedState(_arrays_to_save(state), counts.get(index))
             for index, state in self.states.items()
         }
         write_states(file, self._saved | held)
@@ -99,9 +99,9 @@ class Updater:
             optimizer.num_update = max(counts, default=optimizer.num_update)
 
 
-def _elements_to_save(state: Any) -> list[Any]:
+def _arrays_to_save(state: Any) -> list[Any]:
     if isinstance(state, tuple | list):
-        return [elements for part in state for elements in _elements_to_save(part)]
+        return [data for part in state for data in _arrays_to_save(part)]
     if not isinstance(state, NDArray | None):
         raise TypeError(f"only a state of NDArrays can be saved, not one with {state!r}")
     return [] if state is None else [state._data]

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from graphc._files.access import FileName, blaming, read_up_to, reading
+from graphc._files.access import FileName, error_context, read_up_to, reading
 from graphc._files.dtypes import code_of
 from graphc._files.symbol_reading import read_symbol
 from graphc._frontend.checks import checked_dtype, checked_shape
@@ -49,7 +49,7 @@ def Variable(  # noqa: N802 - MXNet's name
         raise MXNetError(f"Variable {name!r}: there is no attribute {min(unknown)!r}.")
     checked = None if dtype is None else checked_dtype(name, dtype)
     if checked:
-        with blaming("make the Variable"):
+        with error_context("make the Variable"):
             attributes["__dtype__"] = str(code_of(checked, repr(name)))
     return Symbol(
         Layer(name, None, (), _in_scope(attributes), checked_shape(name, shape), checked).outputs
@@ -74,7 +74,7 @@ def load_json(json_str: str) -> Symbol:
     """The network in the text of a symbol file."""
     if not isinstance(json_str, str):
         raise TypeError(f"load_json takes a string, not {type(json_str).__name__}")
-    with blaming("load the symbol"):
+    with error_context("load the symbol"):
         return Symbol(read_symbol(json_str))
 
 

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from graphc._compiler.budget import GivenBudget, checked_budget
 from graphc._compiler.options import Optimizations
-from graphc._files.access import FileName, blaming, replacing
+from graphc._files.access import FileName, error_context, replacing
 from graphc._files.symbol_reading import read_symbol
 from graphc._files.symbol_writing import extended_layers, write_symbol
 from graphc._frontend.array import NDArray
@@ -140,11 +140,11 @@ class Symbol:
         return "\n".join(lines)
 
     def __getstate__(self) -> dict[str, str]:
-        with blaming("save the symbol"):
+        with error_context("save the symbol"):
             return {"handle": write_symbol(self._outputs)}  # as in MXNet's pickles
 
     def __setstate__(self, state: Mapping[str, str]) -> None:
-        with blaming("unpickle a symbol"):
+        with error_context("unpickle a symbol"):
             self._outputs = tuple(read_symbol(state["handle"]))
 
     def list_arguments(self) -> list[str]:

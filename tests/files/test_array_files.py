@@ -13,7 +13,7 @@ import pytest
 import graphc as mx
 
 S = mx.sym
-ELEMENTS = np.arange(6, dtype="<f4").reshape(2, 3)
+VALUES = np.arange(6, dtype="<f4").reshape(2, 3)
 NETWORK = S.BatchNorm(S.FullyConnected(S.Variable("data"), num_hidden=2, name="fc"), name="norm")
 
 
@@ -27,7 +27,7 @@ def record(version, shape=(2, 3), code=0, body=None, storage=0, device=1):
         ),
     ][version]
     return (
-        head + struct.pack("<iii", device, 0, code) + (ELEMENTS.tobytes() if body is None else body)
+        head + struct.pack("<iii", device, 0, code) + (VALUES.tobytes() if body is None else body)
     )
 
 
@@ -40,7 +40,7 @@ def contents(*records, names=(), count=None):
 @pytest.mark.parametrize("version", range(4))
 def test_reads_every_version(version):
     loaded = mx.nd.load_frombuffer(contents(record(version, device=2), names=["wé/0".encode()]))
-    np.testing.assert_array_equal(loaded["wé/0"], ELEMENTS, strict=True)
+    np.testing.assert_array_equal(loaded["wé/0"], VALUES, strict=True)
     assert loaded["wé/0"].context == mx.cpu()
 
 
@@ -52,15 +52,15 @@ def test_reads_scalars_bfloat16_and_arrays_without_a_shape():
 
 
 def test_writes_the_bytes_that_mxnet_does(tmp_path):
-    mx.nd.save(tmp_path / "a", {"arg:w": mx.nd.array(ELEMENTS)})
+    mx.nd.save(tmp_path / "a", {"arg:w": mx.nd.array(VALUES)})
     assert (tmp_path / "a").read_bytes() == contents(record(2), names=[b"arg:w"])
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "u1", "i1", "i2", "u2", "i4", "u8", "i8", "?"])
 def test_every_type_comes_back(dtype, tmp_path, context):
-    mx.nd.save(tmp_path / "a", mx.nd.array(ELEMENTS, context, dtype))
+    mx.nd.save(tmp_path / "a", mx.nd.array(VALUES, context, dtype))
     (loaded,) = mx.nd.load(tmp_path / "a")
-    np.testing.assert_array_equal(loaded, ELEMENTS.astype(dtype), strict=True)
+    np.testing.assert_array_equal(loaded, VALUES.astype(dtype), strict=True)
 
 
 def test_empty_collections_and_arrays_come_back(tmp_path):
@@ -72,7 +72,7 @@ def test_empty_collections_and_arrays_come_back(tmp_path):
 
 
 def test_a_pickled_array_is_a_copy():
-    array = mx.nd.array(ELEMENTS, mx.reference(), "float64")
+    array = mx.nd.array(VALUES, mx.reference(), "float64")
     copy = pickle.loads(pickle.dumps(array[1]))
     array[:] = 0
     assert (copy.asnumpy().tolist(), copy.dtype, copy.context) == ([3, 4, 5], np.float64, array.ctx)
@@ -113,7 +113,7 @@ def test_files_that_cannot_be_opened_are_named(tmp_path):
         mx.nd.save(tmp_path / "absent/a", [])
 
 
-@pytest.mark.parametrize("data", [[ELEMENTS], {1: mx.nd.ones(1)}, "text", None])
+@pytest.mark.parametrize("data", [[VALUES], {1: mx.nd.ones(1)}, "text", None])
 def test_save_takes_only_arrays(data, tmp_path):
     with pytest.raises(TypeError, match="save takes an NDArray"):
         mx.nd.save(tmp_path / "a", data)

@@ -107,12 +107,12 @@ def test_indexing_by_arrays():
 
 
 def test_dlpack_shares_memory_on_the_host():
-    elements = np.ones(3)
-    array = mx.nd.from_dlpack(elements)
+    source = np.ones(3)
+    array = mx.nd.from_dlpack(source)
     array[0], np.from_dlpack(array)[1] = 5, 6
-    assert (array.context, array.dtype, elements.tolist()) == (mx.cpu(), np.float64, [5, 6, 1])
+    assert (array.context, array.dtype, source.tolist()) == (mx.cpu(), np.float64, [5, 6, 1])
     with pytest.raises(mx.MXNetError, match="contiguous"):
-        mx.nd.from_dlpack(elements[::2])
+        mx.nd.from_dlpack(source[::2])
 
 
 @pytest.mark.parametrize("draw", [mx.random.uniform, mx.random.normal])

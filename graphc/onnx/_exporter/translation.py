@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from graphc._files.access import FileName, blaming, expect
+from graphc._files.access import FileName, error_context, expect
 from graphc._frontend.expansion import expand
 from graphc._frontend.network.layers import Entry
 from graphc._frontend.network.typed import TypedNetwork
@@ -28,7 +28,7 @@ _MOST_BYTES = onnx.checker.MAXIMUM_PROTOBUF - 2**26  # which leaves room for the
 
 def export_file(request: Request, openness: Openness, name: FileName) -> None:
     network = type_request(request, openness)
-    with blaming(f"save {name}"):
+    with error_context(f"save {name}"):
         graph = _graph(network, request)
     opsets = [onnx.helper.make_opsetid("", _OPSET)]
     save(

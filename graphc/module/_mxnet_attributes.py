@@ -6,7 +6,7 @@ from graphc.module._checkpoints import Params
 from graphc.optimizer import Optimizer, Updater
 
 
-class Innards:
+class MXNetAttributes:
     _roles: Roles
     _exec_group: Binding | None
     _updater: Updater | None
