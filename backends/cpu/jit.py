@@ -1,25 +1,21 @@
 """Turns kernels into machine code, through a cache on disk, and loads them into the process."""
 
 import hashlib
-import os
-import tempfile
-from contextlib import suppress
 from functools import cache
 from importlib import resources
 from itertools import count
-from pathlib import Path
-from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from backends.cpu import kernel_cache
 from backends.cpu.builder import ENTRY, Kernel
 from backends.cpu.target import Target
 from backends.forking import fork_lock
 
 
 def _digest_generator() -> str:
-    """Stands for all that turns a kernel into code. Writing its source to look it up is slow."""
+    """Hashes LLVM's version and this package. To key the cache on a kernel's IR would be slow."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.llvm_version_info}".encode())
     entries = [resources.files("backends")]
     for entry in entries:
@@ -31,8 +27,7 @@ def _digest_generator() -> str:
 
 
 _GENERATOR_DIGEST = _digest_generator()  # now, while the files are those that were imported
-_DIGEST_BYTES = hashlib.sha256().digest_size
-_loaded: dict[tuple[Kernel, Target], Any] = {}
+_loaded: dict[tuple[Kernel, Target], llvm.ResourceTracker] = {}
 _link_numbers = count()  # LLVM takes a name only once, even if that link was interrupted
 
 
@@ -50,7 +45,7 @@ def object_code(source: str, target: Target) -> bytes:
     return bytes(_machine(target).emit_object(_optimised(source, target)))
 
 
-def _optimised(source: str, target: Target) -> Any:
+def _optimised(source: str, target: Target) -> llvm.ModuleRef:
     machine = _machine(target)
     module = llvm.parse_assembly(source)
     module.data_layout = str(machine.target_data)
@@ -69,7 +64,7 @@ def _optimised(source: str, target: Target) -> Any:
 
 
 @cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
@@ -78,42 +73,16 @@ def _machine(target: Target) -> Any:
 
 
 @cache
-def _engine() -> Any:
+def _engine() -> llvm.LLJIT:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
-def _cache_folder() -> Path:
-    if folder := os.environ.get("GRAPHC_CACHE_DIR"):
-        return Path(folder)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "graphc")
-
-
 def _cached_code(kernel: Kernel, target: Target) -> bytes:
-    """A cache that is missing, damaged or read-only costs only the time to compile."""
-    key = hashlib.sha256(f"{_GENERATOR_DIGEST} {target} {kernel!r}".encode())
-    path = _cache_folder() / key.hexdigest()
-
-    def seal(code: bytes) -> bytes:
-        return hashlib.sha256(key.digest() + code).digest()
-
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_DIGEST_BYTES] == seal(stored[_DIGEST_BYTES:]):
-            return stored[_DIGEST_BYTES:]
-    code = object_code(kernel.source(target), target)
-    with suppress(OSError):
-        _write_atomically(path, seal(code) + code)
+    key = hashlib.sha256(f"{_GENERATOR_DIGEST} {target} {kernel!r}".encode()).digest()
+    code = kernel_cache.load(key)
+    if code is None:
+        code = object_code(kernel.source(target), target)
+        kernel_cache.store(key, code)
     return code
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)

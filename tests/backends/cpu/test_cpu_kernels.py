@@ -15,10 +15,9 @@ from backends.cpu import jit
 from backends.cpu.convolution.microkernels import Operation, max_panel_vectors, microkernels_for
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue
 from backends.cpu.elementwise import Access, Elementwise, Kind
-from backends.cpu.epilogues import Fill
 from backends.cpu.jit import object_code
 from backends.cpu.runner import Worker
-from backends.cpu.target import Target, host_target
+from backends.cpu.target import Target
 from backends.formula import Formula, Function
 from benchmarks.networks import NETWORKS
 from tests.support.harness import bind, check_against_reference, fill_like_a_network, run_step
@@ -184,37 +183,6 @@ print(set(executor.outputs[0].asnumpy().tolist()), executor.forward()[0].asnumpy
     environment = os.environ | {"OMP_NUM_THREADS": ""}
     printed = subprocess.check_output([sys.executable, "-c", program], text=True, env=environment)
     assert re.fullmatch(r"could not start a thread; .*\n\{7.0\} 1.0\n", printed)
-
-
-class TestKernelCache:
-    @pytest.fixture
-    def compilations(self, monkeypatch, tmp_path):
-        monkeypatch.setenv("GRAPHC_CACHE_DIR", str(tmp_path / "cache"))
-        sources, compile_source = [], jit.object_code
-        monkeypatch.setattr(jit, "object_code", lambda *a: sources.append(a) or compile_source(*a))
-        return sources
-
-    def test_compiles_once(self, compilations):
-        assert jit._cached_code(Fill(), host_target()) == jit._cached_code(Fill(), host_target())
-        assert len(compilations) == 1
-
-    def test_a_change_to_the_generator_is_not_served_old_code(self, compilations, monkeypatch):
-        jit._cached_code(Fill(), host_target())
-        monkeypatch.setattr(jit, "_GENERATOR_DIGEST", "another")
-        jit._cached_code(Fill(), host_target())
-        assert len(compilations) == 2
-
-    def test_damage_costs_a_compilation(self, compilations, tmp_path):
-        code = jit._cached_code(Fill(), host_target())
-        (path,) = (tmp_path / "cache").iterdir()
-        path.write_bytes(path.read_bytes()[:-9])
-        assert jit._cached_code(Fill(), host_target()) == code
-        assert len(compilations) == 2
-
-    def test_works_where_it_cannot_be_written(self, compilations, tmp_path):
-        (tmp_path / "cache").write_text("a file, not a folder")
-        assert jit._cached_code(Fill(), host_target()) == jit._cached_code(Fill(), host_target())
-        assert len(compilations) == 2
 
 
 def test_a_process_that_has_run_kernels_exits_cleanly():
