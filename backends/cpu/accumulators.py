@@ -10,13 +10,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from backends.cpu.builder import Builder
-from backends.cpu.values import (
-    DOUBLE,
-    Float,
-    Int,
-    Mask,
-    Pointer,
-)
+from backends.cpu.values import DOUBLE, Float, Int, Mask, Pointer
 from backends.instructions import Reduction
 
 

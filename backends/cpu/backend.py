@@ -1,9 +1,9 @@
 """The CPU back end's entry point."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from backends.backend import ARENA, PACKS, Code, PackFormat, Routine, Task
+from backends.backend import ARENA, PACKS, Code, PackFormat, Task
 from backends.cpu.arguments import PACK, SCRATCH, Address, Bases, Stage
 from backends.cpu.builder import Kernel
 from backends.cpu.convolution.convolve import lower_convolution
@@ -13,9 +13,8 @@ from backends.cpu.lowering import MIN_ELEMENTS_PER_THREAD, LoweringContext, Reso
 from backends.cpu.maps import lower_map
 from backends.cpu.matmul import lower_matmul
 from backends.cpu.roi_pooling import lower_roi_pool
-from backends.cpu.runner import NativeRoutine, Worker
+from backends.cpu.runner import Worker, assemble
 from backends.cpu.target import Target, host_target, host_threads
-from backends.devices import Device, Memory
 from backends.instructions import (
     Convolve,
     Gather,
@@ -44,14 +43,14 @@ class CpuBackend:
         return self._lower(instruction)[1].scratch_bytes
 
     def assemble(self, tasks: Sequence[Task]) -> Code:
-        return _Code(self, tasks, packing=False)
+        return assemble(self._stages(tasks), self.target)
 
     def pack_format(self, instruction: Instruction) -> PackFormat:
         context = self._lower(instruction)[1]
         return PackFormat(context.pack_bytes, tuple(context.pack_orders))
 
     def assemble_packing(self, tasks: Sequence[Task]) -> Code:
-        return _Code(self, tasks, packing=True)
+        return assemble(self._stages(tasks, packing=True), self.target)
 
     def listing(self, tasks: Sequence[Task]) -> str:
         return "\n".join(f"; {each}\n{each.source(self.target)}" for each in self.kernels(tasks))
@@ -98,17 +97,6 @@ class CpuBackend:
         if isinstance(instruction, Convolve | WeightGradient) and not _keeps_pack(instruction):
             return split_by_weight(instruction, max_bytes, context.reserve_view)
         return [instruction]
-
-
-@dataclass(frozen=True, eq=False)
-class _Code:
-    backend: CpuBackend
-    tasks: Sequence[Task]
-    packing: bool
-
-    def link(self, buffers: Mapping[str, Memory], device: Device) -> Routine:
-        stages = self.backend._stages(self.tasks, packing=self.packing)
-        return NativeRoutine(stages, buffers, self.backend.target)
 
 
 def _keeps_pack(instruction: Instruction) -> bool:

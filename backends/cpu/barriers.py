@@ -9,13 +9,7 @@ a step on free cores by several percent.
 from llvmlite import ir
 
 from backends.cpu.builder import WORD_BYTES, Builder
-from backends.cpu.values import (
-    INT32,
-    WORD,
-    Int,
-    Pointer,
-    call_external,
-)
+from backends.cpu.values import INT32, WORD, Int, Pointer, call_external
 
 _SPINS = 2000
 _PREEMPTED_NS = 500_000  # an offer that lasts this long has let something else run

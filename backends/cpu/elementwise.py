@@ -22,16 +22,7 @@ from backends.cpu.arguments import Address, Field, Seed
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.conversions import convert, pointer_to
 from backends.cpu.target import CACHE_LINE_BYTES
-from backends.cpu.values import (
-    DOUBLE,
-    INT32,
-    Float,
-    Int,
-    Mask,
-    Pointer,
-    Value,
-    lane_numbers,
-)
+from backends.cpu.values import DOUBLE, INT32, Float, Int, Mask, Pointer, Value, lane_numbers
 from backends.formula import Formula
 from backends.instructions import Iota, Operand, Random, Scalar
 from backends.views import View

@@ -17,10 +17,7 @@ from backends.cpu.elementwise import (
     operand_descriptor,
 )
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import (
-    DOUBLE,
-    Int,
-)
+from backends.cpu.values import DOUBLE, Int
 from backends.instructions import Epilogue, Output, Reduction
 from backends.loops import Strides, strides_of
 from backends.sizes import Size, capacities, product, round_up

@@ -3,14 +3,7 @@
 import math
 from collections.abc import Callable
 
-from backends.cpu.values import (
-    DOUBLE,
-    FLOAT,
-    INT32,
-    Float,
-    Mask,
-    call_external,
-)
+from backends.cpu.values import DOUBLE, FLOAT, INT32, Float, Mask, call_external
 from backends.formula import Function
 
 _LOG_2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact

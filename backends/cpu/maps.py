@@ -10,9 +10,7 @@ from backends.cpu.builder import Builder, Kernel, thread_range
 from backends.cpu.elementwise import Span, call_elementwise
 from backends.cpu.epilogues import LoweredEpilogue
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import (
-    Int,
-)
+from backends.cpu.values import Int
 from backends.instructions import Epilogue
 from backends.loops import PADDING, Loop, Strides, memory_order, merged_loops
 from backends.sizes import capacities, capacity

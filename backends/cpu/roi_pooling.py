@@ -13,14 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 from backends.cpu.arguments import Address, Field, Launch, Stage
 from backends.cpu.builder import Builder, Kernel, thread_range
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import (
-    WORD,
-    Float,
-    Int,
-    Mask,
-    Pointer,
-    lane_numbers,
-)
+from backends.cpu.values import WORD, Float, Int, Mask, Pointer, lane_numbers
 from backends.instructions import RoiPool
 from backends.sizes import capacities
 

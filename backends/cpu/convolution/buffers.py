@@ -20,11 +20,7 @@ from backends.cpu.convolution.winograd import (
     point_count,
 )
 from backends.cpu.lowering import Resources
-from backends.cpu.values import (
-    Float,
-    Int,
-    Pointer,
-)
+from backends.cpu.values import Float, Int, Pointer
 from backends.sizes import round_up
 
 F = TypeVar("F")

@@ -16,11 +16,7 @@ from backends.cpu.convolution.panels import ChunkRecord, PanelRecord
 from backends.cpu.convolution.prefetch import PrefetchList
 from backends.cpu.convolution.register_epilogue import tile_origin
 from backends.cpu.elementwise import ElementwiseCall, Span, call_elementwise
-from backends.cpu.values import (
-    WORD,
-    Int,
-    Mask,
-)
+from backends.cpu.values import WORD, Int, Mask
 
 F = TypeVar("F")
 

@@ -4,9 +4,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.arguments import Field
 from backends.cpu.convolution.tiling import Phase, Tile
-from backends.cpu.values import (
-    Int,
-)
+from backends.cpu.values import Int
 from backends.sizes import Size
 
 F = TypeVar("F")

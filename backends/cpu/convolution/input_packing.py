@@ -16,12 +16,7 @@ from backends.cpu.elementwise import (
     elementwise_call,
     operand_descriptor,
 )
-from backends.cpu.values import (
-    DOUBLE,
-    Float,
-    Int,
-    Pointer,
-)
+from backends.cpu.values import DOUBLE, Float, Int, Pointer
 from backends.instructions import CHANNELS_LAST, Prologue
 from backends.loops import Strides, strides_of
 

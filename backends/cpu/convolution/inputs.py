@@ -11,11 +11,7 @@ from backends.cpu.convolution.grids import TileBounds
 from backends.cpu.convolution.input_packing import InputPacker, input_packer
 from backends.cpu.convolution.prefetch import PrefetchList
 from backends.cpu.convolution.tiling import Table, outer_sum
-from backends.cpu.values import (
-    Float,
-    Int,
-    Pointer,
-)
+from backends.cpu.values import Float, Int, Pointer
 from backends.formula import IDENTITY
 from backends.instructions import Prologue
 from backends.sizes import capacities

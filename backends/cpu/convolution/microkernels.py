@@ -20,11 +20,7 @@ from backends.cpu.builder import Builder, Kernel, Variable
 from backends.cpu.convolution.prefetch import PrefetchList
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue
 from backends.cpu.target import CACHE_LINE_BYTES, Target
-from backends.cpu.values import (
-    Float,
-    Int,
-    Pointer,
-)
+from backends.cpu.values import Float, Int, Pointer
 from backends.sizes import ceiling_division
 
 ROW_MULTIPLE = 12  # a multiple of every core's

@@ -15,10 +15,7 @@ from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.elementwise import Descriptor, ElementwiseCall, Kind, Span
 from backends.cpu.lowering import Resources
 from backends.cpu.target import CACHE_LINE_BYTES
-from backends.cpu.values import (
-    Int,
-    lane_numbers,
-)
+from backends.cpu.values import Int, lane_numbers
 from backends.sizes import round_up
 
 _COUNT, _CAPACITY, _PACE, _POSITION, _LINES = range(5)  # the words of a list

@@ -23,9 +23,7 @@ from backends.cpu.convolution.tiling import TileLayout, phases_of
 from backends.cpu.convolution.weight_packing import unpack
 from backends.cpu.convolution.winograd import TransformKind
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import (
-    Int,
-)
+from backends.cpu.values import Int
 from backends.instructions import WeightGradient
 from backends.sizes import capacities, round_up
 

@@ -15,12 +15,7 @@ from backends.cpu.convolution.panels import PanelLayout
 from backends.cpu.convolution.tiling import Table, outer_sum
 from backends.cpu.convolution.winograd import TAPS, Squares, TransformKind, WinogradTransform
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import (
-    Float,
-    Int,
-    Pointer,
-    transposed_square,
-)
+from backends.cpu.values import Float, Int, Pointer, transposed_square
 from backends.views import View
 
 F = TypeVar("F")

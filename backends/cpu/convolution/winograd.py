@@ -20,9 +20,7 @@ from numpy.polynomial.polynomial import polyfromroots
 
 from backends.cpu.builder import Builder, Kernel
 from backends.cpu.convolution.tiling import Phase, PhaseAxis
-from backends.cpu.values import (
-    Float,
-)
+from backends.cpu.values import Float
 from backends.sizes import ceiling_division
 
 F = TypeVar("F")
