@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from math import prod
 
 from backends.backend import Code, Routine, Task
+from backends.cuda.convolution import lower_convolution, lower_weight_gradient
 from backends.cuda.direct import lower_map
 from backends.cuda.driver import Gpu
-from backends.cuda.gemm import lower_convolution, lower_weight_gradient
+from backends.cuda.indexing import lower_gather, lower_scatter_add
 from backends.cuda.installation import dotted
-from backends.cuda.launches import Kernel, Launch, LoweringContext, Tile
+from backends.cuda.launches import VECTOR_BYTES, Kernel, Launch, LoweringContext, Tile
+from backends.cuda.matmul import lower_matmul
 from backends.cuda.roi_pool import lower_roi_pool
-from backends.cuda.routine import GraphRoutine
+from backends.cuda.routine import GraphRoutine, RelocatableCall
 from backends.cuda.windows import (
     is_depthwise,
     lower_depthwise,
@@ -22,11 +24,14 @@ from backends.devices import Device, Memory, address_of
 from backends.errors import DeviceError
 from backends.instructions import (
     Convolve,
+    Gather,
     Instruction,
     Map,
+    MatMul,
     Pool,
     PoolGradient,
     RoiPool,
+    ScatterAdd,
     WeightGradient,
 )
 from backends.splitting import sharing_scratch, split_by_weight
@@ -52,30 +57,33 @@ class CudaBackend:
             )
 
     def assemble(self, tasks: Sequence[Task]) -> Code:
-        return _Code(self, tasks)
+        return _Code(tuple(_LoweredTask(self, task) for task in tasks))
 
     def listing(self, tasks: Sequence[Task]) -> str:
         return "\n".join(f"// {name}\n{source}" for name, source in self.kernels(tasks))
 
     def kernels(self, tasks: Sequence[Task]) -> list[Kernel]:
         """Every kernel that the tasks need if their buffers are aligned, once each."""
-        return list(dict.fromkeys(launch.kernel for launch in self.launches(tasks, {})))
+        return list(dict.fromkeys(launch.kernel for launch in self.launches(tasks)))
 
-    def launches(self, tasks: Sequence[Task], addresses: Mapping[str, int]) -> list[Launch]:
+    def launches(
+        self, tasks: Sequence[Task], misalignments: Mapping[str, int] | None = None
+    ) -> list[Launch]:
+        """`misalignments` has the addresses of buffers modulo VECTOR_BYTES, where that is not 0."""
         launches = []
         for task in tasks:
-            context = self._lower(task, addresses)
+            context = self._lower(task, misalignments or {})
             assert context.scratch_bytes <= task.scratch_bytes
             launches += context.launches
         return launches
 
-    def _lower(self, task: Task, addresses: Mapping[str, int]) -> LoweringContext:
+    def _lower(self, task: Task, misalignments: Mapping[str, int]) -> LoweringContext:
         instruction = task.instruction
         context = LoweringContext(
             instruction.dtype,
             self.uses_tensor_cores,
             task.scratch_offset_bytes,
-            addresses,
+            misalignments,
             self.tile,
         )
         pieces = [instruction]
@@ -86,15 +94,37 @@ class CudaBackend:
         return context
 
 
-@dataclass(frozen=True)
+class _LoweredTask:
+    """The width of a kernel's accesses depends on how its buffers are aligned.
+
+    Nearly all are aligned, so that case is lowered at once, and any other when it is first linked.
+    """
+
+    def __init__(self, backend: CudaBackend, task: Task) -> None:
+        self._backend, self._task = backend, task
+        aligned = self._lower({})
+        self._buffers = sorted({x.view.buffer for call in aligned for x in call.addresses})
+        self._by_misalignments = {(0,) * len(self._buffers): aligned}
+
+    def _lower(self, misalignments: Mapping[str, int]) -> tuple[RelocatableCall, ...]:
+        return tuple(map(RelocatableCall.of, self._backend.launches([self._task], misalignments)))
+
+    def calls(self, misalignments: Mapping[str, int]) -> tuple[RelocatableCall, ...]:
+        key = tuple(misalignments[name] for name in self._buffers)
+        if key not in self._by_misalignments:
+            self._by_misalignments[key] = self._lower(misalignments)
+        return self._by_misalignments[key]
+
+
+@dataclass(frozen=True, eq=False)
 class _Code:
-    backend: CudaBackend
-    tasks: Sequence[Task]
+    tasks: tuple[_LoweredTask, ...]
 
     def link(self, buffers: Mapping[str, Memory], device: Device) -> Routine:
         assert isinstance(device, Gpu)
-        addresses = {name: address_of(memory) for name, memory in buffers.items()}
-        return GraphRoutine(device, self.backend.launches(self.tasks, addresses), buffers)
+        misalignments = {name: address_of(x) % VECTOR_BYTES for name, x in buffers.items()}
+        calls = [call for task in self.tasks for call in task.calls(misalignments)]
+        return GraphRoutine(device, calls, buffers)
 
 
 def _copies_weight(instruction: Convolve | WeightGradient) -> bool:
@@ -116,6 +146,12 @@ def _lower_piece(context: LoweringContext, instruction: Instruction) -> None:
             lower_depthwise_weight_gradient(context, instruction)
         case WeightGradient():
             lower_weight_gradient(context, instruction)
+        case MatMul():
+            lower_matmul(context, instruction)
+        case Gather():
+            lower_gather(context, instruction)
+        case ScatterAdd():
+            lower_scatter_add(context, instruction)
         case Pool() | PoolGradient():
             lower_pooling(context, instruction)
         case RoiPool():

@@ -15,14 +15,14 @@ from backends.cuda.launches import BUSY_BLOCKS, LoweringContext, Template
 from backends.cuda.params import Constant, Divisor, Member, Struct
 from backends.instructions import Epilogue, Operand, Scalar
 from backends.loops import Strides, memory_order, merged_loops, strides_of
-from backends.sizes import Shape, capacities, capacity, ceiling_division, product
+from backends.sizes import Shape, Size, capacities, capacity, ceiling_division, product
 from backends.views import View
 
-THREADS = 256
-EPILOGUE_ONLY = Template("Direct<Params, EpilogueOnly>", ("direct",))
+_THREADS = 256
+_EPILOGUE_ONLY = Template("Direct<Params, EpilogueOnly>", ("direct",))
 
 # A block past the end of a small batch still takes time, so the grid is bounded and blocks loop.
-MOST_BLOCKS = 4 * BUSY_BLOCKS
+_MOST_BLOCKS = 4 * BUSY_BLOCKS
 _MOST_BLOCKS_ALONG_Y = 65535
 # How many elements one thread accumulates: enough to pay for a split, and few enough that a sum in
 # float32 stays precise.
@@ -30,7 +30,7 @@ _LEAST_TERMS, _MOST_TERMS = 16, 256
 _WARP = 32
 
 
-class _IterationSpace(NamedTuple):
+class IterationSpace(NamedTuple):
     """`order` lists the axes from outermost to innermost."""
 
     shape: Shape
@@ -47,7 +47,7 @@ def lower_map(context: LoweringContext, epilogue: Epilogue) -> None:
         if last in epilogue.reduced_axes
         else Lanes(last, context.vector_width(epilogue.shape[last]))
     )
-    launch_direct(context, EPILOGUE_ONLY, epilogue, range(last + 1), lanes, {})
+    launch_direct(context, _EPILOGUE_ONLY, epilogue, range(last + 1), lanes, {})
 
 
 def _with_merged_axes(epilogue: Epilogue) -> Epilogue:
@@ -96,7 +96,7 @@ def launch_direct(
     kept = prod(capacities(epilogue.kept_shape))
     splits = _count_splits(kept, prod(capacities(epilogue.shape)) // kept)
     partials = reserve_partials(context, epilogue, order, splits)
-    space = _IterationSpace(epilogue.shape, order, epilogue.reduced_axes, lanes)
+    space = IterationSpace(epilogue.shape, order, epilogue.reduced_axes, lanes)
     _launch(
         context,
         template,
@@ -108,6 +108,14 @@ def launch_direct(
     merge_partials(context, epilogue, order, partials, splits)
 
 
+def launch_grid_stride(
+    context: LoweringContext, template: Template, count: Size, members: Mapping[str, Member]
+) -> None:
+    """For a kernel that is a `grid_stride_loop` over `count` items."""
+    blocks = min(ceiling_division(capacity(count), _THREADS), _MOST_BLOCKS)
+    context.launch(template, (blocks, 1), _THREADS, members)
+
+
 def merge_partials(
     context: LoweringContext,
     epilogue: Epilogue,
@@ -117,10 +125,10 @@ def merge_partials(
 ) -> None:
     if partials:
         rank = len(epilogue.shape)
-        space = _IterationSpace((*epilogue.kept_shape, splits), (rank, *order), (rank,), ONE_LANE)
+        space = IterationSpace((*epilogue.kept_shape, splits), (rank, *order), (rank,), ONE_LANE)
         _launch(
             context,
-            EPILOGUE_ONLY,
+            _EPILOGUE_ONLY,
             space,
             1,
             merging_struct(context, epilogue, partials, splits),
@@ -130,9 +138,9 @@ def merge_partials(
 
 def _count_splits(kept: int, reduced: int) -> int:
     """Among how many blocks to share a reduction. It sizes scratch, so it ignores strides."""
-    group_size = max(THREADS // _WARP, THREADS // kept)
+    group_size = max(_THREADS // _WARP, _THREADS // kept)
     to_keep_busy = min(
-        ceiling_division(BUSY_BLOCKS * THREADS, kept * group_size),
+        ceiling_division(BUSY_BLOCKS * _THREADS, kept * group_size),
         reduced // (_LEAST_TERMS * group_size),
     )
     to_stay_precise = ceiling_division(reduced, _MOST_TERMS * group_size)
@@ -146,7 +154,7 @@ def _next_power_of_two(count: int) -> int:
 def _launch(
     context: LoweringContext,
     template: Template,
-    space: _IterationSpace,
+    space: IterationSpace,
     splits: int,
     epilogue: Struct,
     op_members: Mapping[str, Member],
@@ -157,16 +165,16 @@ def _launch(
     reduced = product(shape[axis] for axis in reduced_axes)
 
     # Neighbouring threads run along the innermost axis, kept or reduced, so that loads coalesce.
-    group_size = min(_next_power_of_two(ceiling_division(capacity(reduced), splits)), THREADS)
+    group_size = min(_next_power_of_two(ceiling_division(capacity(reduced), splits)), _THREADS)
     group_stride = 1
     if order[-1] not in reduced_axes:
         # With few elements to keep, a short row of threads leaves more to share the reduction.
         row = _WARP if capacity(kept) * splits >= _WARP * BUSY_BLOCKS else _WARP // 4
-        group_size = min(group_size, THREADS // min(_next_power_of_two(capacity(kept)), row))
-        group_stride = THREADS // group_size
-    blocks = min(ceiling_division(capacity(kept), THREADS // group_size), MOST_BLOCKS)
+        group_size = min(group_size, _THREADS // min(_next_power_of_two(capacity(kept)), row))
+        group_stride = _THREADS // group_size
+    blocks = min(ceiling_division(capacity(kept), _THREADS // group_size), _MOST_BLOCKS)
 
-    divisors, method = _coords_method(space)
+    divisors, method = coords_method(space)
     params: dict[str, Member] = {
         "lanes": Constant(lanes.width),
         "reduces": Constant(bool(reduced_axes)),
@@ -177,11 +185,11 @@ def _launch(
         "epilogue": epilogue,
     }
     context.launch(
-        template, (blocks, splits), THREADS, {**params, **divisors, **op_members}, method
+        template, (blocks, splits), _THREADS, {**params, **divisors, **op_members}, method
     )
 
 
-def _coords_method(space: _IterationSpace) -> tuple[dict[str, Member], str]:
+def coords_method(space: IterationSpace) -> tuple[dict[str, Member], str]:
     """The method that unravels a linear index of the kept axes and one of the reduced axes."""
     divisors: dict[str, Member] = {}
     coords = f"Coords<{len(space.shape)}>"

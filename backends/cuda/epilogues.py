@@ -9,7 +9,7 @@ launch with a merging epilogue completes them.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from backends.cuda.formulas import ONE_LANE, Lanes, StructWriter, block, for_each_lane
+from backends.cuda.formulas import ONE_LANE, Lanes, StructWriter, block, for_each_lane, vector_type
 from backends.cuda.launches import LoweringContext
 from backends.cuda.params import Address, Struct
 from backends.instructions import Epilogue, Reduction
@@ -77,11 +77,11 @@ def epilogue_struct(
     reading = writer.reading(epilogue.operands)
     lines, results = writer.computing(epilogue.formula, epilogue.operands)
     stored = [number for number in range(len(results)) if number not in accumulators]
-    lines += [f"result{number}[lane] = {results[number]};" for number in stored]
+    lines += [_assign(writer, epilogue, number, results[number]) for number in stored]
     terms = {accumulator: results[number] for number, accumulator in accumulators.items()}
     lines += [f"{accumulator.current_lane}.add({result});" for accumulator, result in terms.items()]
     writing = [
-        *(f"Vector<lanes> result{number};" for number in stored),
+        *(_declare(epilogue, number) for number in stored),
         for_each_lane(lines),
         *(_store(writer, epilogue, number) for number in stored),
     ]
@@ -108,6 +108,15 @@ def merging_struct(
     return _struct(writer, partials, "double", reading, [merging], _results(writer, epilogue))
 
 
+def _declare(epilogue: Epilogue, number: int) -> str:
+    return f"{vector_type(epilogue.outputs[number].view)} result{number};"
+
+
+def _assign(writer: StructWriter, epilogue: Epilogue, number: int, value: str) -> str:
+    converted = writer.converted(value, None, epilogue.outputs[number].view.dtype)
+    return f"result{number}[lane] = {converted};"
+
+
 def _store(writer: StructWriter, epilogue: Epilogue, number: int) -> str:
     template, address = writer.access(
         f"output{number}", epilogue.outputs[number].view, is_written=True
@@ -120,11 +129,10 @@ def _results(writer: StructWriter, epilogue: Epilogue) -> list[str]:
     for number, accumulator in _accumulators(epilogue).items():
         statistic = epilogue.outputs[number].reduction
         assert statistic
+        value = f"{accumulator.current_lane}.{statistic.value}()"
         lines += [
-            f"Vector<lanes> result{number};",
-            for_each_lane(
-                [f"result{number}[lane] = {accumulator.current_lane}.{statistic.value}();"]
-            ),
+            _declare(epilogue, number),
+            for_each_lane([_assign(writer, epilogue, number, value)]),
             _store(writer, epilogue, number),
         ]
     return lines

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from backends import noise
 from backends.cuda.launches import LoweringContext
-from backends.cuda.params import Address, Constant, Member, Seed, Struct
+from backends.cuda.params import CPP_TYPES, Address, Constant, Member, Seed, Struct
 from backends.formula import IDENTITY, Formula, Function
 from backends.instructions import Iota, Operand, Prologue, Random, Scalar
 from backends.sizes import Shape, SymbolicSize, capacities
@@ -64,6 +64,10 @@ def for_each_lane(lines: Iterable[str]) -> str:
     return block("UNROLLED for (int lane = 0; lane < lanes; ++lane)", lines)
 
 
+def vector_type(operand: Operand) -> str:
+    return f"Vector<lanes, {CPP_TYPES[operand.dtype] if isinstance(operand, View) else 'Real'}>"
+
+
 class _Statements:
     """Gives each value a name of its own."""
 
@@ -107,7 +111,7 @@ class StructWriter:
     def __init__(self, context: LoweringContext, shape: Shape, lanes: Lanes) -> None:
         self.members: dict[str, Member] = {"lanes": Constant(lanes.width)}
         self.coords = f"Coords<{len(shape)}> coords"
-        self._shop, self._sizes, self._lanes = context, capacities(shape), lanes
+        self._context, self._sizes, self._lanes = context, capacities(shape), lanes
 
     def _add(self, name: str, member: Member) -> str:
         self.members[name] = member
@@ -136,19 +140,30 @@ class StructWriter:
         offset, step = self.offset(name, view.strides)
         if isinstance(view.offset, SymbolicSize):
             offset += f" + {self._add(f'{name}_offset', view.offset)}"
-        run = 1
+        access_width = 1
         if view.strides[axis] == 1:
-            start = view.offset + self._shop.addresses.get(view.buffer, 0) // self._shop.item_bytes
+            start = view.offset + self._context.misalignments.get(view.buffer, 0) // view.item_bytes
             axes = enumerate(zip(self._sizes, view.strides, strict=False))
             others = [stride for other, (size, stride) in axes if size > 1 and other != axis]
-            run = self._shop.vector_width(width, start, *others)
-        return f"lanes, {run}", f"{self._add(name, Address(view, is_written))} + ({offset}), {step}"
+            access_width = self._context.vector_width(width, start, *others, dtype=view.dtype)
+        pointer = self._add(name, Address(view, is_written))
+        return f"lanes, {access_width}", f"{pointer} + ({offset}), {step}"
+
+    def converted(self, value: str, source: str | None, destination: str | None) -> str:
+        """C++ for a value in another type. None stands for the instruction's."""
+        source, destination = source or self._context.dtype, destination or self._context.dtype
+        return value if source == destination else f"convert<{CPP_TYPES[destination]}>({value})"
 
     def reading(self, operands: Sequence[Operand]) -> str:
-        """The type Inputs, and the method `read` that fills one."""
+        """The type Inputs, and the method `read` that fills one.
+
+        Inputs keep their views' types, since a conversion would have to wait for the load.
+        """
         vectors = [n for n, operand in enumerate(operands) if not isinstance(operand, Scalar)]
         lines = [self._read(f"operand{n}", operands[n]) for n in vectors]
-        inputs = block("struct Inputs", [f"Vector<lanes> operand{n};" for n in vectors])
+        inputs = block(
+            "struct Inputs", [f"{vector_type(operands[n])} operand{n};" for n in vectors]
+        )
         body = ["Inputs inputs;", *lines, "return inputs;"]
         return f"{inputs};\n{block(f'DEVICE Inputs read({self.coords}) const', body)}"
 
@@ -178,7 +193,9 @@ class StructWriter:
         inputs = ["value[lane]"] * (formula.inputs - len(operands))
         for number, operand in enumerate(operands):
             name = f"operand{number}"
-            if not isinstance(operand, Scalar):
+            if isinstance(operand, View):
+                inputs.append(self.converted(f"inputs.{name}[lane]", operand.dtype, None))
+            elif not isinstance(operand, Scalar):
                 inputs.append(f"inputs.{name}[lane]")
             elif isinstance(operand.value, SymbolicSize):
                 inputs.append(f"Real(Index({self._add(name, operand.value)}))")

@@ -1,39 +1,25 @@
-"""Lowers convolution and its gradients to the tiled matrix product of kernels/gemm.cuh.
+"""Chooses the tiles and the splits of a matrix product, for the main loop of kernels/gemm.cuh.
 
-Tiles follow from shapes alone. Where they are too few to keep the GPU busy, K is split among
+Both follow from shapes alone. Where tiles are too few to keep the GPU busy, K is split among
 blocks, which store partial sums in scratch. A second launch adds those in a fixed order.
 """
 
-from dataclasses import replace
-from math import prod
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from backends.cuda.direct import copy_to_scratch, launch_direct, lower_map, merge_partials
-from backends.cuda.epilogues import epilogue_struct, reserve_partials
-from backends.cuda.formulas import ONE_LANE, Lanes, prologue_struct
+from backends.cuda.direct import launch_direct
+from backends.cuda.formulas import Lanes, prologue_struct
 from backends.cuda.launches import BUSY_BLOCKS, LoweringContext, Template
 from backends.cuda.params import Constant, Divisor, Member
-from backends.cuda.windows import window_structs
-from backends.formula import IDENTITY
-from backends.instructions import (
-    CHANNELS_LAST,
-    Convolve,
-    Epilogue,
-    Output,
-    Reduction,
-    WeightGradient,
-)
-from backends.sizes import capacities, capacity, ceiling_division
+from backends.instructions import Epilogue
+from backends.sizes import ceiling_division
 from backends.views import View
 
-_THREADS = 128
+THREADS = 128
 _LEAST_K_PER_SPLIT = 128
-# The order in memory of partial sums, which have the split as a fifth axis.
-_SPLIT_OUTERMOST = (4, *CHANNELS_LAST)
-_REDUCE_SPLIT_K = Template("Direct<Params, ReduceSplitK>", ("direct",))
 
 
-class _Tiling(NamedTuple):
+class Tiling(NamedTuple):
     tile_m: int
     tile_n: int
     tiles_m: int
@@ -48,144 +34,47 @@ class _Tiling(NamedTuple):
         }
 
 
-def _tiling(context: LoweringContext, rows: int, columns: int, *, is_tall: bool) -> _Tiling:
+def choose_tiling(context: LoweringContext, m_size: int, n_size: int, *, is_tall: bool) -> Tiling:
     """A tile of float64 is smaller, since it has to fit the same registers and shared memory."""
     is_single = context.dtype == "float32"
-    height = 128 if is_tall and is_single else 64
-    width = 16 if columns <= 16 else 64 if columns > 32 and is_single else 32
-    height, width = context.tile or (height, width)
-    return _Tiling(height, width, ceiling_division(rows, height), ceiling_division(columns, width))
+    tile_m = 128 if is_tall and is_single else 64
+    tile_n = 16 if n_size <= 16 else 64 if n_size > 32 and is_single else 32
+    tile_m, tile_n = context.tile or (tile_m, tile_n)
+    return Tiling(
+        tile_m, tile_n, ceiling_division(m_size, tile_m), ceiling_division(n_size, tile_n)
+    )
 
 
-def _count_splits(blocks: int, k_size: int, wanted_blocks: int) -> int:
+def tiling_to_fill(
+    context: LoweringContext, m_size: int, n_size: int, gemm_count: int, *, may_be_tall: bool = True
+) -> Tiling:
+    """Tall tiles load less for each sum, so they are taken if there are enough to fill the GPU."""
+    tiling = choose_tiling(context, m_size, n_size, is_tall=may_be_tall)
+    if tiling.tiles_m * tiling.tiles_n * gemm_count < BUSY_BLOCKS // 2:
+        return choose_tiling(context, m_size, n_size, is_tall=False)
+    return tiling
+
+
+def count_splits(blocks: int, k_size: int, wanted_blocks: int) -> int:
     return max(1, min(wanted_blocks // blocks, k_size // _LEAST_K_PER_SPLIT))
 
 
-def _template(context: LoweringContext, name: str) -> Template:
+def gemm_template(context: LoweringContext, name: str, *files: str) -> Template:
     mma = "TensorCoreMma" if context.uses_tensor_cores and context.dtype == "float32" else "SimtMma"
-    return Template(f"{name}<Params, {mma}>", ("taps", "mma", "gemm", "convolution"))
+    return Template(f"{name}<Params, {mma}>", ("mma", "gemm", *files))
 
 
-def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
-    data, epilogue, window = instruction.data, instruction.epilogue, instruction.window
-    groups, transposed = instruction.groups, instruction.transposed
-    weight = _weight_by_group(instruction)
-    _, channels, input_channels, *taps = capacities(weight.shape)
-    height, width = capacities(epilogue.shape[2:])
-    phases = (min(window.stride[0], height), min(window.stride[1], width)) if transposed else (1, 1)
-    input_steps = (1, 1) if transposed else window.stride
-    down, across = ceiling_division(height, phases[0]), ceiling_division(width, phases[1])
-    pixels = epilogue.shape[0] * down * across
-
-    gemm_count = groups * prod(phases)
-    tiling = _tiling(context, capacity(pixels), channels, is_tall=True)
-    if tiling.tiles_m * tiling.tiles_n * gemm_count < BUSY_BLOCKS // 2:
-        tiling = _tiling(context, capacity(pixels), channels, is_tall=False)
-    blocks = tiling.tiles_m * tiling.tiles_n * gemm_count
-    # Splitting costs a launch and a pass over the output, so it aims at fewer blocks than in a
-    # weight gradient, whose output is small.
-    splits = _count_splits(blocks, input_channels * prod(taps) // prod(phases), BUSY_BLOCKS // 2)
-
-    lanes = Lanes(1, context.vector_width(channels))
-    input_lanes = Lanes(1, context.vector_width(input_channels))
-    # A bound weight has its taps innermost, and vector loads need the channels there.
-    if prod(taps) > 1:
-        weight = copy_to_scratch(context, weight, (0, 3, 4, 2, 1))
-    is_k_major = prod(taps) == 1 and not transposed
-    weight_lanes = input_lanes._replace(axis=2) if is_k_major else lanes
-
-    partial_sums = (
-        context.reserve((*epilogue.shape, splits), _SPLIT_OUTERMOST) if splits > 1 else None
-    )
-    tile_epilogue = Epilogue.storing(partial_sums) if partial_sums else _with_split_axis(epilogue)
-    pixel_tiles = tiling.tiles_m * prod(phases)
-    partials = reserve_partials(context, tile_epilogue, _SPLIT_OUTERMOST, pixel_tiles)
+def reduce_split_k(
+    context: LoweringContext,
+    partial_sums: View,
+    epilogue: Epilogue,
+    order: Sequence[int],
+    lanes: Lanes,
+) -> None:
+    """Adds the partial sums along their last axis, and runs the epilogue on the totals."""
     members: dict[str, Member] = {
-        **tiling.members,
-        **window_structs(window, data, transposed=transposed),
-        "groups": Divisor(groups),
-        "split_count": Divisor(splits),
-        "pixels": pixels,
-        "height": height,
-        "width": width,
-        "channels": channels,
-        "input_channels": Divisor(input_channels),
-        "phases_down": Divisor(phases[0]),
-        "phases_across": Divisor(phases[1]),
-        "pixels_down": Divisor(down),
-        "pixels_across": Divisor(across),
-        "input_step_down": input_steps[0],
-        "input_step_across": input_steps[1],
-        "left": prologue_struct(context, data, input_lanes, is_k_major=True),
-        "right": prologue_struct(context, weight, weight_lanes, is_k_major=is_k_major),
-        "epilogue": epilogue_struct(context, tile_epilogue, lanes, partials),
+        "split_count": partial_sums.shape[-1],
+        "partials": prologue_struct(context, partial_sums, lanes),
     }
-    context.launch(_template(context, "Convolve"), (blocks * splits, 1), _THREADS, members)
-    merge_partials(context, tile_epilogue, _SPLIT_OUTERMOST, partials, pixel_tiles)
-    if partial_sums:
-        members = {"split_count": splits, "partials": prologue_struct(context, partial_sums, lanes)}
-        launch_direct(context, _REDUCE_SPLIT_K, epilogue, CHANNELS_LAST, lanes, members)
-
-
-def _weight_by_group(instruction: Convolve) -> View:
-    """With the axes (group, output channel, input channel, tap row, tap column)."""
-    weight, groups = instruction.weight, instruction.groups
-    filters = capacity(weight.shape[0]) // groups
-    grouped = replace(
-        weight,
-        shape=(groups, filters, *weight.shape[1:]),
-        strides=(filters * weight.strides[0], *weight.strides),
-    )
-    return grouped.with_axes(0, 2, 1, 3, 4) if instruction.transposed else grouped
-
-
-def _with_split_axis(epilogue: Epilogue) -> Epilogue:
-    """The kernels always pass the split as a last coordinate. This epilogue ignores it."""
-    return replace(epilogue, shape=(*epilogue.shape, 1))
-
-
-def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient) -> None:
-    data, gradient = instruction.data, instruction.gradient
-    groups, destination = instruction.groups, instruction.destination
-    all_filters, channels, *taps = capacities(destination.shape)
-    filters, rows = all_filters // groups, channels * prod(taps)
-    down, across = capacities(gradient.shape[2:])
-    pixels = gradient.shape[0] * down * across
-
-    # Tiles have 128 rows, unless there are few of them and the last would be half empty.
-    tiling = _tiling(context, rows, filters, is_tall=rows > 512 or (rows - 1) % 128 >= 64)
-    blocks = tiling.tiles_m * tiling.tiles_n * groups
-    splits = _count_splits(blocks, capacity(pixels), BUSY_BLOCKS)
-    total = destination.with_axes(0, 1, 2, 3, None)
-    partial_sums = (
-        context.reserve((*destination.shape, splits), _SPLIT_OUTERMOST) if splits > 1 else total
-    )
-    lanes, filter_lanes = (
-        Lanes(1, context.vector_width(channels)),
-        Lanes(1, context.vector_width(filters)),
-    )
-    members: dict[str, Member] = {
-        **tiling.members,
-        **window_structs(instruction.window, data, transposed=False),
-        "tiles_m": Divisor(tiling.tiles_m),
-        "groups": Divisor(groups),
-        "split_count": Divisor(splits),
-        "pixels": pixels,
-        "channels": Divisor(channels),
-        "filters": filters,
-        "pixels_down": Divisor(down),
-        "pixels_across": Divisor(across),
-        "left": prologue_struct(context, data, lanes, is_k_major=False),
-        "right": prologue_struct(context, gradient, filter_lanes, is_k_major=False),
-        "epilogue": epilogue_struct(context, Epilogue.storing(partial_sums), ONE_LANE, {}),
-    }
-    context.launch(_template(context, "WeightGradient"), (blocks * splits, 1), _THREADS, members)
-    if splits > 1:
-        by_split, result = (
-            partial_sums.with_axes(4, 0, 1, 2, 3),
-            destination.with_axes(None, 0, 1, 2, 3),
-        )
-        adding = Epilogue(
-            by_split.shape, (by_split,), IDENTITY, (Output(result, Reduction.SUM),), (0,)
-        )
-        lower_map(context, adding)
+    template = Template("Direct<Params, ReduceSplitK>", ("direct",))
+    launch_direct(context, template, epilogue, order, lanes, members)

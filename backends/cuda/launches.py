@@ -1,6 +1,7 @@
 """Kernels as source text, their launches, and what lowering one instruction collects."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backends.backend import ARENA
-from backends.cuda.params import Constant, Member, Struct
+from backends.cuda.params import CPP_TYPES, Constant, Member, Struct
 from backends.devices import ALIGNMENT_BYTES
 from backends.sizes import Shape, Size, SymbolicSize, capacities, round_up
 from backends.views import View, dense_strides
@@ -20,10 +21,9 @@ from backends.views import View, dense_strides
 # a plan, and the order of every sum, is the same on all of them.
 BUSY_BLOCKS = 512
 
-_VECTOR_BYTES = 16
+VECTOR_BYTES = 16  # the widest load or store
 # Kernels add a few of their arguments together, so 32-bit indices need two bits to spare.
 _NARROW_LIMIT = 2**29
-_TYPES = {"float32": "float", "float64": "double"}
 
 
 Tile = tuple[int, int]  # the rows and columns of a matrix product that one block computes
@@ -61,8 +61,8 @@ class Launch:
         name = "_".join(re.findall("[A-Z][a-z]*", self.template.type.replace("Params", ""))).lower()
         index = "int" if self.params.largest_number < _NARROW_LIMIT else "long long"
         sections = [
-            f"using Real = {_TYPES[self.dtype]};\nusing Index = {index};\n",
-            *map(_read, ("basics", "reductions", *self.template.files)),
+            f"using Real = {CPP_TYPES[self.dtype]};\nusing Index = {index};\n",
+            *map(_read, ("basics", "conversions", "reductions", *self.template.files)),
             f"{self.params.declaration('Params')};",
             f"static_assert(sizeof(Params) == {self.params.size_bytes});\n",
             # Without the 1, the assembler spills registers to fit one more block.
@@ -73,7 +73,8 @@ class Launch:
             "  Kernel::run(params, shared);",
             "}\n",
         ]
-        return Kernel(name, "\n".join(sections))
+        # Most launches share their source with others, so it is kept and hashed only once.
+        return Kernel(name, sys.intern("\n".join(sections)))
 
 
 @cache
@@ -88,15 +89,11 @@ class LoweringContext:
     dtype: str
     uses_tensor_cores: bool
     scratch_offset_bytes: int = 0
-    # Of the buffers. One that is left out is taken to be aligned.
-    addresses: Mapping[str, int] = field(default_factory=dict)
+    # Each buffer's address modulo VECTOR_BYTES. One that is left out is aligned.
+    misalignments: Mapping[str, int] = field(default_factory=dict)
     tile: Tile | None = None  # for every product, in place of the one that suits its shapes
     scratch_bytes: int = 0
     launches: list[Launch] = field(default_factory=list)
-
-    @property
-    def item_bytes(self) -> int:
-        return np.dtype(self.dtype).itemsize
 
     def launch(
         self,
@@ -109,13 +106,18 @@ class LoweringContext:
         params = Struct({"threads": Constant(threads), **members}, methods)
         self.launches.append(Launch(template, self.dtype, params, grid, threads))
 
-    def reserve(self, shape: Shape, order: Sequence[int] | None = None) -> View:
-        offset = (self.scratch_offset_bytes + self.scratch_bytes) // self.item_bytes
-        self.scratch_bytes += round_up(prod(capacities(shape)) * self.item_bytes, ALIGNMENT_BYTES)
-        return View(ARENA, offset, shape, dense_strides(shape, order), self.dtype)
+    def reserve(
+        self, shape: Shape, order: Sequence[int] | None = None, dtype: str | None = None
+    ) -> View:
+        """Scratch, of the instruction's type unless another is given."""
+        dtype = dtype or self.dtype
+        item_bytes = np.dtype(dtype).itemsize
+        offset = (self.scratch_offset_bytes + self.scratch_bytes) // item_bytes
+        self.scratch_bytes += round_up(prod(capacities(shape)) * item_bytes, ALIGNMENT_BYTES)
+        return View(ARENA, offset, shape, dense_strides(shape, order), dtype)
 
-    def vector_width(self, *sizes: Size) -> int:
-        """The widest vector that divides all of these, however they vary."""
+    def vector_width(self, *sizes: Size, dtype: str | None = None) -> int:
+        """The most elements that one access can move and that divide these sizes at any batch."""
         numbers = [
             number
             for size in sizes
@@ -125,7 +127,7 @@ class LoweringContext:
                 else [size]
             )
         ]
-        lanes = _VECTOR_BYTES // self.item_bytes
+        lanes = VECTOR_BYTES // np.dtype(dtype or self.dtype).itemsize
         while lanes > 1 and any(number % lanes for number in numbers):
             lanes //= 2
         return lanes

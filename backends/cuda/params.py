@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import struct
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,17 @@ from backends.sizes import SymbolicSize, capacities, capacity
 from backends.views import View
 
 WORD_BYTES = 8
+# Half and Bool are structs of kernels/conversions.cuh.
+CPP_TYPES = {
+    "float16": "Half",
+    "float32": "float",
+    "float64": "double",
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int32": "int",
+    "int64": "long long",
+    "bool": "Bool",
+}
 
 
 @dataclass(frozen=True)
@@ -41,11 +53,23 @@ class Address:
     view: View
     is_written: bool = False
 
+    @property
+    def offset_bytes(self) -> int:
+        offset = self.view.offset
+        return offset * self.view.item_bytes if isinstance(offset, int) else 0
+
 
 class Seed(Enum):
     """Stands for the random seed of a run."""
 
     MEMBER = 0
+
+
+class Relocation(NamedTuple):
+    """A word of a packed struct that linking sets to the address of `target`."""
+
+    position_bytes: int
+    target: Address | SymbolicSize | Seed
 
 
 @dataclass(frozen=True)
@@ -76,8 +100,14 @@ class Struct:
         """The largest size or stride in it, or distance between two elements of a view."""
         return max(map(_magnitude, self.leaves()))
 
-    def pack(self, dtype: str, locate: Callable[[Address | SymbolicSize | Seed], int]) -> bytes:
-        return b"".join(_pack(leaf, dtype, locate) for leaf in self.leaves())
+    def pack(self, dtype: str) -> tuple[bytes, tuple[Relocation, ...]]:
+        """The struct's bytes, with zeros in place of addresses."""
+        packed, relocations = bytearray(), []
+        for leaf in self.leaves():
+            if isinstance(leaf, Address | SymbolicSize | Seed):
+                relocations.append(Relocation(len(packed), leaf))
+            packed += _pack(leaf, dtype)
+        return bytes(packed), tuple(relocations)
 
 
 Leaf = int | SymbolicSize | float | Divisor | Address | Seed
@@ -90,8 +120,8 @@ def _declaration(name: str, member: Member) -> str:
             return f"static constexpr int {name} = {value:d};"
         case Struct():
             return f"{member.declaration(name.title().replace('_', ''))} {name};"
-        case Address(is_written=is_written):
-            return f"{'' if is_written else 'const '}Real* {name};"
+        case Address(view, is_written):
+            return f"{'' if is_written else 'const '}{CPP_TYPES[view.dtype]}* {name};"
         case Seed():
             return f"const unsigned* {name};"
         case int():
@@ -115,7 +145,7 @@ def _magnitude(leaf: Leaf) -> int:
             return 0
 
 
-def _pack(leaf: Leaf, dtype: str, locate: Callable[[Address | SymbolicSize | Seed], int]) -> bytes:
+def _pack(leaf: Leaf, dtype: str) -> bytes:
     match leaf:
         case int():
             return struct.pack("q", leaf)
@@ -127,4 +157,4 @@ def _pack(leaf: Leaf, dtype: str, locate: Callable[[Address | SymbolicSize | See
             shift = 31 + (value - 1).bit_length()
             return struct.pack("qII", value, -(-(1 << shift) // value), shift)
         case Address() | SymbolicSize() | Seed():
-            return struct.pack("Q", locate(leaf))
+            return bytes(WORD_BYTES)

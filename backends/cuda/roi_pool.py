@@ -1,13 +1,13 @@
 """Lowers pooling over regions of interest, and its gradient, to kernels/roi_pool.cuh."""
 
-from backends.cuda.direct import THREADS, launch_direct, lower_map
+from backends.cuda.direct import launch_direct, launch_grid_stride, lower_map
 from backends.cuda.epilogues import epilogue_struct
 from backends.cuda.formulas import Lanes, prologue_struct
-from backends.cuda.launches import BUSY_BLOCKS, LoweringContext, Template
-from backends.cuda.params import WORD_BYTES, Address, Divisor, Member
+from backends.cuda.launches import LoweringContext, Template
+from backends.cuda.params import Address, Divisor, Member
 from backends.formula import IDENTITY, Formula, Function
 from backends.instructions import CHANNELS_LAST, Epilogue, Output, RoiPool, Scalar
-from backends.sizes import Size, capacities, capacity, ceiling_division
+from backends.sizes import Size, capacities, capacity
 from backends.views import View
 
 _CHANNEL = Lanes(1, 1)
@@ -44,7 +44,7 @@ def _lower_gradient(
 ) -> None:
     _, channels, bin_rows, bin_columns = capacities(pooled.shape)
     bins, height = pooled.shape[0] * bin_rows * bin_columns, capacity(gradient.shape[2])
-    argmax = context.reserve((bins, channels, WORD_BYTES // context.item_bytes))
+    argmax = context.reserve((bins, channels), dtype="int64")
     common: dict[str, Member] = {
         "bins": bins,
         "channels": Divisor(channels),
@@ -53,8 +53,8 @@ def _lower_gradient(
     }
 
     def launch(name: str, items: Size, members: dict[str, Member]) -> None:
-        blocks = min(ceiling_division(capacity(items) * channels, THREADS), 4 * BUSY_BLOCKS)
-        context.launch(Template(f"{name}<Params>", _FILES), (blocks, 1), THREADS, common | members)
+        template = Template(f"{name}<Params>", _FILES)
+        launch_grid_stride(context, template, items * channels, common | members)
 
     launch("RoiArgmax", bins, search | {"argmax": Address(argmax, is_written=True)})
     lower_map(context, Epilogue(gradient.shape, (Scalar(0.0),), IDENTITY, (Output(gradient),)))

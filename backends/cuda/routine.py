@@ -1,38 +1,58 @@
-"""Ties launches to device memory, as one graph that serves every batch size and seed."""
+"""Ties launches to device memory, as one CUDA graph that serves every batch size and seed."""
 
+import struct
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from backends.cuda.driver import Call, Gpu
 from backends.cuda.launches import Launch
-from backends.cuda.params import WORD_BYTES, Address, Seed
+from backends.cuda.params import WORD_BYTES, Address, Relocation, Seed
 from backends.devices import Memory, address_of
 from backends.sizes import Sizes, SymbolicSize, evaluate
 
 
+class RelocatableCall(NamedTuple):
+    """A launch as source text and packed parameters, which lack only their addresses."""
+
+    call: Call
+    relocations: tuple[Relocation, ...]
+
+    @classmethod
+    def of(cls, launch: Launch) -> Self:
+        argument, relocations = launch.params.pack(launch.dtype)
+        return cls(Call(launch.kernel, launch.grid, launch.threads, argument), relocations)
+
+    @property
+    def addresses(self) -> list[Address]:
+        return [target for _, target in self.relocations if isinstance(target, Address)]
+
+
 class GraphRoutine:
-    """Kernels read the seed and the varying sizes from a table, which each run updates."""
+    """Kernels read the seed and the symbolic sizes from a table, which each run updates."""
 
-    def __init__(self, gpu: Gpu, launches: Sequence[Launch], buffers: Mapping[str, Memory]) -> None:
+    def __init__(
+        self, gpu: Gpu, calls: Sequence[RelocatableCall], buffers: Mapping[str, Memory]
+    ) -> None:
         self._gpu, self._buffers = gpu, dict(buffers)
-        leaves = (leaf for launch in launches for leaf in launch.params.leaves())
-        self._entries = list(dict.fromkeys(x for x in leaves if isinstance(x, SymbolicSize | Seed)))
-        self._table = gpu.allocate(len(self._entries) * WORD_BYTES)
+        self._starts = {name: address_of(memory) for name, memory in buffers.items()}
+        targets = (target for call in calls for _, target in call.relocations)
+        entries = dict.fromkeys(x for x in targets if isinstance(x, SymbolicSize | Seed))
+        self._table = gpu.allocate(len(entries) * WORD_BYTES)
+        self._entries = {x: address_of(self._table) + n * WORD_BYTES for n, x in enumerate(entries)}
         self._sent: list[int] = []
-        calls = [self._call(launch) for launch in launches]
-        self._replay = gpu.record(calls) if calls else None
+        self._replay = gpu.record([self._relocated(call) for call in calls]) if calls else None
 
-    def _call(self, launch: Launch) -> Call:
-        def locate(leaf: Address | SymbolicSize | Seed) -> int:
-            if not isinstance(leaf, Address):
-                return address_of(self._table) + self._entries.index(leaf) * WORD_BYTES
-            offset = leaf.view.offset if isinstance(leaf.view.offset, int) else 0
-            start = address_of(self._buffers[leaf.view.buffer])
-            return start + offset * np.dtype(launch.dtype).itemsize
-
-        argument = launch.params.pack(launch.dtype, locate)
-        return Call(launch.kernel, launch.grid, launch.threads, argument)
+    def _relocated(self, relocatable: RelocatableCall) -> Call:
+        argument = bytearray(relocatable.call.argument)
+        for position_bytes, target in relocatable.relocations:
+            if isinstance(target, Address):
+                address = self._starts[target.view.buffer] + target.offset_bytes
+            else:
+                address = self._entries[target]
+            struct.pack_into("Q", argument, position_bytes, address)
+        return relocatable.call._replace(argument=bytes(argument))
 
     def run(self, sizes: Sizes, seed: int) -> None:
         words = [seed if isinstance(x, Seed) else evaluate(x, sizes) for x in self._entries]

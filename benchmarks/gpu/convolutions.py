@@ -1,4 +1,4 @@
-"""The distinct convolutions of a network, operands for them, and a check of a few result elements."""
+"""The distinct convolutions of a network, their operands, and a check of a few results."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -98,7 +98,7 @@ class Operands:
         self._expected: dict[Case, list[tuple[float, float]]] = {}
 
     def error(self, case: Case, sampled_values: Sequence[float]) -> float:
-        """The worst, relative to the root of the sum of its element's squared terms. NaN stays NaN."""
+        """The worst error, each relative to the 2-norm of its sum's terms. NaN stays NaN."""
         if case not in self._expected:
             all_terms = (self._terms(case, element) for element in case.sampled_elements)
             self._expected[case] = [(x.sum(), max(1, np.sqrt((x * x).sum()))) for x in all_terms]

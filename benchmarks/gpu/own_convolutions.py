@@ -37,7 +37,7 @@ def _task(case: Case, backend: CudaBackend) -> Task:
 
 def _tiles(case: Case, backend: CudaBackend, others: Sequence[Tile]) -> list[Tile | None]:
     """The one that the back end chooses, and then the others. A depthwise layer has none."""
-    for launch in backend.launches([_task(case, backend)], {}):
+    for launch in backend.launches([_task(case, backend)]):
         if launch.tile:
             return list(dict.fromkeys([launch.tile, *others]))
     return [None]
@@ -87,7 +87,7 @@ def time_convolutions(
                     "case": number,
                     "tile": "{}x{}".format(*backend.tile) if backend.tile else "",
                     "is_default": backend is backends[number][0],
-                    "launches": len(backend.launches([task], {})),
+                    "launches": len(backend.launches([task])),
                     "seconds": timing.seconds / REPEATS,
                     "error": operands.error(case, values),
                 }

@@ -59,33 +59,35 @@ struct Coords {
 
 // Neighbouring elements along one axis, which one thread handles together. A lane is one element
 // of such a vector, and never a thread of a warp.
-template <int Lanes>
+template <int Lanes, class Element = Real>
 struct Vector {
-  Real lanes[Lanes];
-  DEVICE Real& operator[](int lane) { return lanes[lane]; }
-  DEVICE Real operator[](int lane) const { return lanes[lane]; }
+  Element lanes[Lanes];
+  DEVICE Element& operator[](int lane) { return lanes[lane]; }
+  DEVICE Element operator[](int lane) const { return lanes[lane]; }
 };
 
-template <int Lanes>
-struct alignas(Lanes * sizeof(Real)) Aligned : Vector<Lanes> {};
+template <int Lanes, class Element>
+struct alignas(Lanes * sizeof(Element)) Aligned : Vector<Lanes, Element> {};
 
 // Each access moves Width elements. More than 1 needs a stride of 1 and an aligned address.
-template <int Lanes, int Width = Lanes>
-DEVICE Vector<Lanes> load(const Real* first, Index stride = 1) {
-  Vector<Lanes> vector;
+template <int Lanes, int Width = Lanes, class Element>
+DEVICE Vector<Lanes, Element> load(const Element* first, Index stride = 1) {
+  using Chunk = Aligned<Width, Element>;
+  Vector<Lanes, Element> vector;
   UNROLLED for (int start = 0; start < Lanes; start += Width) {
-    const Aligned<Width> chunk = *reinterpret_cast<const Aligned<Width>*>(first + start * stride);
+    const Chunk chunk = *reinterpret_cast<const Chunk*>(first + start * stride);
     UNROLLED for (int lane = 0; lane < Width; ++lane) vector[start + lane] = chunk[lane];
   }
   return vector;
 }
 
-template <int Lanes, int Width = Lanes>
-DEVICE void store(const Vector<Lanes>& vector, Real* first, Index stride = 1) {
+template <int Lanes, int Width = Lanes, class Element>
+DEVICE void store(const Vector<Lanes, Element>& vector, Element* first, Index stride = 1) {
+  using Chunk = Aligned<Width, Element>;
   UNROLLED for (int start = 0; start < Lanes; start += Width) {
-    Aligned<Width> chunk;
+    Chunk chunk;
     UNROLLED for (int lane = 0; lane < Width; ++lane) chunk[lane] = vector[start + lane];
-    *reinterpret_cast<Aligned<Width>*>(first + start * stride) = chunk;
+    *reinterpret_cast<Chunk*>(first + start * stride) = chunk;
   }
 }
 

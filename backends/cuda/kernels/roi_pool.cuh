@@ -55,11 +55,6 @@ DEVICE Coords<4> coords_of_bin(const Params& params, Index bin, Index channel) {
 }
 
 template <class Params>
-DEVICE long long& argmax_of(const Params& params, Index bin, Index channel) {
-  return ((long long*)params.argmax)[bin * params.channels + channel];
-}
-
-template <class Params>
 struct RoiArgmax {
   struct Shared {};
 
@@ -67,7 +62,7 @@ struct RoiArgmax {
     grid_stride_loop<Params>(params.bins * params.channels, [&](Index bin) {
       const Index channel = params.channels.divmod(bin);
       const auto coords = coords_of_bin(params, bin, channel);
-      argmax_of(params, bin, channel) = search_bin(params, coords).pixel;
+      params.argmax[bin * params.channels + channel] = search_bin(params, coords).pixel;
     });
   }
 };
@@ -85,7 +80,7 @@ struct RoiPoolGradient {
       const long long first_pixel = (long long)image * params.width;
       const Index row = params.height.divmod(image);
       for (Index bin = 0; bin < bins; ++bin) {
-        const long long column = argmax_of(params, bin, channel) - first_pixel;
+        const long long column = params.argmax[bin * params.channels + channel] - first_pixel;
         if (column < 0 || column >= Index(params.width)) continue;
         const Coords<4> coords{image, channel, row, Index(column)};
         const auto term = evaluate(params.pooled, coords_of_bin(params, bin, channel));

@@ -37,6 +37,7 @@ namespace {
 
 constexpr int most_threads = 1024, warp = 32, finished = 0, exchanging = -1, several = -1;
 constexpr unsigned denormal_inputs_and_results_are_zero = 0x8040;  // in x86's MXCSR
+constexpr uintptr_t byte_aliases = uintptr_t(1) << 62;
 
 // The memory that kernels may use freely.
 struct alignas(64) {
@@ -144,6 +145,19 @@ void touch_global(uint32_t& word, bool is_write) {
   word |= is_shared ? READ_BY_SEVERAL : self << FLAG_BITS | (is_write ? WRITTEN : 0);
 }
 
+inline uint32_t* find_shadow(uintptr_t address) {
+  const Region *region = launch.regions, *end = region + launch.region_count;
+  while (region < end && address - region->start >= region->size_bytes) ++region;
+  return region < end ? &region->shadow[(address - region->start) / 4] : nullptr;
+}
+
+// Two threads may write neighbouring elements of one word, so such views are tracked byte by byte.
+// Byte b has the shadow of the word at byte_aliases + 4 * b, which is no address of the process.
+void touch_global_byte(uintptr_t address, bool is_write) {
+  uint32_t forbidden = 0, *shadow = find_shadow(byte_aliases + 4 * address);
+  touch_global(shadow ? *shadow : forbidden, is_write);
+}
+
 inline void touch(void* place, uintptr_t bytes, bool is_write) {
   const uintptr_t address = uintptr_t(place);
   if (address - uintptr_t(&own) < sizeof own) return;
@@ -152,10 +166,13 @@ inline void touch(void* place, uintptr_t bytes, bool is_write) {
       touch_shared(shared_words[(at - launch.shared_start) / 4], is_write);
       continue;
     }
-    const Region *region = launch.regions, *end = region + launch.region_count;
-    while (region < end && at - region->start >= region->size_bytes) ++region;
-    uint32_t forbidden = 0;
-    touch_global(region < end ? region->shadow[(at - region->start) / 4] : forbidden, is_write);
+    if (uint32_t* shadow = find_shadow(at); shadow && *shadow) {
+      touch_global(*shadow, is_write);
+      continue;
+    }
+    for (uintptr_t byte = at; byte < at + 4 && byte < address + bytes; ++byte) {
+      touch_global_byte(byte, is_write);
+    }
   }
 }
 
@@ -163,6 +180,17 @@ inline void touch(void* place, uintptr_t bytes, bool is_write) {
 inline void touch_aligned(void* place, uintptr_t bytes, bool is_write) {
   if (uintptr_t(place) % (bytes < 8 ? bytes : 8)) fail("a misaligned access");
   touch(place, bytes, is_write);
+}
+
+// For PTX instructions without .ftz. The volatile values keep the work between the two switches.
+template <class Compute, class... Operands>
+auto with_denormals(Compute compute, Operands... operands) {
+  const unsigned control = _mm_getcsr();
+  _mm_setcsr(control & ~denormal_inputs_and_results_are_zero);
+  const auto reload = [](auto value) { return *static_cast<volatile decltype(value)*>(&value); };
+  const volatile auto result = compute(reload(operands)...);
+  _mm_setcsr(control);
+  return result;
 }
 
 }  // namespace
@@ -200,6 +228,38 @@ float round_to_tf32(float value) {
   const uint32_t bits = (__builtin_bit_cast(uint32_t, value) + 0x1000) & ~0x1fffu;
   return std::isnan(value) ? value : __builtin_bit_cast(float, bits);
 }
+
+double float_to_double(float value) {
+  return with_denormals([](float x) { return double(x); }, value);
+}
+
+float double_to_float(double value) {
+  return with_denormals([](double x) { return float(x); }, value);
+}
+
+float add_with_denormals(float left, float right) {
+  return with_denormals([](float x, float y) { return x + y; }, left, right);
+}
+
+float half_to_float(unsigned short bits) {
+  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+  const float magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
+                          : exponent == 0 ? std::ldexp(float(fraction), -24)
+                                          : std::ldexp(float(1024 + fraction), exponent - 25);
+  return bits >> 15 ? -magnitude : magnitude;
+}
+
+unsigned short double_to_half(double value) {
+  if (std::isnan(value)) return 0x7fff;
+  const int sign = std::signbit(value) << 15;
+  const double magnitude = std::fabs(value);
+  if (magnitude >= 0x1p16) return sign | 0x7c00;
+  const int exponent = magnitude < 0x1p-14 ? -14 : std::ilogb(magnitude);
+  // The significand's leading 1, and any carry from rounding, add to the exponent's field.
+  return sign | (((exponent + 14) << 10) + int(std::rint(std::ldexp(magnitude, 10 - exponent))));
+}
+
+unsigned short float_to_half(float value) { return double_to_half(value); }
 
 // mma.m16n8k8 for TF32, with the fragments laid out as in the PTX manual.
 void multiply_fragments(float (&sums)[4], const float (&left)[4], const float (&right)[2]) {

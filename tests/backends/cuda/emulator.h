@@ -20,6 +20,11 @@ extern "C" {
 __attribute__((const)) Pair thread_index(), block_index(), grid_size();
 void wait_for_block(int line);
 [[noreturn]] void report_misalignment();
+double float_to_double(float value);
+float double_to_float(double value);
+float half_to_float(unsigned short bits);
+unsigned short float_to_half(float value), double_to_half(double value);
+float add_with_denormals(float left, float right);
 float round_to_tf32(float value);
 void multiply_fragments(float (&sums)[4], const float (&left)[4], const float (&right)[2]);
 }
@@ -39,6 +44,7 @@ __forceinline__ Reference checked_cast(auto& object) requires(sizeof object > si
 #define reinterpret_cast checked_cast
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 
 #define OVERLOAD(name)                                                                 \
   inline float name(auto... operands)                                                  \

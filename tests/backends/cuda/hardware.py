@@ -4,27 +4,26 @@ import importlib.util
 import sys
 import threading
 
-import numpy as np
 import pytest
 
 from backends.cuda import backend
-from backends.cuda.params import Address
 from backends.cuda.routine import GraphRoutine
 from backends.sizes import evaluate
 from graphc._runtime import devices as runtime_devices
 from tests.backends.cuda.emulator import READABLE, WRITABLE, Access, Emulator
 
+_BYTE_ALIASES = 2**62  # as in emulator.cpp
 _running = threading.local()
 
 
 class CheckedRoutine(GraphRoutine):
     def __init__(self, *arguments):
-        self._launches = {}
+        self._addresses = {}
         super().__init__(*arguments)
 
-    def _call(self, launch):
-        call = super()._call(launch)
-        self._launches[call.argument] = launch
+    def _relocated(self, relocatable):
+        call = super()._relocated(relocatable)
+        self._addresses[call.argument] = relocatable.addresses
         return call
 
     def run(self, sizes, seed):
@@ -36,22 +35,28 @@ class CheckedRoutine(GraphRoutine):
 
     def accesses(self, argument):
         """The views of a launch at the sizes of this run, so that stale rows are out of bounds."""
-        launch = self._launches[argument]
-        item_bytes = np.dtype(launch.dtype).itemsize
         yield Access(self._table.data.ptr, (), (), self._table.nbytes, READABLE)
-        for leaf in launch.params.leaves():
-            if isinstance(leaf, Address):
-                view, memory = leaf.view, self._buffers[leaf.view.buffer]
-                access = Access(
-                    memory.data.ptr + evaluate(view.offset, self._sizes) * item_bytes,
-                    tuple(evaluate(size, self._sizes) for size in view.shape),
-                    tuple(stride * item_bytes for stride in view.strides),
-                    item_bytes,
-                    WRITABLE if leaf.is_written else READABLE,
-                )
-                start, end = access.ends
-                assert memory.data.ptr <= start < end <= memory.data.ptr + memory.nbytes
-                yield access
+        for address in self._addresses[argument]:
+            view, memory = address.view, self._buffers[address.view.buffer]
+            access = Access(
+                memory.data.ptr + evaluate(view.offset, self._sizes) * view.item_bytes,
+                tuple(evaluate(size, self._sizes) for size in view.shape),
+                tuple(stride * view.item_bytes for stride in view.strides),
+                view.item_bytes,
+                WRITABLE if address.is_written else READABLE,
+            )
+            start, end = access.ends
+            assert memory.data.ptr <= start < end <= memory.data.ptr + memory.nbytes
+            yield access if view.item_bytes >= 4 else _byte_by_byte(access)
+
+
+def _byte_by_byte(access):
+    """The emulator tracks words, so it tracks narrower elements at aliases of a word per byte."""
+    return access._replace(
+        address=_BYTE_ALIASES + 4 * access.address,
+        strides_bytes=tuple(4 * stride for stride in access.strides_bytes),
+        item_bytes=4 * access.item_bytes,
+    )
 
 
 def install(monkeypatch, emulator):

@@ -7,14 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import graphc as mx
+from backends.backend import Task
 from backends.cuda.backend import CudaBackend
 from backends.cuda.driver import COMPILER_OPTIONS
+from backends.dtypes import COMPUTE_DTYPES, STORAGE_DTYPES
+from backends.formula import Formula
+from backends.instructions import Epilogue, Map, Output
+from backends.views import View
 from benchmarks.networks import NETWORKS, weight_gradients
 from graphc._ir.program import Phase
 from tests.support.operator_cases import CASES
 
 pytestmark = pytest.mark.cuda
 
+S = mx.sym
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 
@@ -87,6 +93,47 @@ def test_every_template_and_function_compiles_in_float64(real_cupy):
         for kernel in sorted(kernels_of(plans))
     }
     assert spills(samples.values(), "sm_80", real_cupy.cuda.nvrtc) == []
+
+
+def attention_plan(length, features):
+    """A table of 50,000 tokens, and products in each of the layouts that their gradients need."""
+    tokens = S.Embedding(S.var("tokens"), input_dim=50_000, output_dim=features, name="table")
+    scores = S.batch_dot(tokens * 0.125, S.relu(tokens), transpose_b=True)
+    symbol = S.tanh(S.batch_dot(S.softmax(scores), tokens))
+    types = {"tokens": "int64"}
+    return symbol.plan(mx.gpu(), {"table_weight": "write"}, types, tokens=(32, length))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "tf32", "length", "features"),
+    [
+        ("sm_80", False, 512, 768),
+        ("sm_90", True, 511, 767),
+        pytest.param("sm_90", False, 512, 768, marks=pytest.mark.exhaustive),
+        pytest.param("sm_80", True, 511, 767, marks=pytest.mark.exhaustive),
+        *(
+            pytest.param(architecture, *case, marks=pytest.mark.exhaustive)
+            for architecture in ("sm_80", "sm_90")
+            for case in ((False, 511, 767), (True, 512, 768), (False, 300, 6))
+        ),
+    ],
+)
+def test_no_product_gather_or_scatter_spills(architecture, tf32, length, features, real_cupy):
+    kernels = kernels_of([attention_plan(length, features)], tf32=tf32)
+    names = {"direct_gather", "merge_keys", "direct_scatter_add"}
+    names.add("mat_mul_tensor_core_mma" if tf32 else "mat_mul_simt_mma")
+    assert names <= {kernel.name for kernel in kernels}
+    chosen = [kernel for kernel in kernels if kernel.name in names]
+    assert spills(chosen, architecture, real_cupy.cuda.nvrtc) == []
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_every_conversion_compiles(architecture, real_cupy):
+    views = tuple(View(dtype, 0, (64,), (1,), dtype) for dtype in STORAGE_DTYPES)
+    rotation = Formula(len(views), (), (*range(1, len(views)), 0))
+    epilogue = Epilogue((64,), views, rotation, tuple(map(Output, views)))
+    tasks = [Task(Map(dtype, epilogue), 0, 0) for dtype in (*COMPUTE_DTYPES, "int64")]
+    assert spills(CudaBackend().kernels(tasks), architecture, real_cupy.cuda.nvrtc) == []
 
 
 def test_densenet_bc_100_fits_450_mib():

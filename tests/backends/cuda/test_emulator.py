@@ -24,6 +24,13 @@ def step():
     run_step(bind(symbol, fill_like_a_network(symbol, data=(2, 4, 6, 6)), mx.gpu()))
 
 
+def plant(monkeypatch, file, right, wrong):
+    read = launches._read
+    assert read(file).count(right) == 1
+    faulty = read(file).replace(right, wrong)
+    monkeypatch.setattr(launches, "_read", lambda name: faulty if name == file else read(name))
+
+
 def barriers():
     for file in ("gemm", "reductions"):
         for number, line in enumerate(re.findall(r".*__syncthreads.*\n", launches._read(file))):
@@ -83,17 +90,27 @@ def test_the_kernels_as_they_are_have_no_fault(emulated_gpu):
     [*barriers(), *(pytest.param(*fault, id=name) for name, fault in FAULTS.items())],
 )
 def test_a_planted_fault_is_found(file, right, wrong, report, emulated_gpu, monkeypatch):
-    read = launches._read
-    assert read(file).count(right) == 1
-    faulty = read(file).replace(right, wrong)
-    monkeypatch.setattr(launches, "_read", lambda name: faulty if name == file else read(name))
+    plant(monkeypatch, file, right, wrong)
     with pytest.raises(KernelFaultError, match=report):
         step()
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "report"),
+    [
+        ("kept < kept_count && reduced", "kept <= kept_count && reduced", "outside the views"),
+        ("params.coords(kept, reduced)", "params.coords(kept / 2, reduced)", "a race in global"),
+    ],
+)
+def test_a_fault_of_one_byte_is_found(right, wrong, report, emulated_gpu, monkeypatch):
+    plant(monkeypatch, "direct", right, wrong)
+    with pytest.raises(KernelFaultError, match=report):
+        S.Cast(S.var("x"), dtype="uint8").eval(mx.gpu(), x=mx.nd.ones(5, mx.gpu(), "int8"))
+
+
 @pytest.mark.parametrize("divisor", [1, 2, 3, 7, 112, 1000003, 2**28 + 1, 2**29 - 1])
 def test_reciprocals_are_exact_for_every_narrow_index(divisor):
-    words = Struct({"x": Divisor(divisor)}).pack("float32", None)
+    words, _ = Struct({"x": Divisor(divisor)}).pack("float32")
     reciprocal, shift = (int.from_bytes(words[n : n + 4], "little") for n in (8, 12))
     # The error grows with the dividend, and shows first just below a multiple.
     last = 2**31 // divisor * divisor

@@ -1,0 +1,85 @@
+// Conversions between the types in which elements are stored and those in which kernels compute.
+// They give the same bits as `convert` in backends/dtypes.py.
+
+// Kernels are compiled to flush float32 denormals to zero, and a conversion has to keep them.
+// Inline PTX is exempt from that option, and needs none of CUDA's headers.
+#ifdef __CUDACC__  // any other compiler has to supply these
+DEVICE double float_to_double(float value) {
+  double result;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(result) : "f"(value));
+  return result;
+}
+
+DEVICE float double_to_float(double value) {
+  float result;
+  asm("cvt.rn.f32.f64 %0, %1;" : "=f"(result) : "d"(value));
+  return result;
+}
+
+DEVICE float half_to_float(unsigned short bits) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));
+  return result;
+}
+
+DEVICE unsigned short float_to_half(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+DEVICE unsigned short double_to_half(double value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(value));
+  return bits;
+}
+#endif
+
+// A storage type that C++ lacks is a struct. `decode` gives its exact value in a built-in type, and
+// `encode` rounds any built-in type to it, once.
+
+struct Half {
+  unsigned short bits;
+
+  DEVICE float decode() const { return half_to_float(bits); }
+  DEVICE static Half encode(float value) { return {float_to_half(value)}; }
+  template <class Number>
+  DEVICE static Half encode(Number value) { return {double_to_half(value)}; }
+};
+
+// Unlike C++'s bool, it may hold any byte.
+struct Bool {
+  unsigned char byte;
+
+  DEVICE int decode() const { return byte != 0; }
+  // It tests the bits, since a comparison would take a denormal for zero.
+  DEVICE static Bool encode(float value) { return {__float_as_uint(value) << 1 != 0}; }
+  template <class Number>
+  DEVICE static Bool encode(Number value) { return {value != 0}; }
+};
+
+template <class First, class Second>
+constexpr bool is_same = false;
+template <class Type>
+constexpr bool is_same<Type, Type> = true;
+template <class Type>
+constexpr bool is_float = is_same<Type, float> || is_same<Type, double>;
+
+// The GPU would saturate. As on x86, NaN and values out of range give the lowest int64 or int32,
+// and a narrower type takes the low bits of that int32.
+template <class To, class Float>
+DEVICE To truncate_to(Float value) {
+  if constexpr (sizeof(To) == 8) return fabs(value) < Float(0x1p63) ? To(value) : To(1ull << 63);
+  else return To(fabs(value) < Float(0x1p31) ? int(value) : int(1u << 31));
+}
+
+template <class To, class From>
+DEVICE To convert(From value) {
+  if constexpr (is_same<To, From>) return value;
+  else if constexpr (__is_class(From)) return convert<To>(value.decode());
+  else if constexpr (__is_class(To)) return To::encode(value);
+  else if constexpr (!is_float<From>) return To(value);
+  else if constexpr (is_same<To, double>) return float_to_double(value);
+  else if constexpr (is_same<To, float>) return double_to_float(value);
+  else return truncate_to<To>(value);
+}
