@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphc as mx
+from benchmarks.gpu import operators
 from benchmarks.gpu.card import open_card
 from benchmarks.gpu.jobs import Emit
 from benchmarks.gpu.own_steps import bind_with_inputs, step
@@ -57,6 +58,9 @@ def take_steps(emit: Emit, workload: Workload) -> None:
     open_card(workload)
     for tf32 in False, True:
         step(bind_with_inputs(workload.network(workload.sanitized_network, 2), tf32=tf32))
+        mx.nd.waitall()
+    for operator in operators.operators(is_small=True).values():
+        operators.bind(operator, mx.gpu())
         mx.nd.waitall()
 
 

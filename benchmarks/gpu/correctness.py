@@ -101,6 +101,7 @@ def _sanitize(stage: Stage) -> None:
         elif findings := _FINDINGS.search(ending.output):
             stage.fail(f"{title} reports {findings[0]}")
         else:
-            stage.conclude(f"{title} found nothing in {stage.workload.sanitized_network}")
+            network = stage.workload.sanitized_network
+            stage.conclude(f"{title} found nothing in {network} or the other operators")
 
     stage.side_by_side(sanitize, _SANITIZER_TOOLS)

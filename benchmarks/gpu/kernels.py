@@ -1,9 +1,10 @@
-"""The third stage: a table of each convolution's time in each direction, beside cuDNN's."""
+"""The third stage: each convolution's time in each direction, and a few other operators' times."""
 
 import csv
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from benchmarks.gpu.convolutions import DIRECTIONS, Case, cases_of
@@ -14,6 +15,10 @@ from benchmarks.tables import Row
 _JOBS = {
     "graphc": "benchmarks.gpu.own_convolutions:time_convolutions",
     "cuDNN": "benchmarks.gpu.peer:time_convolutions",
+}
+_OPERATOR_JOBS = {
+    "graphc": "benchmarks.gpu.operators:time_operators",
+    "PyTorch": "benchmarks.gpu.peer:time_operators",
 }
 # Every network gets the first round before any gets the second.
 _ROUNDS = (
@@ -59,6 +64,7 @@ class _Table:
 def run(stage: Stage) -> None:
     workload, table = stage.workload, _Table(stage.folder / "convolutions.csv")
     cases = {x: cases_of(workload.network(x, workload.timed_batch)) for x in workload.networks}
+    _measure_operators(stage)
     try:
         for contenders in _ROUNDS:
             for name in workload.networks:
@@ -96,6 +102,27 @@ def _measure(stage: Stage, labels: Record, cases: Sequence[Case], table: _Table)
         if not (has_crashed and remaining):
             break
     stage.say(f"- {title}: {len(table.rows) - before} timings for {len(cases)} cases")
+
+
+def _measure_operators(stage: Stage) -> None:
+    times: defaultdict[str, dict[str, str]] = defaultdict(dict)
+
+    def receive(engine: str, record: Record) -> None:
+        title, shown = record["title"], f"{record['seconds'] * 1e6:.0f} us"
+        times[title][engine] = shown
+        stage.say(f"- {title}, {engine}: {shown}")
+        if engine == "graphc":
+            # Only a product may add its terms in another order than the reference does.
+            most_error = _MOST_ERROR[record["precision"]] if record["kind"] == "batch_dot" else 0
+            if not record["error"] <= most_error:
+                stage.fail(f"{title}: error {record['error']:.1e}")
+
+    for engine, job in _OPERATOR_JOBS.items():
+        title = f"{engine}'s other operators"
+        ending = stage.run(title, job, (), partial(receive, engine), stage.workload.job_seconds)
+        stage.note_ending(title, ending)
+    rows = [(title, *(own.get(x, "-") for x in _OPERATOR_JOBS)) for title, own in times.items()]
+    stage.tabulate([("Operator", *_OPERATOR_JOBS), *rows])
 
 
 def _summary(cases: dict[str, list[Case]], table: _Table) -> Iterator[Row]:

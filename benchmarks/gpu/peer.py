@@ -1,13 +1,15 @@
-"""PyTorch's jobs: a training step, and cuDNN's convolutions. A rehearsal runs them on the CPU."""
+"""PyTorch's jobs: a training step, convolutions and other operators. A rehearsal uses the CPU."""
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from benchmarks.gpu.convolutions import REPEATS, Case, Operands
 from benchmarks.gpu.jobs import Emit
+from benchmarks.gpu.operators import Operator, operators
 from benchmarks.gpu.own_steps import Cost
 from benchmarks.gpu.timing import time_calls
 from benchmarks.gpu.workloads import Workload
@@ -128,6 +130,30 @@ def time_convolutions(
         timing = time_calls(replay, device.wait, workload.kernel_seconds)
         error = operands.error(case, [float(result[element]) for element in case.sampled_elements])
         emit({"case": number, "seconds": timing.seconds / REPEATS, "error": error})
+
+
+def time_operators(emit: Emit, workload: Workload) -> None:
+    for title, operator in operators(is_small=workload.is_emulated).items():
+        device = _open(workload, operator.precision)
+        step = _operator_step(operator, device.name)
+        step()
+        timing = time_calls(step, device.wait, workload.kernel_seconds)
+        emit({"title": title, "seconds": timing.seconds})
+
+
+def _operator_step(operator: Operator, device_name: str) -> Callable[[], Any]:
+    functions: dict[str, Callable[..., Any]] = {
+        "batch_dot": torch.bmm,
+        "take": lambda table, indices: torch.nn.functional.embedding(indices, table),
+        "cast": torch.Tensor.float,
+    }
+    inputs = {name: torch.from_numpy(x).to(device_name) for name, x in operator.inputs.items()}
+    differentiated = [inputs[name].requires_grad_() for name in operator.differentiated]
+    forward = partial(functions[operator.kind], *inputs.values())
+    if not differentiated:
+        return forward
+    head = torch.randn_like(forward())
+    return lambda: torch.autograd.grad(forward(), differentiated, head)
 
 
 def _repeated(work: Callable[[], Any]) -> Callable[[], Any]:

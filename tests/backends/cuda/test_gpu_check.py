@@ -119,6 +119,15 @@ def test_convolutions_are_timed_and_checked(stage):
     assert stage.failures == []
 
 
+def test_other_operators_are_timed_and_checked(stage, monkeypatch):
+    monkeypatch.delitem(kernels._OPERATOR_JOBS, "PyTorch")
+    monkeypatch.setitem(kernels._MOST_ERROR, "TF32", kernels._MOST_ERROR["float32"])
+    kernels._measure_operators(stage)
+    assert (stage.folder / "trial.md").read_text().count(", graphc: ") == 6
+    (failure,) = stage.failures  # only TF32 misses the limit of float32
+    assert "in TF32: error" in failure
+
+
 def test_an_element_that_was_not_written_is_an_error():
     assert np.isnan(Operands(CASES).error(CASES[0], [0, 0, np.nan, 0, 0, 0]))
 
