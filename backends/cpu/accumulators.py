@@ -1,6 +1,12 @@
-"""Running statistics: how a kernel keeps them, and how the threads' copies become a result.
+"""How a kernel accumulates a reduction, and how the threads' partial results are merged.
 
-A few rows at a time are tallied in registers, and then added to float64 fields in scratch.
+    for each group of a few rows:
+        accumulator = initial                       in registers, in the kernel's type
+        for each row: accumulator.update(vector)
+        partial result += accumulator               in scratch, in float64
+    result = the threads' partial results, merged in order      in a later launch
+
+A partial result has one field for a sum or a maximum, and three for a mean and variance.
 """
 
 import math
@@ -16,7 +22,7 @@ from backends.instructions import Reduction
 
 @dataclass(frozen=True)
 class Partials:
-    """The float64 state behind one vector of cells: a state for each lane, or one for all."""
+    """The partial results of one vector: one for each lane, or one in all if lanes are reduced."""
 
     code: Builder
     start: Pointer[Float]
@@ -33,14 +39,14 @@ class Partials:
         return self._at(field)[0].splat(self.code.lanes)
 
     def write(self, field: int, vector: Float) -> None:
-        """With one state for all lanes, they must agree."""
+        """If the lanes share one partial result, they must be equal."""
         if self.per_lane:
             self._at(field).store(vector.to(DOUBLE), self.mask)
         else:
             self._at(field)[0] = vector.lane(0).to(DOUBLE)
 
     def sum(self, vector: Float) -> Float:
-        """Over the lanes that share a state."""
+        """Over the lanes that share a partial result."""
         return self._across_lanes(vector, 0, Float.sum_of_lanes)
 
     def _across_lanes(
@@ -54,7 +60,7 @@ class Partials:
     def add(self, field: int, vector: Float) -> None:
         self.write(field, self.read(field) + self.sum(vector))
 
-    def raise_to(self, field: int, vector: Float) -> None:
+    def update_maximum(self, field: int, vector: Float) -> None:
         highest = self._across_lanes(vector, -math.inf, Float.maximum_of_lanes)
         self.write(field, self.read(field).maximum(highest))
 
@@ -63,13 +69,13 @@ ForEachCopy = Callable[[Callable[[Partials], None]], None]
 
 
 class Accumulator(ABC):
-    """Made before a run of rows, given each of them, and then closed."""
+    """Created before a group of rows, updated with each, and closed into its partial results."""
 
     field_count: ClassVar[int] = 1
     initial: ClassVar[float] = 0.0
 
-    def __init__(self, code: Builder, fields: Partials) -> None:
-        self.code, self.fields = code, fields
+    def __init__(self, code: Builder, partials: Partials) -> None:
+        self.code, self.partials = code, partials
         self.total = code.variable(code.vector(self.initial))
 
     @abstractmethod
@@ -88,14 +94,14 @@ class Sum(Accumulator):
         self.total.value += vector
 
     def close(self, rows: Int) -> None:
-        self.fields.add(0, self.total.value)
+        self.partials.add(0, self.total.value)
 
     @staticmethod
     def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Float:
         total = code.variable(code.vector(0).to(DOUBLE))
 
-        def include(fields: Partials) -> None:
-            total.value += fields.read(0)
+        def include(partials: Partials) -> None:
+            total.value += partials.read(0)
 
         for_each_copy(include)
         return total.value
@@ -108,14 +114,14 @@ class Maximum(Accumulator):
         self.total.value = self.total.value.maximum(vector)
 
     def close(self, rows: Int) -> None:
-        self.fields.raise_to(0, self.total.value)
+        self.partials.update_maximum(0, self.total.value)
 
     @staticmethod
     def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Float:
         highest = code.variable(code.vector(-math.inf).to(DOUBLE))
 
-        def include(fields: Partials) -> None:
-            highest.value = highest.value.maximum(fields.read(0))
+        def include(partials: Partials) -> None:
+            highest.value = highest.value.maximum(partials.read(0))
 
         for_each_copy(include)
         return highest.value
@@ -137,14 +143,14 @@ class _Welford(NamedTuple):
 class Moments(Accumulator):
     """Sums distances from a pivot, so that a large mean costs no precision.
 
-    Each lane's pivot is its first value in the run. An outlier is a poor pivot, but a run is so
-    short that the rounding error stays small beside the variance which that outlier brings.
+    Each lane's pivot is its first value in the group of rows. An outlier is a poor pivot, but the
+    group is so short that the rounding error stays small beside the variance that it brings.
     """
 
     field_count = len(_Welford._fields)
 
-    def __init__(self, code: Builder, fields: Partials) -> None:
-        super().__init__(code, fields)
+    def __init__(self, code: Builder, partials: Partials) -> None:
+        super().__init__(code, partials)
         self.squares, self.pivot = (code.variable(code.vector(0)) for _ in range(2))
         self.is_first = code.variable(code.word(1))
 
@@ -156,30 +162,30 @@ class Moments(Accumulator):
         self.squares.value = distance.multiply_add(distance, self.squares.value)
 
     def close(self, rows: Int) -> None:
-        fields, count = self.fields, rows.to(DOUBLE).splat(self.code.lanes)
+        partials, count = self.partials, rows.to(DOUBLE).splat(self.code.lanes)
         pivot, total, squares = (x.value.to(DOUBLE) for x in (self.pivot, self.total, self.squares))
-        if not fields.per_lane:  # the lanes move to one pivot, so that they can be summed
+        if not partials.per_lane:  # the lanes move to one pivot, so that they can be summed
             common = pivot.lane(0).splat(pivot.lanes)
             shift, pivot = pivot - common, common
             moved = count.multiply_add(shift, total)
             total, squares = moved, shift.multiply_add(total + moved, squares)
-            count, total, squares = map(fields.sum, (count, total, squares))
+            count, total, squares = map(partials.sum, (count, total, squares))
         offset = total * (count.constant(1) / count)
         run = _Welford(count, pivot + offset, (-total).multiply_add(offset, squares))
-        for field, value in enumerate(self._read(fields).joined(run)):
-            fields.write(field, value)
+        for field, value in enumerate(self._read(partials).joined(run)):
+            partials.write(field, value)
 
     @staticmethod
-    def _read(fields: Partials) -> _Welford:
-        return _Welford(*map(fields.read, range(Moments.field_count)))
+    def _read(partials: Partials) -> _Welford:
+        return _Welford(*map(partials.read, range(Moments.field_count)))
 
     @staticmethod
     def merge(code: Builder, for_each_copy: ForEachCopy, reduction: Reduction) -> Float:
         count, mean, m2 = (code.variable(code.vector(0).to(DOUBLE)) for _ in _Welford._fields)
 
-        def include(fields: Partials) -> None:
+        def include(partials: Partials) -> None:
             earlier = _Welford(count.value, mean.value, m2.value)
-            count.value, mean.value, m2.value = earlier.joined(Moments._read(fields))
+            count.value, mean.value, m2.value = earlier.joined(Moments._read(partials))
 
         for_each_copy(include)
         return mean.value if reduction is Reduction.MEAN else m2.value.maximum(0) / count.value

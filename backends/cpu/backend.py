@@ -92,7 +92,7 @@ class CpuBackend:
         return [stage for piece in pieces for stage in _lower_piece(context, piece)], context
 
     def _split(self, instruction: Instruction, context: LoweringContext) -> list[Instruction]:
-        # Each block ends in a barrier, so many threads get larger ones.
+        # Each block of the weight ends in a barrier, so more threads get larger blocks.
         max_bytes = max(self.weight_block_bytes, self.threads * self.weight_block_bytes // 8)
         if isinstance(instruction, Convolve | WeightGradient) and not _keeps_pack(instruction):
             return split_by_weight(instruction, max_bytes, context.reserve_view)

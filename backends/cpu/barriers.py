@@ -1,9 +1,9 @@
 """How a thread waits for the others.
 
-It spins, and then offers its core between looks. That costs nothing while cores are free, but gives
-a whole time slice to any other process that is busy. So after an offer that was taken, it naps
-between looks for a while: a thread that wakes gets its core back sooner. Always napping would slow
-a step on free cores by several percent.
+It spins for a while, and then yields between polls. Yielding costs nothing while cores are free,
+but gives a whole time slice to any other process that is busy. So once a yield has taken long, it
+sleeps between polls for a while, since the scheduler favours a thread that wakes from sleep. Always
+sleeping would slow a step on free cores by several percent.
 """
 
 from llvmlite import ir
@@ -12,7 +12,7 @@ from backends.cpu.builder import WORD_BYTES, Builder
 from backends.cpu.values import INT32, WORD, Int, Pointer, call_external
 
 _SPINS = 2000
-_PREEMPTED_NS = 500_000  # an offer that lasts this long has let something else run
+_PREEMPTED_NS = 500_000  # a yield that lasts this long has let something else run
 _SLEEPS = 1000
 _FULL_SYSTEM = 15  # the option of aarch64's isb, which serves there as x86's pause does
 _TIME_UTC = 1

@@ -1,4 +1,4 @@
-"""Builds one kernel: a function of 64-bit words that returns nothing."""
+"""Builds one kernel in LLVM IR: a function that takes 64-bit words and returns nothing."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -97,7 +97,7 @@ class Builder:
         return self.pointer(address, WORD)
 
     def record(self, kind: Callable[..., R], address: Int, index: Int | int = 0) -> R:
-        """Loads one of the named tuples that `records` laid out at `address`."""
+        """Loads record `index` of the array at `address`. Each of its fields is one word."""
         fields = len(kind._fields)  # type: ignore[attr-defined]
         words = self.words(address) + self.word(index) * fields
         return kind(*(words[field] for field in range(fields)))
@@ -140,16 +140,16 @@ class Builder:
             counter.value += step
 
     def _opaque(self, bound: Int | int) -> Int:
-        """LLVM would work out a bound again in every iteration, if it could see how it was made."""
+        """Hides how a loop's bound was computed, or LLVM would recompute it in each iteration."""
         if isinstance(bound, int):
             return self.word(bound)
         signature = ir.FunctionType(WORD.raw, [WORD.raw])
         return Int(self.raw, self.raw.asm(signature, "", "=r,0", [bound.raw], side_effect=False))
 
     def scheduling_barrier(self, vector: Variable[Float]) -> None:
-        """Has the vector worked out before any later load.
+        """An empty `asm` that makes LLVM compute the vector before any later load.
 
-        LLVM might otherwise move all the loads of a loop to its top, and run out of registers.
+        It might otherwise hoist all the loads of a loop to its top, and run out of registers.
         """
         value, register = vector.value.raw, "v" if self.target.is_x86 else "w"
         signature = ir.FunctionType(value.type, [value.type])
@@ -166,7 +166,7 @@ class Builder:
 
 
 def thread_range(count: Int, thread: Int, threads: Int) -> tuple[Int, Int]:
-    """The range of `count` jobs that a thread takes. It is fixed, so results repeat exactly."""
+    """A thread's part of `range(count)`. The schedule is static, so results repeat exactly."""
     return count * thread // threads, count * (thread + 1) // threads
 
 

@@ -1,10 +1,20 @@
-"""The kernel that evaluates a formula over a box of cells.
+"""The elementwise kernel, which evaluates a formula over a rectangular range of indices.
 
-It is the only kernel that depends on a formula. A Map is little more than one call of it, and a
-convolution calls it to fill a tile from a source and to empty a tile into an epilogue.
+    for each index of the outer axes:
+        for each group of 8 or 16 rows:                     the last axis but one
+            for each vector of the last axis:               the final one is masked
+                load the inputs that are the same in every row
+                for each row of the group:
+                    load the other inputs, and convert them to the kernel's type
+                    evaluate the formula
+                    convert and store each result, or add it to an accumulator in registers
+                add each accumulator to its float64 partial result in scratch
 
-The last axis goes across vector lanes. The one before it, the rows, is taken a few at a time, so
-that what is the same for each row stays in registers while memory is still read almost in order.
+Short groups of rows keep invariants in registers while memory is still read almost in order.
+
+A Map is little more than one call of it on each thread. Convolutions and matrix products call it
+to run their prologues and epilogues. Then one output or input is their tile: a buffer in the
+thread's scratch. So their own kernels need not be specialised on formulas.
 """
 
 from collections.abc import Sequence
@@ -30,15 +40,15 @@ from backends.views import View
 F = TypeVar("F")
 
 _ROWS_AT_A_TIME = 8
-_CACHED_ROWS_AT_A_TIME = 16  # beside a tile, where a line list has fetched all the operands
+_CACHED_ROWS_AT_A_TIME = 16  # with a tile, whose caller has prefetched all the operands
 
 
 class Kind(Enum):
-    CONTIGUOUS = auto()  # these three are memory, by how the lanes lie in it
+    CONTIGUOUS = auto()  # three kinds of view, by the stride from lane to lane: 1, 0 or any
     BROADCAST = auto()
     STRIDED = auto()
-    TILE = auto()  # scratch of the caller, padded to whole vectors
-    FLOAT = auto()
+    TILE = auto()  # the caller's buffer, whose rows are padded to whole vectors
+    FLOAT = auto()  # two kinds of Scalar
     INTEGER = auto()
     IOTA = auto()
     RANDOM = auto()
@@ -54,7 +64,12 @@ class Access(NamedTuple):
 
 
 class Descriptor(NamedTuple):
-    """An access with its run-time side: a base and two extra words, and a stride for each axis."""
+    """An access with its run-time arguments: three words, and a stride for each axis.
+
+    The words are (address, 0, 0) for a view, (value, 0, 0) for a Scalar, (0, 0, offset) for an
+    Iota, (stream, seed, offset) for a Random, and (address, stride between fields, stride between
+    the threads' copies) for the partial results of a reduction.
+    """
 
     access: Access
     words: tuple[Field, Field, Field]
@@ -109,7 +124,7 @@ def elementwise_call(
 
 
 class Span(NamedTuple):
-    """One axis of a box: `extent` cells from `origin`, `step` apart."""
+    """The indices to visit along one axis: `extent` of them from `origin`, `step` apart."""
 
     origin: Int | int
     extent: Int | int
@@ -126,7 +141,7 @@ def call_elementwise(
     copy: Int,
     tile: Int,
 ) -> None:
-    """`copy` picks the copy of the tallies to add to. The last axis must have step 1."""
+    """`copy` picks the copy of the partial results to add to. The last axis must have step 1."""
     code.call(kernel, descriptors, copy, tile, *(word for span in spans for word in span))
 
 
@@ -154,10 +169,10 @@ class Elementwise(Kernel):
         ]
         *outer_extents, rows, width = (code.word(span.extent) for span in spans)
         for axis in reversed(range(len(outer_extents))):
-            # The rows of a small image would be too few, so an axis that continues them joins in.
-            joins = reduce(and_, (x.strides[axis].equals(x.strides[-2] * rows) for x in cursors))
-            rows *= joins.choose(outer_extents[axis], 1)
-            outer_extents[axis] = (~joins).choose(outer_extents[axis], 1)
+            # A small image has few rows, so an outer axis is merged with them where strides allow.
+            merges = reduce(and_, (x.strides[axis].equals(x.strides[-2] * rows) for x in cursors))
+            rows *= merges.choose(outer_extents[axis], 1)
+            outer_extents[axis] = (~merges).choose(outer_extents[axis], 1)
         with ExitStack() as loops:
             for axis, extent in enumerate(outer_extents):
                 index = loops.enter_context(code.loop(0, extent))
@@ -203,7 +218,7 @@ class Elementwise(Kernel):
 
 
 class _Cursor(NamedTuple):
-    """A port inside the kernel, at some cell of the box."""
+    """A descriptor as the kernel has loaded it, with the offset of the current element."""
 
     code: Builder
     access: Access
@@ -276,7 +291,7 @@ class _Cursor(NamedTuple):
         return lane_numbers(self.code.raw, self.code.lanes) * self.strides[-1] + self.offset
 
     def prefetch(self, *, is_cached: bool) -> None:
-        """Rows that are to come from memory, or else the next vectors of this row."""
+        """Prefetches later rows into L2 or, if they are there, this row's next vectors into L1."""
         access, pointer = self.access, self._pointer()
         if (
             access.kind in (Kind.CONTIGUOUS, Kind.TILE)

@@ -1,4 +1,4 @@
-"""Lowers an epilogue: its block call, and the launches that start and finish its statistics."""
+"""Lowers an epilogue: its elementwise call, and launches that start and finish its reductions."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,10 @@ _DOUBLE_BYTES = 8
 
 
 class LoweredEpilogue:
-    """`order` lists the axes from outermost to innermost, and `copies` threads tally apart."""
+    """`order` lists the axes, outermost first. Reductions get `copies` of their partial results.
+
+    The stage `prepare` must run before the elementwise kernel, and `finish` after it.
+    """
 
     def __init__(
         self, context: LoweringContext, epilogue: Epilogue, order: Sequence[int], copies: int
@@ -37,7 +40,7 @@ class LoweredEpilogue:
         self._context, self._epilogue, self._copies = context, epilogue, copies
         self.prepare: Stage = []
         self.finish: Stage = []
-        # Results that could not be written in place, as (dense copy in scratch, destination).
+        # Reductions whose views are not dense, as (dense copy in scratch, destination).
         self.to_scatter: list[tuple[View, View]] = []
 
         kept = epilogue.kept_shape
@@ -92,7 +95,7 @@ class LoweredEpilogue:
     def descriptors(
         self, along_loops: Callable[[Strides], Strides]
     ) -> tuple[list[Descriptor], list[Descriptor]]:
-        """Of the operands, and of the results that are stored cell by cell."""
+        """Of the operands, and of the results that are stored element by element."""
         epilogue = self._epilogue
         inputs = [
             operand_descriptor(operand, along_loops(strides_of(operand, len(epilogue.shape))))
@@ -146,7 +149,7 @@ class _MergeRecord(NamedTuple, Generic[F]):
 
 @dataclass(frozen=True)
 class MergePartials(Kernel):
-    """Turns the threads' tallies, in a fixed order, into a dense statistic."""
+    """Combines the threads' partial results, in a fixed order, into a dense result."""
 
     dtype: str
     reduction: Reduction

@@ -1,4 +1,4 @@
-"""The formula language as vector code."""
+"""The functions of `backends.formula`, as vector code."""
 
 import math
 from collections.abc import Callable

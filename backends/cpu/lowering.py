@@ -20,7 +20,7 @@ MIN_ELEMENTS_PER_THREAD = 8192
 
 @dataclass(frozen=True)
 class Resources:
-    """What an instruction may use."""
+    """What an instruction may use. It is hashable, so choices that follow from it are cached."""
 
     target: Target
     threads: int
@@ -37,19 +37,19 @@ class Resources:
         return np.dtype(self.dtype).itemsize
 
     def threads_for(self, elements: int) -> int:
-        """How many threads are worth a barrier, for work like that of copying so many cells."""
+        """How many threads are worth a barrier, for work like that of copying so many elements."""
         return max(1, min(self.threads, elements // self.min_elements_per_thread))
 
 
 class LoweringContext:
-    """What lowering one instruction has asked for."""
+    """Allocates one instruction's scratch, and the lasting memory for its packed weight."""
 
     def __init__(self, resources: Resources) -> None:
         self.resources, self.threads_for = resources, resources.threads_for
         self.dtype, self.lanes = resources.dtype, resources.lanes
         self.item_bytes = resources.item_bytes
         self.scratch_bytes = self.pack_bytes = 0
-        self.packing: list[Stage] = []  # what fills the memory that it keeps
+        self.packing: list[Stage] = []  # the stages that fill the memory from `keep`
         self.pack_orders: list[Hashable] = []
 
     def reserve(self, size_bytes: int) -> Address:
@@ -64,7 +64,7 @@ class LoweringContext:
         )
 
     def keep(self, size_bytes: int, order: Hashable) -> Address:
-        """For a packed weight. `order` is all that says where each of its elements goes."""
+        """Memory for a packed constant weight. Equal `order`s must mean equal layouts."""
         self.pack_orders.append(order)
         address = Address(PACK, self.pack_bytes)
         self.pack_bytes += round_up(size_bytes, ALIGNMENT_BYTES)

@@ -1,4 +1,10 @@
-"""Lowers a Map: picks a loop order, merges what loops it can, and splits one among the threads."""
+"""Lowers a Map: picks a loop order, merges what loops it can, and splits one among the threads.
+
+if it reduces: initialise the partial results
+on each thread:
+    call the elementwise kernel, with the split loop cut down to this thread's range
+if it reduces: merge the partial results, in the order of the threads
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,14 +23,15 @@ from backends.sizes import capacities, capacity
 
 F = TypeVar("F")
 
-_MIN_RANK = 4  # so that most Maps, and convolutions, can share block kernels
+_MIN_RANK = 4  # so that most Maps, and convolutions, can share elementwise kernels
 _MAX_PARTIAL_ELEMENTS = 4096
 
 
 def lower_map(context: LoweringContext, epilogue: Epilogue) -> list[Stage]:
     threads = context.threads_for(prod(capacities(epilogue.shape)))
     kept = prod(capacities(epilogue.kept_shape))
-    # Many results are shared out among the threads. A few are tallied by each and then merged.
+    # If a reduction has few results, each thread gets a partial copy of them all. Otherwise there
+    # is one copy, so the threads must split an axis that is not reduced.
     has_partials = kept <= _MAX_PARTIAL_ELEMENTS
     order = memory_order(epilogue)
     lowered = LoweredEpilogue(context, epilogue, order, copies=threads if has_partials else 1)
@@ -65,7 +72,7 @@ def _grain(context: LoweringContext, number: int, loops: Sequence[Loop]) -> int:
 def _loops(epilogue: Epilogue, order: Sequence[int], all_strides: Sequence[Strides]) -> list[Loop]:
     *outer_loops, lanes = merged_loops(epilogue.shape, order, all_strides)
     if epilogue.reduced_axes:
-        # A tally stays in registers along the rows, so those must be reduced.
+        # An accumulator stays in registers along the last loop but one, so that must be reduced.
         reduced = [loop for loop in outer_loops if loop.axis in epilogue.reduced_axes]
         outer_loops = [loop for loop in outer_loops if loop not in reduced[-1:]]
         outer_loops += reduced[-1:] or [PADDING]
@@ -76,14 +83,14 @@ class _MapRecord(NamedTuple, Generic[F]):
     elementwise: F
     descriptors: F
     extents: F
-    split: F  # the loop that is shared out, in multiples of `grain`
+    split: F  # the loop that the threads split, in multiples of `grain`
     grain: F
-    copy_step: F
+    copy_step: F  # 1 if each thread has its own partial results, else 0
 
 
 @dataclass(frozen=True)
 class ParallelMap(Kernel):
-    """Calls a block kernel on this thread's share of the cells."""
+    """Calls an elementwise kernel on this thread's range of the split loop."""
 
     rank: int
     dtype: str = "float32"

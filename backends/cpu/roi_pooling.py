@@ -1,7 +1,16 @@
-"""Lowers the pooling of boxes, with channels across the lanes.
+"""Max pooling over regions of interest, and its gradient, with channels across the lanes.
 
-Forward, threads share the boxes. Backward they share images and channels, so that each cell of
-the gradient has one writer and gets its terms in a fixed order.
+Forward:
+    for each (region, vector of channels) in this thread's range:
+        for each bin of the region:
+            pooled[region, :, bin] = the maximum over the bin's rows and columns, or 0
+
+Backward, where each element of the gradient has one writer and gets its terms in a fixed order:
+    for each (image, vector of channels) in this thread's range:
+        gradient[image] = 0
+        for each region, for each bin of it that lies in this image:
+            find the bin's first maximum again
+            gradient[image, :, there] += pooled[region, :, bin]
 """
 
 import math
@@ -31,7 +40,7 @@ class _Tensor(NamedTuple, Generic[F]):
 
 
 class _RoiRecord(NamedTuple, Generic[F]):
-    tensors: F  # the images, the pooled cells, the five bounds and any gradient
+    tensors: F  # the images, the pooled tensor, the five bounds and any gradient
     images: F
     channels: F
     height: F
@@ -66,7 +75,7 @@ class _Emitter:
 
     @contextmanager
     def work_items(self, items: Int) -> Iterator[Int]:
-        """Loops over this thread's share of items times vectors of channels."""
+        """Loops over this thread's range of (item, vector of channels), and gives the item."""
         with self.code.loop(
             *thread_range(items * self.vectors, *self.code.arguments[1:])
         ) as number:
@@ -95,7 +104,7 @@ class _Emitter:
             self.at(tensor, *index).scatter(tensor.by_channel, vector, self.mask)
 
     def bounds(self, *index: Int) -> tuple[Mask, Int, list[Int]]:
-        """Whether a bin has cells, its image, and its top, bottom, left and right."""
+        """Whether a bin has elements, its image, and its top, bottom, left and right."""
         args = self.args
         image, *edges = (self.at(tensor, *index)[0] for tensor in self._bounds)
         # Comparisons with NaN fail, so these also turn it into a harmless number.
@@ -165,7 +174,5 @@ class RoiMaxPoolGradient(Kernel):
                     _, where = emitter.search(image, edges)
                     offsets = where + lane_numbers(code.raw, code.lanes) * gradient.by_channel
                     corner, mask = emitter.at(gradient, image, 0, 0), emitter.mask
-                    gradient_in = emitter.load(emitter.pooled, roi, row, column)
-                    corner.scatter(
-                        offsets, corner.gather(offsets, code.lanes, mask) + gradient_in, mask
-                    )
+                    term = emitter.load(emitter.pooled, roi, row, column)
+                    corner.scatter(offsets, corner.gather(offsets, code.lanes, mask) + term, mask)

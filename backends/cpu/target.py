@@ -24,7 +24,7 @@ class Target:
     triple: str
     processor: str
     features: str  # in LLVM's form, as "+avx2,+fma"
-    cache_bytes: int = field(default=2**20, repr=False)  # one core's second level
+    cache_bytes: int = field(default=2**20, repr=False)  # of one core's L2 cache
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")

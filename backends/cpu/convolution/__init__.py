@@ -1,4 +1,16 @@
-"""Convolution, pooling and their gradients: all that slides a window over an image.
+"""Convolution, pooling and their gradients, as implicit matrix products on cache-sized tiles.
 
-`sweeps` and `correlation` lower them, with the cuts that `blocking` chooses.
+Start at `convolve`, which lowers all but the weight gradient, or at `weight_gradient`. They share:
+
+    tiling              stride phases, tiles of pixels, and a tile's layout in scratch
+    panels              the split of the result's channels into panels and chunks
+    blocking            the cost model that chooses those, and between direct and Winograd
+    grids               the bounds of each tile, at run time
+    buffers, inputs     a thread's tile buffers, and inputs that need none
+    input_packing       copies a tile into its buffer, through the prologue and with padding
+    weight_packing      reorders a weight for the microkernels, and its gradient back
+    microkernels        the innermost loops, on a tile of registers
+    register_epilogue   a short epilogue that a microkernel applies before it stores
+    winograd            the transforms of F(m x m, 3 x 3)
+    prefetch            software prefetching of the next tile
 """

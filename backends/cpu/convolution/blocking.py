@@ -1,7 +1,11 @@
-"""Chooses how a windowed instruction is cut into jobs, by estimating the time of each way.
+"""The cost model that chooses how a convolution, a pooling or a weight gradient is blocked.
 
-A job is a tile of pixels by a band of channels. Times are in vector multiply-adds, and need be
-right only where two ways differ by much. Every candidate tile is priced at once, as an array.
+Pixels are cut into tiles. The result's channels are cut into panels, each as wide as a microkernel,
+and neighbouring panels form a chunk. A work item is one tile of one chunk. The model estimates the
+slowest thread's time for each candidate, with and without Winograd's method, and takes the least.
+
+Times are in vector multiply-adds, and need be right only where two candidates differ by much. All
+candidate tiles are priced at once, as NumPy arrays.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,17 +22,17 @@ from backends.cpu.convolution.tiling import Phase, Tile, candidate_tiles, packed
 from backends.cpu.lowering import Resources
 from backends.sizes import ceiling_division, round_up
 
-# For each vector:
-_PACKING = 5
-_STORING = 6
-_TRANSFORMING = 5  # and each point of a block
+# The time to handle one vector:
+_PACKING = 5  # of input, through the prologue
+_STORING = 6  # of output, through the epilogue
+_TRANSFORMING = 5  # at one point of a Winograd transform
 _STORING_ACCUMULATORS = 3
-_RELOADING = 1  # of weights from the second-level cache
+_RELOADING = 1  # of weights from the L2 cache
 _SPILLING = 3  # of what does not fit there
 _REMOTE_ACCESS = 40  # of what is in the cache of another core
 _STREAMING = 20  # of weights from memory
 
-_WORK_ITEM = 1000
+_WORK_ITEM = 1000  # the fixed time for each
 _MAX_CHUNK_CHANNELS = 256
 _MAX_GRADIENT_CHUNK_CHANNELS = 1024
 _MAX_TRANSFORMED_WEIGHT_BYTES = 24 * 2**20
@@ -38,7 +42,7 @@ _MIN_PIXELS_PER_COPY = 64
 
 @dataclass(frozen=True)
 class Problem:
-    """The shapes of one sweep. Only a product has groups."""
+    """The shapes of one stride phase. `channels` are the result's, and only GEMM has groups."""
 
     operation: Operation
     phase: Phase
@@ -46,15 +50,16 @@ class Problem:
     input_channels: int
     channels: int
     groups: int
-    tensors: tuple[int, int]  # how many are in memory, on the source's side and on the result's
+    tensors: tuple[int, int]  # how many images are read for the input, and touched for the result
 
     @property
     def is_gemm(self) -> bool:
-        """Whether a channel reads all of its group, and not just the one of the same number."""
+        """Whether an output channel reads a whole group of input channels, and not just one."""
         return self.operation is Operation.GEMM
 
     @property
     def depth(self) -> int:
+        """How many input channels an output channel reads."""
         return self.input_channels // self.groups if self.is_gemm else 1
 
     @property
@@ -66,36 +71,40 @@ class Problem:
         return self.images * self.phase[0].positions * self.phase[1].positions
 
     def may_be_planar(self, winograd_m: int) -> bool:
-        """Only cores that read single cells, from channel 0 on, can follow planes."""
+        """Whether the packed input may have a plane for each channel, instead of channels last.
+
+        The microkernel must read it by single elements, and from channel 0 on.
+        """
         return self.is_gemm and self.groups == winograd_m == 1
 
     def terms(self, winograd_m: int) -> int:
-        """Of one sum of a core."""
+        """The length of the sums in the forward product."""
         return self.depth * (self.taps if winograd_m == 1 else 1)
 
 
 class Blocking(NamedTuple):
-    winograd_m: int  # of a Winograd block, which then takes the place of a pixel in the tile
+    winograd_m: int  # the m of F(m x m, 3 x 3), or 1 for direct. A tile counts m x m blocks.
     tile: Tile
     panel_vectors: int  # the most that a panel has
     chunks: int
     threads: int
-    copies: int = 1  # of a weight's gradient, each summed over its own share of the tiles
+    copies: int = 1  # of a weight's gradient, each summed over its own range of the tiles
 
 
 @lru_cache(maxsize=4096)
 def block_convolution(resources: Resources, problem: Problem) -> Blocking:
-    """The side and the strip set how sums are rounded, so the epilogue has no say in those two."""
+    """A result must have the same bits whatever its epilogue is.
+
+    Winograd's m and the panel width both change how sums are rounded. So they are chosen as if the
+    epilogue only stored, and the real epilogue affects just the tile and the chunks.
+    """
     one_store = replace(problem, tensors=(problem.tensors[0], 1))
     if problem == one_store:
-        return min(_convolution_blockings(resources, problem, _winograd_sizes(resources, problem)))[
-            1
-        ]
-    winograd_m, _, panel_vectors, *_ = block_convolution(resources, one_store)
-    candidates = _convolution_blockings(resources, problem, [winograd_m])
-    return min(
-        candidate for candidate in candidates if candidate[1].panel_vectors == panel_vectors
-    )[1]
+        sizes = _winograd_sizes(resources, problem)
+        return min(_convolution_blockings(resources, problem, sizes))[1]
+    fixed = block_convolution(resources, one_store)
+    candidates = _convolution_blockings(resources, problem, [fixed.winograd_m])
+    return min(each for each in candidates if each[1].panel_vectors == fixed.panel_vectors)[1]
 
 
 @lru_cache(maxsize=4096)
@@ -118,7 +127,8 @@ def _convolution_blockings(
         }
         for split in candidates:
             times = _convolution_time(resources, problem, tiles, split, threads)
-            # Whole rows of memory are read faster, if there are enough tiles to share.
+            # More chunks give the threads more work items, but each then touches only part of a
+            # pixel's channels, which is slower. So they are ruled out where tiles are plentiful.
             if split.chunks > min_chunks:
                 times[tiles.count >= 4 * threads] = np.inf
             best = int(times.argmin())
@@ -129,15 +139,17 @@ def _convolution_blockings(
 def _weight_gradient_blockings(
     resources: Resources, problem: Problem
 ) -> Iterator[tuple[float, Blocking]]:
-    threads, widest = (
-        _threads(resources, problem),
-        max_panel_vectors(resources.target, problem.operation),
-    )
+    """The threads form teams, which split the chunks. A team's members split the tiles.
+
+    Each member sums into its own copy of the gradient, so threads = teams * copies.
+    """
+    threads = _threads(resources, problem)
+    widest = max_panel_vectors(resources.target, problem.operation)
     min_chunks = ceiling_division(problem.channels, _MAX_GRADIENT_CHUNK_CHANNELS)
     cache_bytes = resources.target.cache_bytes
     for winograd_m in _winograd_sizes(resources, problem):
         tiles = _Tiles(problem, winograd_m)
-        # Narrower panels make more teams, and so need fewer copies.
+        # A team needs a panel of its own, so narrower panels allow more teams and fewer copies.
         for whole in {_ChannelSplit.of(resources, problem, width, 1) for width in (widest, 2, 1)}:
             copies = min(threads, max(1, problem.pixels // _MIN_PIXELS_PER_COPY))
             copy_bytes = _weight_bytes(resources, problem, winograd_m, whole)
@@ -148,7 +160,8 @@ def _weight_gradient_blockings(
                 resources, problem, whole.panel_vectors, round_up(min_chunks, teams)
             )
             times = _weight_gradient_time(resources, problem, tiles, split, copies, teams)
-            # A byte past this limit counts as a unit of time, which all but rules it out.
+            # The extra copies should fit in the threads' caches, to keep scratch small. Each byte
+            # beyond that counts as a unit of time, which all but rules the candidate out.
             times += max((copies - 1) * copy_bytes - threads * cache_bytes, 0)
             best = int(times.argmin())
             yield (
@@ -171,14 +184,14 @@ def _winograd_sizes(resources: Resources, problem: Problem) -> Iterator[int]:
 
 
 class _Tiles:
-    """The candidates for one side of block."""
+    """The candidate tiles for one Winograd size. Counts are arrays, with an entry for each."""
 
     def __init__(self, problem: Problem, winograd_m: int) -> None:
         phase = winograd.patches(problem.phase, winograd_m)
         self.winograd_m, self.points = winograd_m, winograd.point_count(winograd_m)
         self._shapes = shapes = candidate_tiles(problem.images, phase)
-        self.blocks = shapes.pixels
-        self.count: Any = shapes.how_many(problem.images, phase)
+        self.blocks = shapes.pixels  # Winograd blocks in a tile, or else pixels
+        self.count: Any = shapes.how_many(problem.images, phase)  # tiles in the whole result
         self.packed = packed_pixels(phase, shapes)
         self.pixels = self.blocks * winograd_m**2
         self.transformed = self.blocks * self.points * (winograd_m > 1)
@@ -188,18 +201,18 @@ class _Tiles:
 
 
 class _ChannelSplit(NamedTuple):
-    """A way to cut the channels into bands."""
+    """A way to cut the result's channels into panels and chunks."""
 
     panel_vectors: int
     chunks: int
     panels: int
-    vectors: int  # of the widest band
+    vectors: int  # of the widest chunk
     input_vectors: int
     row_multiple: int
 
     @staticmethod
     def of(resources: Resources, problem: Problem, widest: int, chunks: int) -> "_ChannelSplit":
-        """Narrows the panels if there are too few for so many bands."""
+        """Narrows the panels if there are too few for so many chunks."""
         columns, lanes = problem.channels // problem.groups, resources.lanes
         vectors = ceiling_division(columns, lanes)
         panel_vectors = min(widest, ceiling_division(problem.groups * vectors, chunks))
@@ -225,9 +238,9 @@ class _ChannelSplit(NamedTuple):
 
 
 def _weight_vectors(problem: Problem, winograd_m: int, split: _ChannelSplit) -> int:
-    """Of one band."""
-    multiples = split.vectors, winograd.point_count(winograd_m), problem.terms(winograd_m)
-    return prod(multiples) * problem.operation.has_weights
+    """The size of one chunk's packed weight."""
+    factors = split.vectors, winograd.point_count(winograd_m), problem.terms(winograd_m)
+    return prod(factors) * problem.operation.has_weights
 
 
 def _weight_bytes(
@@ -239,17 +252,17 @@ def _weight_bytes(
 
 
 def _product_time(problem: Problem, split: _ChannelSplit) -> float:
-    """With a load for each product, loads set the pace."""
+    """Of one multiply-add. In a narrow panel it needs a load of its own, which is slower."""
     return {1: 1.25, 2: 1.03}.get(split.panel_vectors, 1.0) if problem.is_gemm else 2.0
 
 
 def _spill_time(resources: Resources, problem: Problem, tiles: _Tiles, split: _ChannelSplit) -> Any:
-    """A tile should leave half the cache to weights. It includes what is being fetched ahead."""
+    """The penalty for a tile that, with what is being prefetched, takes over half the cache."""
     inputs, results = problem.tensors
     vectors = (tiles.packed * (1 + inputs) + tiles.transformed) * split.input_vectors
     vectors = vectors + (tiles.pixels * (1 + results) + tiles.transformed) * split.vectors
     capacity = resources.target.cache_bytes // resources.target.vector_bytes // 2
-    too_many = np.maximum(vectors - 3 * capacity, 0)  # which would make scratch show in the plan
+    too_many = np.maximum(vectors - 3 * capacity, 0)  # so much scratch would enlarge the plan
     return np.maximum(vectors - capacity, 0) * _SPILLING + too_many * 100.0
 
 
@@ -271,7 +284,7 @@ def _convolution_time(
     item = products + storing + weights * (_RELOADING if stay_cached else _SPILLING) + _WORK_ITEM
     item = item + _spill_time(resources, problem, tiles, split)
     items = ceiling_division(tiles.count * split.chunks, threads)
-    # A thread's bands of one tile share the staged source, if they read the same channels.
+    # The chunks of one tile share its packed input, if they read the same channels.
     packs = (
         ceiling_division(items, split.chunks) if problem.is_gemm and problem.groups == 1 else items
     )

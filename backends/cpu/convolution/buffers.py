@@ -1,6 +1,7 @@
-"""The tiles that cores read and write, in a thread's scratch.
+"""The tile buffers that microkernels read and write, in a thread's scratch.
 
-For Winograd's method each has a second half, with a matrix of blocks by channels for each point.
+A buffer holds a tile's pixels. For Winograd's method it has a second part, which holds the same
+tile transformed: for each point, a matrix of blocks by channels. Microkernels then use that part.
 """
 
 from typing import Generic, NamedTuple, TypeVar
@@ -31,14 +32,14 @@ class BufferRecord(NamedTuple, Generic[F]):
     image_stride: F
     row_stride: F
     pitch: F
-    transform: F  # 0 for direct convolution
+    transform: F  # the Winograd kernel between the two parts, or 0 for direct convolution
     winograd_m: F
-    matrix_offset: F  # of what the cores use: the points, or else the pixels
+    matrix_offset: F  # of what microkernels use: the transformed part, or else the pixels
     point_stride: F
 
 
 class Buffer:
-    """Lies from `start` to `end`, in elements. Cores that write it need spare rows."""
+    """Lies from `start` to `end`, in elements. An output has spare rows, to fit register tiles."""
 
     def __init__(
         self,
@@ -68,8 +69,8 @@ class Buffer:
             return self.layout.pixel_offsets()
         return np.arange(self.layout.tile.pixels) * self.layout.pitch
 
-    def term_offsets(self, depth: int) -> Table:
-        return self.layout.term_offsets(depth) if self.winograd_m == 1 else np.arange(depth)
+    def window_offsets(self, depth: int) -> Table:
+        return self.layout.window_offsets(depth) if self.winograd_m == 1 else np.arange(depth)
 
     def record(self) -> BufferRecord[Field]:
         strides = self.layout.image_stride, self.layout.row_stride, self.layout.pitch
@@ -78,7 +79,7 @@ class Buffer:
 
 
 class BufferEmitter:
-    """A buffer inside a kernel."""
+    """Emits the code that addresses and transforms a buffer, given its record."""
 
     def __init__(self, code: Builder, record: Int, scratch: Int) -> None:
         self._code, self.record = code, code.record(BufferRecord[Int], record)
@@ -89,6 +90,7 @@ class BufferEmitter:
         return self._matrices + point * self.record.point_stride
 
     def transform(self, bounds: TileBounds, channels: Int, *, to_points: bool) -> None:
+        """Between pixels and Winograd points. For direct convolution it does nothing."""
         code, own = self._code, self.record
         with (
             code.when(own.transform > 0),

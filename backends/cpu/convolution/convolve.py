@@ -1,4 +1,14 @@
-"""Lowers convolutions, poolings and their transposes."""
+"""Lowers convolution, pooling, and their gradients with respect to the data.
+
+Each slides a window over an input, so one kernel serves them all, with different microkernels.
+An instruction becomes these stages, with a barrier after each:
+
+    pack the weight, and initialise the epilogue's reductions       `weight_packing`
+    compute the output, a tile at a time                            `convolve_kernel`
+    merge the threads' partial results of those reductions
+
+A constant weight is packed by a routine of its own instead, which runs only when it has changed.
+"""
 
 import math
 from dataclasses import dataclass
@@ -53,6 +63,8 @@ _IGNORE_PADDING = (Operation.MAXIMUM, Operation.ARGMAX)
 
 @dataclass(frozen=True)
 class _Operands:
+    """The three instructions in one form. A transposed window gives the data's gradient."""
+
     prologues: tuple[Prologue, ...]
     window: Window
     transposed: bool
@@ -64,14 +76,14 @@ class _Operands:
 
 
 def convolution_kind(channels: int, filters: int, groups: int) -> tuple[Operation, int]:
-    """The combination, and the groups that it has to tell apart."""
+    """The microkernel's operation, and the number of groups. A depthwise one needs only one."""
     is_depthwise = channels == filters == groups > 1
     return (Operation.DEPTHWISE, 1) if is_depthwise else (Operation.GEMM, groups)
 
 
-def count_tensors(loads: tuple[Operand, ...]) -> int:
-    """Those that differ from pixel to pixel, and so take room in the cache."""
-    return sum(isinstance(operand, View) and any(operand.strides[2:]) for operand in loads)
+def count_tensors(operands: tuple[Operand, ...]) -> int:
+    """How many of these vary from pixel to pixel, and so take up the cache."""
+    return sum(isinstance(operand, View) and any(operand.strides[2:]) for operand in operands)
 
 
 def _operands(instruction: Convolve | Pool | PoolGradient) -> _Operands:
@@ -126,7 +138,10 @@ def _zip_stages(sequences: list[list[Stage]]) -> list[Stage]:
 
 
 class _PhasePlan:
-    """One sweep's jobs, and the layout of a thread's scratch for them."""
+    """The blocking of one stride phase, and the layout of a thread's scratch for it.
+
+    The scratch holds a tile buffer for each input, one for the result, and the prefetch list.
+    """
 
     def __init__(self, context: LoweringContext, operands: _Operands, phase: Phase) -> None:
         self._context, self._operands, self._phase = context, operands, phase
@@ -159,7 +174,7 @@ class _PhasePlan:
         self._list_offset_bytes = self._result.end * context.item_bytes
         self.thread_bytes = self._list_offset_bytes + list_bytes(self._prefetch_capacity)
 
-        self._b: Field = 0
+        self._b: Field = 0  # the microkernels' B operand, if they have one
         self.packing: list[Stage] = []
         if operands.weight:
             size_bytes = panels.packed_elements * context.item_bytes
@@ -187,21 +202,26 @@ class _PhasePlan:
             for prologue, buffer in zip(operands.prologues, self._buffers, strict=True)
         ]
         input_buffer, (loads, stores) = self._buffers[0], epilogue.descriptors(channels_last)
-        # Only whole vectors can go straight to the output.
+        # A register epilogue stores whole vectors, and leaves no place for Winograd's transform.
         is_whole = all(len(panel.channels) == panel.pitch for panel in panels.all)
         may_fuse = is_whole and operands.weight and panels.winograd_m == 1
         register_epilogue = RegisterEpilogue.of(operands.epilogue, dtype) if may_fuse else None
         tile = self.blocking.tile
+        fused = (
+            register_epilogue_record(operands.epilogue, self._phase, tile)
+            if register_epilogue
+            else 0
+        )
         return PhaseRecord[Field](
             grid=grid_record(operands.epilogue.shape[0], input_buffer.layout.phase, tile),
-            inputs=[reader.record(padding) for reader in inputs],
+            inputs=[each.record(padding) for each in inputs],
             input_count=len(inputs),
             argmax_offset=input_buffer.end,
             chunks=panels.chunks(register_epilogue),
             chunk_count=self.blocking.chunks,
             points=panels.points,
             pixel_offsets=inputs[0].pixel_offsets(),
-            window_offsets=inputs[0].term_offsets(panels.problem.depth),
+            window_offsets=inputs[0].window_offsets(panels.problem.depth),
             term_count=panels.terms,
             b=self._b,
             is_packed=int(operands.weight is not None),
@@ -212,8 +232,6 @@ class _PhasePlan:
                 epilogue.call(channels_last, from_tile=True),
                 prefetch_call(dtype, loads + stores),
             ],
-            register_epilogue=register_epilogue_record(operands.epilogue, self._phase, tile)
-            if register_epilogue
-            else 0,
+            register_epilogue=fused,
             axes=[AxisRecord(axis.positions, axis.first, axis.step) for axis in self._phase],
         )

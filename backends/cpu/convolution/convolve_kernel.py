@@ -1,7 +1,26 @@
-"""The kernel that takes a thread through its share of the jobs of some sweeps.
+"""The kernel that each thread runs for a convolution, a pooling, or the data gradient of either.
 
-For each job it stages the source into its own scratch, runs cores over that into a second tile,
-and hands that to the epilogue. Both tiles stay in cache, so formulas cost no trip to memory.
+Output pixels are cut into tiles. Output channels are cut into panels, each as wide as a
+microkernel, and neighbouring panels form a chunk. A work item is one tile of one chunk.
+
+    for each stride phase (only a transposed window has several):
+        for each (tile, chunk) in this thread's range:
+            A = the input under the tile, through the prologue and padded, unless it is there
+            for each panel of the chunk:
+                C[pixel, panel] = sum over (channel, tap) of                    the microkernel
+                    A[pixel + tap, channel] * packed weight[(channel, tap), panel]
+            apply the epilogue to C, and store
+
+Winograd's F(m x m, 3 x 3) has m x m blocks of pixels in place of pixels, and (m + 2) ** 2 points
+in place of taps. Direct convolution counts as m = 1, with one point. A work item then is:
+
+    V[point, block, channel] = the input transform of A
+    for each panel, for each point:
+        M[point] = V[point] @ transformed weight[point]                         the microkernel
+    C = the output transform of M
+
+A and C are buffers in the thread's scratch and stay in cache, so formulas cost no trip to memory.
+Pooling and depthwise convolution differ only in the microkernel.
 """
 
 from dataclasses import dataclass
@@ -24,33 +43,37 @@ F = TypeVar("F")
 class ConvolveRecord(NamedTuple, Generic[F]):
     phases: F
     phase_count: F
-    rounds: F  # sweeps of one image share cache lines, so they take turns at a few tiles
+    # Phases write interleaved pixels and read the same input. To reuse those cache lines, a thread
+    # goes through the phases in this many rounds, with about one work item of each in a round.
+    rounds: F
     scratch: F
     thread_bytes: F
 
 
 class PhaseRecord(NamedTuple, Generic[F]):
     grid: F
-    inputs: F
+    inputs: F  # the data and, for the gradient of max pooling, the argmax
     input_count: F
-    argmax_offset: F
+    argmax_offset: F  # from the first input's buffer to the second's
     chunks: F
     chunk_count: F
     points: F
-    pixel_offsets: F
-    window_offsets: F
+    pixel_offsets: F  # in A, of each pixel's window
+    window_offsets: F  # from there, of each (channel, tap)
     term_count: F
-    b: F
-    is_packed: F  # whether the factors are a packed weight, or one number for each term
+    b: F  # the microkernels' B operand
+    is_packed: F  # 1 if B is a packed weight, and 0 if it has one number for each tap or none
     list_offset_bytes: F
     prefetch_capacity: F
-    result: F
-    epilogue_calls: F  # its block, and the forecast of that
-    register_epilogue: F  # 0 unless the cores do the work of that block
+    result: F  # the buffer C
+    epilogue_calls: F  # the elementwise call that stores C, and the one that lists its prefetches
+    register_epilogue: F  # its record if the microkernels apply the epilogue themselves, else 0
     axes: F
 
 
 class AxisRecord(NamedTuple, Generic[F]):
+    """Along one image axis, a phase writes the pixels `first + p * step`, for p < `positions`."""
+
     positions: F
     first: F
     step: F
@@ -84,30 +107,32 @@ def _emit_work_item(
     thread: Int,
     scratch: Int,
 ) -> None:
-    """`neighbours` says if this thread has just done the job before, and will do the one after."""
+    """`neighbours` says if this thread has just done item `number - 1`, and has one to come."""
     follows, is_followed = neighbours
     store, prefetch = (
         code.record(ElementwiseCall[Int], phase.epilogue_calls, index) for index in range(2)
     )
     prefetches = PrefetchList(code, scratch + phase.list_offset_bytes)
     result = BufferEmitter(code, phase.result, scratch)
-    bounds, chunk, is_new = _work_item(code, phase, grid, number)
-    with code.when(is_new | ~follows), code.loop(0, phase.input_count) as index:
+    bounds, chunk, needs_packing = _work_item(code, phase, grid, number)
+    with code.when(needs_packing | ~follows), code.loop(0, phase.input_count) as index:
         InputEmitter(code, phase.inputs, index, scratch).pack(
             bounds, chunk.input_channel, chunk.input_channels
         )
 
     prefetches.clear(phase.prefetch_capacity)
-    # An outlet stores while the cores run, so its lines are fetched a job earlier.
+    # The microkernels prefetch the memory that the epilogue will read and write. That is normally
+    # this work item's. If they apply the epilogue themselves, it would arrive too late for them,
+    # so they prefetch the next item's instead.
     stored_bounds, stored_chunk, _ = _work_item(
         code, phase, grid, number + ((phase.register_epilogue > 0) & is_followed).to(WORD)
     )
     spans = _result_spans(code, phase, result, stored_bounds, stored_chunk)
     call_elementwise(code, *prefetch, spans, copy=thread, tile=prefetches.address)
-    next_bounds, next_chunk, is_new = _work_item(code, phase, grid, number + 1)
-    with code.when(is_new & is_followed), code.loop(0, phase.input_count) as index:
-        reader = InputEmitter(code, phase.inputs, index, scratch)
-        reader.prefetch(
+    next_bounds, next_chunk, needs_packing = _work_item(code, phase, grid, number + 1)
+    with code.when(needs_packing & is_followed), code.loop(0, phase.input_count) as index:
+        a = InputEmitter(code, phase.inputs, index, scratch)
+        a.list_prefetches(
             prefetches, next_bounds, next_chunk.input_channel, next_chunk.input_channels
         )
     prefetches.spread_over(bounds.pixels * phase.term_count * chunk.vectors * phase.points)
@@ -123,7 +148,7 @@ def _emit_work_item(
 def _work_item(
     code: Builder, phase: PhaseRecord[Int], grid: Grid[Int], number: Int
 ) -> tuple[TileBounds, ChunkRecord[Int], Mask]:
-    """Its tile and band, and whether it reads anything that the job before it did not."""
+    """Its tile and chunk, and whether it needs input that the previous item did not pack."""
     index = number % phase.chunk_count
     chunk, earlier = (
         code.record(ChunkRecord[Int], phase.chunks, n) for n in (index, (index - 1).maximum(0))
@@ -136,7 +161,7 @@ def _work_item(
 def _call_microkernels(
     code: Builder,
     phase: PhaseRecord[Int],
-    reader: InputEmitter,
+    a: InputEmitter,
     result: BufferEmitter,
     bounds: TileBounds,
     chunk: ChunkRecord[Int],
@@ -149,7 +174,7 @@ def _call_microkernels(
         panel = code.record(PanelRecord[Int], chunk.panels, index)
         matrix = (panel.packed_offset + point * panel.point_stride) * phase.is_packed
         call = MicrokernelArguments(
-            a=(reader.base(bounds, chunk.input_channel, point) + panel.input_channel).address,
+            a=(a.base(bounds, chunk.input_channel, point) + panel.input_channel).address,
             row_offsets=phase.pixel_offsets,
             row_count=bounds.pixels,
             term_offsets=phase.window_offsets,
@@ -176,7 +201,7 @@ def _result_spans(
     bounds: TileBounds,
     chunk: ChunkRecord[Int],
 ) -> list[Span]:
-    """A block that hangs over the image's edge is cut short."""
+    """The part of the output that a work item writes. Winograd blocks are clipped to the image."""
     winograd_m = result.record.winograd_m
 
     def span(index: int, origin: Int, blocks: Int, stride: Int) -> Span:

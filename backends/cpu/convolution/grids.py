@@ -1,4 +1,4 @@
-"""The tiles of a sweep as a kernel sees them."""
+"""How a kernel finds the bounds of a tile from its number."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -11,7 +11,7 @@ F = TypeVar("F")
 
 
 class Grid(NamedTuple, Generic[F]):
-    """The pixels of a sweep, and the tile that they are cut into."""
+    """The extents of a result and of its tiles, in pixels or else in Winograd blocks."""
 
     images: F
     height: F
@@ -26,7 +26,7 @@ def grid_record(images: Size, phase: Phase, tile: Tile) -> Grid[Field]:
 
 
 class TileBounds(NamedTuple):
-    """The pixels of one tile."""
+    """One tile's origin and extents. A tile at an edge may be smaller than the others."""
 
     image: Int
     row: Int

@@ -1,4 +1,12 @@
-"""Fills a tile from a source: the formula where the image is, and padding around it."""
+"""Packs the input under a tile into a buffer, through the prologue and with its padding.
+
+    for each rectangle of input pixels that the tile's windows cover:
+        clip it to the image
+        call the elementwise kernel, with the prologue's formula, from there into the buffer
+        fill the rest of the rectangle with the padding value
+
+There is usually one rectangle. A large stride or dilation gives one for each tap instead.
+"""
 
 from dataclasses import dataclass
 from itertools import product
@@ -28,6 +36,8 @@ def channels_last(strides: Strides) -> Strides:
 
 
 class _Axis(NamedTuple, Generic[F]):
+    """The image's size, and the fields of these names from `PhaseAxis` and `PackedAxis`."""
+
     size: F
     input_step: F
     position_step: F
@@ -55,7 +65,10 @@ class _PackRecord(NamedTuple, Generic[F]):
 
 
 class InputPacker(NamedTuple, Generic[F]):
-    """Both kernels take their record, a tile or a line list, a range of channels and a box."""
+    """A kernel that packs a tile, and one that lists the cache lines which that will read.
+
+    Each takes its record, the buffer or the prefetch list, a range of channels and a tile's bounds.
+    """
 
     kernel: F
     record: F
@@ -93,7 +106,7 @@ def input_packer(
 
 
 class _Clipped(NamedTuple):
-    """One axis of a patch, of whose cells [start, stop) lie in the image."""
+    """One axis of a rectangle. Of its `length` pixels, [start, stop) lie in the image."""
 
     length: Int
     start: Int
@@ -115,7 +128,7 @@ def _clip(axis: _Axis[Int], first: Int, count: Int, offset: Int, stride: Int) ->
 
 @dataclass(frozen=True)
 class PackInput(Kernel):
-    """Calls a block on each patch and pads it, or calls a forecast with a line list as its tile."""
+    """With `only_prefetches` it gets a prefetch list in place of the buffer, and adds to that."""
 
     dtype: str
     is_planar: bool
@@ -144,7 +157,8 @@ class PackInput(Kernel):
             call_elementwise(
                 code, args.elementwise, args.descriptors, spans, copy=code.word(0), tile=target
             )
-            if not self.only_prefetches:  # afterwards, since the block writes whole vectors
+            # Padding comes last, since the elementwise kernel's whole vectors may spill into it.
+            if not self.only_prefetches:
                 planes = channels if self.is_planar else code.word(1)
                 with code.loop(0, bounds.images) as image, code.loop(0, planes) as plane:
                     start = corner + image * args.image_stride + plane * args.channel_stride

@@ -1,4 +1,8 @@
-"""How a source reaches the cores: through a buffer, or straight from where it lies."""
+"""How an input reaches the microkernels: packed into a tile buffer, or read in place.
+
+Either way they find an element by adding two offsets: that of a pixel's window, and that of a
+(channel, tap) within the window. `Input` makes those tables for whichever way it chose.
+"""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -23,7 +27,7 @@ F = TypeVar("F")
 class _InputRecord(NamedTuple, Generic[F]):
     input_packer: F
     buffer: F
-    view: F  # its address if it is read where it lies, else 0
+    view: F  # its address if it is read in place, else 0
     by_image: F
     by_row: F
     by_column: F
@@ -33,13 +37,15 @@ class Input:
     def __init__(
         self, dtype: str, prologue: Prologue, buffer: Buffer, *, is_read_by_element: bool
     ) -> None:
-        """Whole vectors could reach past a view's end, so only single cells are read in place."""
+        """A vector load could pass a view's end, so in-place reads need `is_read_by_element`."""
         self._prologue, self._buffer, self._phase = prologue, buffer, buffer.layout.phase
         self._dtype = dtype
-        self._view = self._plain_view() if is_read_by_element and buffer.winograd_m == 1 else None
+        self._view = (
+            self._view_to_read_in_place() if is_read_by_element and buffer.winograd_m == 1 else None
+        )
 
-    def _plain_view(self) -> View | None:
-        """The source, if it needs no formula and no padding, and its channels are neighbours."""
+    def _view_to_read_in_place(self) -> View | None:
+        """The input, if it needs no formula, conversion or padding, and has channels last."""
         view, *_ = self._prologue.operands
         if self._prologue.formula != IDENTITY or not isinstance(view, View) or view.strides[1] != 1:
             return None
@@ -53,7 +59,7 @@ class Input:
         return view if is_inside else None
 
     def _strides(self, view: View) -> tuple[int, int, int]:
-        """From one position of the sweep to the next."""
+        """From one output pixel's window to the next, along each axis."""
         (by_image, _, by_row, by_column), (down, across) = view.strides, self._phase
         return by_image, by_row * down.input_step, by_column * across.input_step
 
@@ -62,9 +68,9 @@ class Input:
             return self._buffer.pixel_offsets()
         return self._buffer.layout.tile.offsets(self._strides(self._view))
 
-    def term_offsets(self, depth: int) -> Table:
+    def window_offsets(self, depth: int) -> Table:
         if self._view is None:
-            return self._buffer.term_offsets(depth)
+            return self._buffer.window_offsets(depth)
         down, across = (
             np.array(axis.offsets, np.int64) * stride
             for axis, stride in zip(self._phase, self._view.strides[2:], strict=True)
@@ -82,7 +88,7 @@ class Input:
 
 
 class InputEmitter:
-    """A feed inside a kernel. Its methods take a tile's box, and a range of channels."""
+    """Emits the code for one input. Its methods take a tile, and `channels` from `first` on."""
 
     def __init__(self, code: Builder, records: Int, index: Int | int, scratch: Int) -> None:
         self._code, self._record = code, code.record(_InputRecord[Int], records, index)
@@ -95,12 +101,14 @@ class InputEmitter:
             self._code.call(kernel, record, self.buffer.pixels.address, first, channels, *bounds)
             self.buffer.transform(bounds, channels, to_points=True)
 
-    def prefetch(self, lines: PrefetchList, bounds: TileBounds, first: Int, channels: Int) -> None:
+    def list_prefetches(
+        self, prefetches: PrefetchList, bounds: TileBounds, first: Int, channels: Int
+    ) -> None:
         _, _, kernel, record = self._packer
-        self._code.call(kernel, record, lines.address, first, channels, *bounds)
+        self._code.call(kernel, record, prefetches.address, first, channels, *bounds)
 
     def base(self, bounds: TileBounds, first: Int, point: Int) -> Pointer[Float]:
-        """Where the offsets of pixels and terms count from."""
+        """The address that the tables of offsets count from."""
         code, record = self._code, self._record
         offset = (
             bounds.image * record.by_image

@@ -1,12 +1,20 @@
-"""The innermost kernels, where nearly all arithmetic happens.
+"""The microkernels: the innermost loops, where nearly all arithmetic happens.
 
-Each computes, for a strip of columns that is a few vectors wide,
+One call computes a panel of C = A @ B, which is all its rows by a few vectors of columns:
 
-    result[m] = the combination over k of cells[rows[m] + terms[k]] and factors[k]
+    for each block of terms k, sized so that its rows of B stay in the L1 cache:
+        for each register tile of `height` rows:
+            accumulators[height][vectors] = 0
+            for k in the block:
+                b = B[k, :]
+                for each row m of the tile:                         unrolled
+                    accumulators[m] += A[row_offsets[m] + term_offsets[k]] * b
+            store the accumulators to C, or add them to it
 
-with a tile of rows by vectors in registers. Because `rows` and `terms` are tables of offsets, one
-kernel serves every window shape. With pixels as rows and (channel, tap) as terms it convolves,
-and with the two tables exchanged it gives the weight's gradient.
+A is addressed through two tables of offsets, so one kernel serves every window shape with no im2col
+copy. With pixels as rows and (channel, tap) as terms it convolves. With the two tables exchanged it
+gives the weight gradient. Depthwise convolution and pooling replace the innermost statement, as
+`Operation` lists.
 """
 
 import math
@@ -23,20 +31,26 @@ from backends.cpu.target import CACHE_LINE_BYTES, Target
 from backends.cpu.values import Float, Int, Pointer
 from backends.sizes import ceiling_division
 
-ROW_MULTIPLE = 12  # a multiple of every core's
+ROW_MULTIPLE = 12  # a multiple of every microkernel's `row_multiple`
 
-# How much of `factors` is used for all rows before moving on. It should stay in the L1 cache.
+# How much of B is used for all rows before moving on. It should stay in the L1 cache.
 _B_BLOCK_BYTES = 32 * 1024
 _TERMS_BETWEEN_PREFETCHES = 16
 
 
 class Operation(Enum):
-    GEMM = auto()  # one cell times a row of factors, summed; all others work lane by lane
-    DEPTHWISE = auto()
-    SUM = auto()
-    MAXIMUM = auto()
-    ARGMAX = auto()  # the first k that holds the maximum
-    MAXIMUM_GRADIENT = auto()  # the sum of cells whose companion equals the one number factors[k]
+    """What a term does to an accumulator `c`.
+
+    In GEMM, `a` is one element, broadcast. In the others it is a vector of channels, and each lane
+    works on its own channel.
+    """
+
+    GEMM = auto()  # c += a * b
+    DEPTHWISE = auto()  # c += a * b
+    SUM = auto()  # c += a
+    MAXIMUM = auto()  # c = max(c, a)
+    ARGMAX = auto()  # c = k, if a is larger than all before it
+    MAXIMUM_GRADIENT = auto()  # c += a, if a's window has its argmax at the tap number B[k]
 
     @property
     def has_weights(self) -> bool:
@@ -44,24 +58,24 @@ class Operation(Enum):
 
 
 class MicrokernelArguments(NamedTuple):
-    """A core's arguments. Offsets and pitches count elements."""
+    """Offsets and pitches count elements. A pitch is a row stride, BLAS's leading dimension."""
 
     a: Int
     row_offsets: Int
-    row_count: Int  # rounded up to the core's multiple, so `result` needs room for more
+    row_count: Int  # `result` needs space for this rounded up to the kernel's `row_multiple`
     term_offsets: Int
     term_count: Int
     b: Int
     b_pitch: Int
-    b_continues: Int  # 1 if what follows them in memory is needed next, else 0
+    b_continues: Int  # 1 if the memory that follows B is needed next, and so worth prefetching
     result: Int
     result_pitch: Int
-    accumulate: Int
-    argmax_offset: Int  # the offset from a cell to its companion
-    prefetches: Int  # to fetch meanwhile, paced by products of vectors
-    register_epilogue: Int  # these three only for a core that has one: its record,
-    origin: Int  # the offset of the tile's box in the output,
-    channel: Int  # and the output's channel for the first column
+    accumulate: Int  # positive to add to `result`, and 0 to overwrite it
+    argmax_offset: Int  # for MAXIMUM_GRADIENT, from an element of A to its argmax
+    prefetches: Int  # a PrefetchList, to work through meanwhile
+    register_epilogue: Int  # its record. This and the next two are only for a kernel that has one.
+    origin: Int  # the offset in the output that the rows count from
+    channel: Int  # the output's channel for the first column
 
 
 class _TermBlock(NamedTuple):
@@ -70,12 +84,12 @@ class _TermBlock(NamedTuple):
     args: MicrokernelArguments
     first: Int
     last: Int
-    next_b: Variable[Int]  # the address of the next factors to fetch
-    prefetch_bytes: Int  # at a time
+    next_b: Variable[Int]  # the next address in B to prefetch
+    prefetch_bytes: Int  # how much of B to prefetch after every few terms
 
 
 def _rows(args: MicrokernelArguments, first: Int, height: int) -> list[Int]:
-    """Spare rows repeat the last one, since there may be no memory after it."""
+    """The rows of a register tile. Any past the end repeat the last, to stay within A."""
     return [(first + m).minimum(args.row_count - 1) for m in range(height)]
 
 
@@ -90,7 +104,7 @@ class Microkernel(Kernel):
 
     @property
     def row_multiple(self) -> int:
-        """The last few rows get a tile of this height."""
+        """The last few rows get a register tile of this height."""
         return self.height // 2
 
     def emit(self, code: Builder) -> None:
@@ -100,7 +114,7 @@ class Microkernel(Kernel):
         if self.operation.has_weights:
             most = _B_BLOCK_BYTES // (self.vectors * code.target.vector_bytes)
             block_terms = terms.ceiling_division(terms.ceiling_division(most))
-        # While all rows use one batch of factors, the next is fetched.
+        # While the rows use one block of B, the next is prefetched, at a pace that just covers it.
         prefetch_bytes = args.b_continues * (_TERMS_BETWEEN_PREFETCHES * self.height * self.vectors)
         prefetch_bytes = (prefetch_bytes * code.target.vector_bytes).ceiling_division(
             args.row_count.maximum(1)
@@ -133,14 +147,14 @@ class Microkernel(Kernel):
             with code.when((args.accumulate | block.first) > 0):
                 for accumulator, pointer in zip(accumulators, pointers(), strict=True):
                     accumulator.value += pointer.load(code.lanes)
-        is_stored = (
+        runs_epilogue = (
             block.last.equals(args.term_count) if self.register_epilogue else code.word(0) > 0
         )
-        with code.when(~is_stored):
+        with code.when(~runs_epilogue):
             for accumulator, pointer in zip(accumulators, pointers(), strict=True):
                 pointer.store(accumulator.value)
         if self.register_epilogue:
-            with code.when(is_stored):
+            with code.when(runs_epilogue):
                 rows = _rows(args, row, height)
                 self.register_epilogue.emit(
                     code, args.register_epilogue, (args.origin, args.channel), rows, accumulators
@@ -217,7 +231,7 @@ class Microkernel(Kernel):
 
 
 def _heights(target: Target, operation: Operation) -> dict[int, int]:
-    """By width in vectors. Totals, a row of factors and one broadcast fill the vector registers."""
+    """A tile's rows, by its vectors. With a row of B and one broadcast it fills the registers."""
     has_32_registers = target.vector_registers == 32
     if operation is not Operation.GEMM:
         return {2: 6, 1: 6} if has_32_registers else {2: 4, 1: 4}
@@ -232,7 +246,7 @@ def max_panel_vectors(target: Target, operation: Operation) -> int:
 def microkernels_for(
     target: Target, dtype: str, operation: Operation, columns: int, max_vectors: int
 ) -> list[Microkernel]:
-    """Cores whose strips, side by side, cover the columns."""
+    """One for each panel, where the panels cover the columns and have nearly equal widths."""
     heights, vectors = _heights(target, operation), ceiling_division(columns, target.lanes(dtype))
     panels = ceiling_division(vectors, max_vectors)
     widths = [(vectors + panel) // panels for panel in reversed(range(panels))]

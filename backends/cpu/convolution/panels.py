@@ -1,7 +1,10 @@
-"""Cuts the result's channels into panels, one core call wide, and gathers those into bands.
+"""Cuts the result's channels into panels, and groups neighbouring panels into chunks.
 
-A packed weight is a matrix for each panel and point, with a row for each term and whole vectors in
-a row. They lie in the order that a sweep uses them.
+A panel is the few vectors of channels that one microkernel call computes. A chunk is the channels
+that are computed for a tile before its epilogue runs.
+
+A packed weight has a matrix for each panel and each Winograd point, in the order of their use. A
+matrix has a row for each term of the sum, and each row is padded to whole vectors.
 """
 
 from dataclasses import replace
@@ -41,7 +44,7 @@ class ChunkRecord(NamedTuple, Generic[F]):
 
 
 class Panel(NamedTuple):
-    """A panel as Python knows it."""
+    """The result's `channels` that it computes, the input's that it `reads`, and its matrices."""
 
     microkernel: Microkernel
     channels: range
@@ -60,12 +63,10 @@ class PanelLayout:
         *,
         is_gradient: bool = False,
     ) -> None:
-        """Cores write the matrices if they are summed, and so need spare rows in them."""
+        """Microkernels write a gradient's matrices, whose rows are padded to fit register tiles."""
         self.problem, self.winograd_m = problem, blocking.winograd_m
-        self.terms, self.points = (
-            problem.terms(self.winograd_m),
-            winograd.point_count(self.winograd_m),
-        )
+        self.terms = problem.terms(self.winograd_m)
+        self.points = winograd.point_count(self.winograd_m)
         columns = problem.channels // problem.groups
         microkernels = microkernels_for(
             resources.target, resources.dtype, problem.operation, columns, blocking.panel_vectors
@@ -98,12 +99,12 @@ class PanelLayout:
 
     @property
     def width(self) -> int:
-        """The most columns that the cores of one band touch."""
+        """The most channels that one chunk writes, with the padding to whole vectors."""
         return max(b[-1].channels.start + b[-1].pitch - b[0].channels.start for b in self._chunks)
 
     @property
     def input_width(self) -> int:
-        """The most channels that one band reads."""
+        """The most channels that one chunk reads."""
         return max(chunk[-1].reads.stop - chunk[0].reads.start for chunk in self._chunks)
 
     def chunks(self, register_epilogue: RegisterEpilogue | None = None) -> list[ChunkRecord[Field]]:
@@ -113,7 +114,7 @@ class PanelLayout:
 def _chunk_record(
     panels: list[Panel], register_epilogue: RegisterEpilogue | None
 ) -> ChunkRecord[Field]:
-    """Its panels count channels from its own first."""
+    """The channels in its panels' records are relative to the chunk's first."""
     channel, input_channel = panels[0].channels.start, panels[0].reads.start
     records = [
         PanelRecord[Field](

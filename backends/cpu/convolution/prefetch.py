@@ -18,13 +18,13 @@ from backends.cpu.target import CACHE_LINE_BYTES
 from backends.cpu.values import Int, lane_numbers
 from backends.sizes import round_up
 
-_COUNT, _CAPACITY, _PACE, _POSITION, _LINES = range(5)  # the words of a list
-_FRACTION_BITS = 16  # of the pace and the position
+_COUNT, _CAPACITY, _PACE, _POSITION, _LINES = range(5)  # the words of a list's header
+_FRACTION_BITS = 16  # the pace, in lines for each multiply-add, and the position are fixed-point
 _LINES_AT_A_TIME = 8
 
 
 def list_capacity(resources: Resources, counts: Sequence[int], tiles: Sequence[int]) -> int:
-    """Room for so many tensors under tiles of these sizes, short of flooding the cache."""
+    """The lines in `counts[i]` tiles of `tiles[i]` elements, up to half of the L2 cache."""
     size_bytes = sum(map(operator.mul, counts, tiles)) * resources.item_bytes
     return min(size_bytes, resources.target.cache_bytes // 2) // CACHE_LINE_BYTES
 
@@ -34,7 +34,7 @@ def list_bytes(capacity: int) -> int:
 
 
 class PrefetchList:
-    """A thread's list, inside a kernel."""
+    """Emits the code that fills a thread's list of cache lines, and that works through it."""
 
     def __init__(self, code: Builder, address: Int) -> None:
         self._code, self.address, self._words = code, address, code.words(address)
@@ -55,12 +55,13 @@ class PrefetchList:
         words[_COUNT] = count + lines
 
     def spread_over(self, work: Int) -> None:
+        """Sets the pace, so that the list lasts for `work` vector multiply-adds."""
         self._words[_PACE] = (self._words[_COUNT] << _FRACTION_BITS).ceiling_division(
             work.maximum(1)
         )
 
     def prefetch_for(self, work: Int) -> None:
-        """Prefetches the share of the list that goes with so much work."""
+        """Prefetches the part of the list that goes with so many multiply-adds."""
         words = self._words
         position = words[_POSITION]
         words[_POSITION] = reached = position + words[_PACE] * work
@@ -70,7 +71,11 @@ class PrefetchList:
 
 
 def prefetch_call(dtype: str, descriptors: Sequence[Descriptor]) -> ElementwiseCall[Field]:
-    """Called like the block of these ports, with a list as its tile, it adds that block's lines."""
+    """A call that lists the lines which the elementwise kernel of these descriptors would touch.
+
+    It takes that kernel's arguments, with the list in place of the tile. It leaves out strided
+    views and those of another type, which are left to the hardware's prefetcher.
+    """
     streams = dict.fromkeys(
         (descriptor.words[0], *descriptor.strides[:-1])
         for descriptor in descriptors
@@ -97,7 +102,7 @@ class ListPrefetches(Kernel):
             steps = []
             for span, stride in zip(reversed(outer), reversed(strides), strict=True):
                 start, step = start + stride * span.origin, stride * span.step
-                continues = step.equals(length)  # so that it makes one longer run
+                continues = step.equals(length)  # then this axis just lengthens the contiguous run
                 steps.append(((continues | step.equals(0)).choose(code.word(1), span.extent), step))
                 length = continues.choose(length * span.extent, length)
             for extent, step in reversed(steps):

@@ -1,6 +1,7 @@
-"""Lets a core apply a simple epilogue to its registers, and store straight to the output.
+"""Lets a microkernel apply a short epilogue to its accumulators, and store straight to the output.
 
-That spares the result a trip through the tile, which at batch 1 costs as much as a thin layer.
+That spares the result a trip through the tile buffer, which at batch 1 costs as much as a layer
+with few channels does. It serves the common cases, such as a bias, a residual sum and a ReLU.
 """
 
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from backends.views import View
 
 F = TypeVar("F")
 
-# The formula is written out for each register of a tile, beside which few registers are free.
+# The formula is unrolled for each accumulator, and those leave few registers free.
 _MAX_STEPS = 6
 _CHEAP = {
     *(Function.COPY, Function.ADD, Function.SUBTRACT, Function.MULTIPLY, Function.NEGATE),
@@ -27,12 +28,12 @@ _CHEAP = {
 
 
 class RegisterEpilogueRecord(NamedTuple, Generic[F]):
-    """Strides and offsets count elements, from one position of the sweep to the next."""
+    """Strides and offsets count elements, from one pixel of the stride phase to the next."""
 
     output: F
     operands: F  # a word for each: its address, or its number
-    rows: F
-    corner: F  # the offset of position 0
+    rows: F  # the offset in the output of each pixel of a tile
+    corner: F  # the offset of the phase's first pixel
     by_image: F
     by_row: F
     by_column: F
@@ -40,10 +41,10 @@ class RegisterEpilogueRecord(NamedTuple, Generic[F]):
 
 @dataclass(frozen=True)
 class RegisterEpilogue:
-    """What a core is specialised on. An operand is a number, a row of channels or an image."""
+    """What a microkernel is specialised on."""
 
     formula: Formula
-    ranks: tuple[int, ...]  # 0, 1 or 4 for each of those
+    ranks: tuple[int, ...]  # of each operand: 0 for a scalar, 1 if per channel, 4 for an image
 
     @staticmethod
     def of(epilogue: Epilogue, dtype: str) -> "RegisterEpilogue | None":
@@ -75,7 +76,7 @@ class RegisterEpilogue:
         rows: list[Int],
         accumulators: list[Variable[Float]],
     ) -> None:
-        """`place` is the offset of the tile's box, and its first channel."""
+        """`position` is the tile's offset in the output, and the panel's first channel."""
         record, (origin, channel) = code.record(RegisterEpilogueRecord[Int], address), position
         words = [code.words(record.operands)[number] for number in range(len(self.ranks))]
         offsets = [code.words(record.rows)[row] + origin for row in rows]
@@ -99,7 +100,8 @@ class RegisterEpilogue:
                 (accumulator.value,) = self.formula.evaluate(
                     [accumulator.value, *inputs], functions.apply
                 )
-            # Only now, since a spare row repeats another, and the output may be an operand.
+            # All loads come before any store. The output may overwrite an operand, and rows past
+            # the end repeat the last one, so they would otherwise load what it had just stored.
             for offset, accumulator in pairs:
                 (code.pointer(record.output) + offset + column).store(accumulator.value)
 

@@ -1,8 +1,8 @@
-"""The geometry of sliding windows: phases, cache-sized tiles, and the offsets that cores follow.
+"""The geometry of sliding windows: stride phases, tiles, and a tile's layout in scratch.
 
-Every windowed instruction comes down to sweeps. In a sweep each output pixel combines source
-pixels at fixed offsets. A convolution is one sweep. Its transpose is one for each phase of the
-stride, over just the taps that reach that phase.
+A phase is a grid of output pixels that all read the input at the same offsets from their window's
+position. A convolution has one. Its transpose has one for each residue of the output's coordinates
+modulo the stride, with just the taps that reach those pixels, so it multiplies no inserted zeros.
 """
 
 from dataclasses import dataclass
@@ -25,10 +25,10 @@ Table = NDArray[np.int64]
 
 
 class PhaseAxis(NamedTuple):
-    """One image axis of a sweep.
+    """One image axis of a phase.
 
-    Iota p is the output's cell `first + p * step`, and reads the source's cells
-    `p * advance + offset`, with the offsets in rising order.
+    Position p is the output's pixel `first + p * step`. For each of `taps` it reads the input's
+    pixel `p * input_step + offset`, with the offsets in rising order.
     """
 
     positions: int
@@ -43,7 +43,7 @@ Phase = tuple[PhaseAxis, PhaseAxis]
 
 
 def phases_of(window: Window, output: tuple[int, ...], *, transposed: bool) -> list[Phase]:
-    """`output` is the height and width of what the sweeps write."""
+    """`output` is the height and width of what the phases write together."""
     axes = zip(output, window.kernel, window.stride, window.padding, window.dilation, strict=True)
     down, across = (_phase_axes(*axis, transposed=transposed) for axis in axes)
     return list(product(down, across))
@@ -114,7 +114,7 @@ def candidate_tiles(images: int, phase: Phase) -> Tile:
 
 
 def packed_pixels(phase: Phase, tile: Tile) -> Any:
-    """How many source pixels a tile holds, for extents that may be arrays."""
+    """How many input pixels are packed for a tile, for extents that may be arrays."""
     down, across = (
         np.minimum(
             (positions - 1) * axis.input_step + _window_extent(axis), len(axis.taps) * positions
@@ -129,23 +129,24 @@ def _window_extent(axis: PhaseAxis) -> int:
 
 
 class PackedAxis(NamedTuple):
-    """How one axis of a source lies in a tile: as one patch, or one patch for each tap.
+    """How one axis of the input is packed: as one segment, or as one segment for each tap.
 
-    For n positions a patch has `(n - 1) * spread + reach` cells, `step` apart in the source.
+    For n positions a segment has `(n - 1) * position_step + window_extent` pixels, which are
+    `step` apart in the input.
     """
 
     position_step: int
     window_extent: int
     step: int
-    segments: tuple[tuple[int, int], ...]  # (source offset, cell of the tile)
-    tap_indices: tuple[int, ...]
+    segments: tuple[tuple[int, int], ...]  # (offset in the input, index in the buffer)
+    tap_indices: tuple[int, ...]  # in the buffer, of each tap of position 0
     length: int
 
 
 def _packed_axis(axis: PhaseAxis, positions: int) -> PackedAxis:
     lowest, window_extent = min(axis.offsets, default=0), _window_extent(axis)
     length = (positions - 1) * axis.input_step + window_extent
-    # With a large stride or dilation, most of one patch would be cells that no tap reads.
+    # With a large stride or dilation, most of a single segment would be pixels that no tap reads.
     if length > len(axis.taps) * positions:
         indices = tuple(range(0, len(axis.taps) * positions, positions))
         segments = tuple(zip(axis.offsets, indices, strict=True))
@@ -156,10 +157,10 @@ def _packed_axis(axis: PhaseAxis, positions: int) -> PackedAxis:
 
 @dataclass(frozen=True)
 class TileLayout:
-    """Where the source cells of a tile lie in scratch: channels last, `pitch` elements a pixel.
+    """Where a tile's elements lie in its buffer: channels last, with `pitch` elements a pixel.
 
-    The few channels of a network's input would leave most lanes idle that way. They get `planes`
-    instead, one for each, and are staged along their rows.
+    Packing the few channels of a network's input that way would leave most lanes idle. Each gets a
+    plane of its own instead, and the vectors run along its rows.
     """
 
     phase: Phase
@@ -183,9 +184,8 @@ class TileLayout:
 
     @cached_property
     def packed_axes(self) -> tuple[PackedAxis, PackedAxis]:
-        return _packed_axis(self.phase[0], self.tile.height), _packed_axis(
-            self.phase[1], self.tile.width
-        )
+        down, across = self.phase
+        return _packed_axis(down, self.tile.height), _packed_axis(across, self.tile.width)
 
     @property
     def row_stride(self) -> int:
@@ -213,8 +213,8 @@ class TileLayout:
         )
         return self.tile.offsets(strides)
 
-    def term_offsets(self, channels: int) -> Table:
-        """By channel and then by tap, which is the order of a weight's own cells."""
+    def window_offsets(self, channels: int) -> Table:
+        """By channel and then by tap, which is the order of a weight's own elements."""
         down, across = (np.array(axis.tap_indices, np.int64) for axis in self.packed_axes)
         by_channel = np.arange(channels) * self.channel_stride
         return outer_sum(by_channel, down * self.row_stride, across * self.pitch)

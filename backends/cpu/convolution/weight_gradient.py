@@ -1,8 +1,38 @@
-"""Lowers a convolution's weight gradient.
+"""A convolution's gradient with respect to its weight, as a matrix product that sums over pixels:
 
-One operand is staged under the window and the other pixel by pixel. Cores then sum over a tile's
-pixels into packed matrices. Threads split the pixels, each with its own copy of those matrices,
-or split the columns when copies would be too large.
+    dW[(channel, tap), filter] = sum over pixels of data[pixel + tap, channel] * dY[pixel, filter]
+
+Pixels are cut into tiles. The columns of dW are cut into panels, each as wide as a microkernel, and
+neighbouring panels form a chunk. The threads form a grid of teams by copies: each team takes a
+range of the chunks, and each thread of a team sums a range of the tiles into its own copy of dW.
+Small weights get one team. Large ones get more teams, and so fewer copies.
+
+    on each thread:                                                 `WeightGradientTiles`
+        for each chunk of its team, for each tile in its range:
+            A = the data under the tile's windows, through its prologue and padded
+            B = the tile of dY, through its prologue
+            for each panel of the chunk:
+                copy[(channel, tap), panel] += sum over the tile's pixels of    the microkernel
+                    A[pixel + tap, channel] * B[pixel, panel]
+    barrier
+    add up the copies in order, and reorder them into the weight's layout       `weight_packing`
+
+A and B are buffers in the thread's scratch. No im2col matrix is built: the microkernel finds
+A[pixel + tap, channel] by adding entries of two tables of offsets. It is the forward pass's
+microkernel with those tables exchanged.
+
+Two choices change this:
+
+- With stride 1, the operands are exchanged unless that would leave more lanes idle. The flipped
+  window then slides over dY, and the product is dW[(filter, tap), channel].
+- With stride 1 and 3 x 3 adjacent taps, `blocking` may choose Winograd's F(m x m, 3 x 3). Tiles
+  then consist of m x m blocks of pixels. After packing, each block of A and of B is transformed to
+  (m + 2) ** 2 points, and the microkernel runs once for each point, summing over the blocks:
+  copy[point, channel, panel] += A[point, block, channel] * B[point, block, panel]. One more stage,
+  before the copies are added, transforms each from points to 3 x 3 taps.
+
+The instruction has no epilogue here. `backends.splitting` has moved any into a Map, and has cut a
+large weight into blocks, each of which is lowered on its own.
 """
 
 from dataclasses import dataclass
@@ -31,11 +61,13 @@ F = TypeVar("F")
 
 
 def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient) -> list[Stage]:
+    # The window slides over A, and the channels of B go across the lanes.
     resources, a, b = context.resources, instruction.data, instruction.gradient
     channels, filters = capacities((a.shape[1], b.shape[1]))
     operation, groups = convolution_kind(channels, filters, instruction.groups)
-    transposed = operation is Operation.GEMM and _suits_transposing(context, instruction)
+    transposed = operation is Operation.GEMM and _should_exchange_operands(context, instruction)
     if transposed:
+        # From here on `channels` are those of A, and `filters` those of B.
         a, b, channels, filters = b, a, filters, channels
     images, _, *image_size = capacities(b.shape)
     (phase,) = phases_of(instruction.window, tuple(image_size), transposed=transposed)
@@ -70,8 +102,8 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         chunk_count=blocking.chunks,
         points=panels.points,
         pixel_offsets=inputs[0].pixel_offsets(),
-        window_offsets=inputs[0].term_offsets(problem.depth),
-        term_count=panels.terms,
+        window_offsets=inputs[0].window_offsets(problem.depth),
+        row_count=panels.terms,
         packed=packed,
         packed_bytes=packed_bytes,
         copies=blocking.copies,
@@ -87,34 +119,35 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     ]
 
 
-def _suits_transposing(context: LoweringContext, instruction: WeightGradient) -> bool:
+def _should_exchange_operands(context: LoweringContext, instruction: WeightGradient) -> bool:
     """Whether to slide the window over the gradient, so that the data's channels fill the lanes."""
     if instruction.window.stride != (1, 1):
         return False
 
-    def lanes_spent(shape: tuple[int, ...]) -> float:
+    def relative_cost(shape: tuple[int, ...]) -> float:
+        """Of having this operand as B: its pixels, times the padding to whole vectors."""
         channels = shape[1] // instruction.groups
         return shape[2] * shape[3] * round_up(channels, context.lanes) / channels
 
     data, gradient = capacities(instruction.data.shape), capacities(instruction.gradient.shape)
-    return lanes_spent(data) <= lanes_spent(gradient)
+    return relative_cost(data) <= relative_cost(gradient)
 
 
 class _WeightGradientRecord(NamedTuple, Generic[F]):
     grid: F
-    inputs: F  # the operand under the window, and the plain one
+    inputs: F  # A and B
     chunks: F
     chunk_count: F
-    points: F
-    pixel_offsets: F
-    window_offsets: F
-    term_count: F
-    packed: F
+    points: F  # 1 for direct convolution
+    pixel_offsets: F  # in A, of each pixel's window (or each Winograd block)
+    window_offsets: F  # from there, of each (channel, tap) (or each channel)
+    row_count: F  # of dW, which is the length of `window_offsets`
+    packed: F  # the copies of dW, `packed_bytes` each, as a matrix for each panel and point
     packed_bytes: F
     copies: F
     scratch: F
     thread_bytes: F
-    list_offset_bytes: F
+    list_offset_bytes: F  # of the prefetch list, in a thread's scratch
     prefetch_capacity: F
 
 
@@ -125,18 +158,15 @@ class WeightGradientTiles(Kernel):
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
         args = code.record(_WeightGradientRecord[Int], address)
-        grid, scratch = (
-            code.record(Grid[Int], args.grid),
-            args.scratch + thread * args.thread_bytes,
-        )
+        grid = code.record(Grid[Int], args.grid)
+        scratch = args.scratch + thread * args.thread_bytes
         a, b = (InputEmitter(code, args.inputs, index, scratch) for index in range(2))
         prefetches = PrefetchList(code, scratch + args.list_offset_bytes)
         copy, team = thread % args.copies, thread // args.copies
         packed = code.pointer(args.packed + copy * args.packed_bytes)
         first, last = thread_range(count_tiles(grid), copy, args.copies)
-        with code.loop(
-            *thread_range(args.chunk_count, team, threads // args.copies)
-        ) as chunk_number:
+        own_chunks = thread_range(args.chunk_count, team, threads // args.copies)
+        with code.loop(*own_chunks) as chunk_number:
             chunk = code.record(ChunkRecord[Int], args.chunks, chunk_number)
             reads = (
                 (a, chunk.input_channel, chunk.input_channels),
@@ -150,10 +180,8 @@ class WeightGradientTiles(Kernel):
                 for each, *channels in reads:
                     each.pack(bounds, *channels)
                     with code.when(number + 1 < last):
-                        each.prefetch(prefetches, tile_bounds(grid, number + 1), *channels)
-                prefetches.spread_over(
-                    bounds.pixels * args.term_count * chunk.vectors * args.points
-                )
+                        each.list_prefetches(prefetches, tile_bounds(grid, number + 1), *channels)
+                prefetches.spread_over(bounds.pixels * args.row_count * chunk.vectors * args.points)
 
                 with code.loop(0, args.points) as point, code.loop(0, chunk.panel_count) as index:
                     panel = code.record(PanelRecord[Int], chunk.panels, index)
@@ -161,7 +189,7 @@ class WeightGradientTiles(Kernel):
                     call = MicrokernelArguments(
                         a=(a_base + panel.input_channel).address,
                         row_offsets=args.window_offsets,
-                        row_count=args.term_count,
+                        row_count=args.row_count,
                         term_offsets=args.pixel_offsets,
                         term_count=bounds.pixels,
                         b=(b.buffer.at_point(point) + panel.channel).address,
@@ -169,7 +197,7 @@ class WeightGradientTiles(Kernel):
                         b_continues=code.word(0),
                         result=(packed + panel.packed_offset + point * panel.point_stride).address,
                         result_pitch=panel.pitch,
-                        accumulate=number - first,
+                        accumulate=number - first,  # the first tile overwrites
                         argmax_offset=code.word(0),
                         prefetches=prefetches.address,
                         register_epilogue=code.word(0),

@@ -1,6 +1,20 @@
-"""Moves weights into the packed matrices of their panels, and their gradients out of them.
+"""Packs a weight into the matrices that microkernels read, and unpacks its gradient from them.
 
-Winograd's method goes by way of plain matrices in scratch, with a row for each channel and tap.
+Each panel (a few vectors of the result's channels) has a matrix with a row for each (channel, tap).
+
+    for each (panel, run of adjacent elements of the weight) in this thread's range:
+        for each vector of the panel's columns:
+            pack:   matrix[(channel, tap), columns] = weight[columns, channel, tap]
+            unpack: weight[columns, channel, tap] = the sum of that over the matrix's copies
+
+A weight's columns are usually far apart. Then a square of lanes by lanes is moved at once, and
+transposed in registers.
+
+Winograd's method adds a stage after packing or before unpacking, between those spatial matrices
+and a matrix for each point:
+
+    for each (copy, panel, channel) in this thread's range:
+        transform 3 x 3 taps to (m + 2) x (m + 2) points, or back
 """
 
 from dataclasses import dataclass
@@ -50,7 +64,7 @@ def unpack(
 
 
 class _SpatialMatrices:
-    """The plain matrices, which for direct convolution are the packed ones."""
+    """The matrices by (channel, tap). For direct convolution they are the packed ones."""
 
     def __init__(
         self, context: LoweringContext, panels: PanelLayout, packed: Address, copies: int
@@ -119,9 +133,9 @@ class _SpatialMatrices:
 
 
 def _runs(terms: Table, length: int) -> Table:
-    """Covers the terms' offsets with runs of neighbouring cells.
+    """Covers the offsets of a matrix's rows in the weight with runs of `length` adjacent elements.
 
-    Each row has a run's offset, and then for each of its cells the term's number, or -1.
+    For each run it gives its offset and then, for each of its elements, the matrix's row or -1.
     """
     starts, run_of_term = np.unique(terms // length, return_inverse=True)
     runs = np.full((len(starts), 1 + length), -1, np.int64)
@@ -151,7 +165,7 @@ class _ReorderRecord(NamedTuple, Generic[F]):
 
 @dataclass(frozen=True)
 class ReorderWeights(Kernel):
-    """If a weight's columns are far apart, it moves squares and transposes them in registers."""
+    """Packs or unpacks. It `transposes` if the columns are not adjacent in the weight."""
 
     dtype: str
     packs: bool
@@ -226,7 +240,7 @@ def _sums(code: Builder, args: _ReorderRecord[Int], rows: list[Pointer[Float]]) 
 
 class _TransformRecord(NamedTuple, Generic[F]):
     kernel: F
-    pairs: F  # for each matrix, its source and target lattices and its pitch
+    pairs: F  # for each matrix, its source and target `Squares`, and its pitch
     pair_count: F
     depth: F
 

@@ -1,11 +1,16 @@
-"""Winograd's minimal filtering, which gives a block of a 3x3 convolution in fewer products.
+"""Winograd's F(m x m, 3 x 3), which computes an m x m block of outputs in fewer products.
 
-Along one axis, `side` outputs of three taps are a product of polynomials, found from its values at
-`side + 2` points: 0, pairs of opposite numbers, and infinity. In two dimensions, a block of 4x4
-outputs takes 36 products for each pair of channels instead of 144. See Lavin and Gray, "Fast
-Algorithms for Convolutional Neural Networks" (2016).
+Along one axis, m outputs of three taps are a product of polynomials, found from its values at m + 2
+points: 0, pairs of opposite numbers, and infinity. In two dimensions, a block of 4 x 4 outputs
+takes 36 products for each pair of channels instead of 144. See Lavin and Gray, "Fast Algorithms for
+Convolutional Neural Networks" (2016). Throughout this package, m = 1 stands for direct convolution.
 
-A side of 1 stands for direct convolution.
+This file has the transforms. The products between them are ordinary microkernel calls.
+
+    for each square (an input patch, a filter's taps, or a block), for each vector of channels:
+        load the square
+        apply the one-dimensional transform to each row, and then to each column     unrolled
+        store the new square
 """
 
 import operator
@@ -27,13 +32,13 @@ F = TypeVar("F")
 
 TAPS = 3
 
-# The positive points for each side. These are exact in binary, and their rounding error is about
+# The positive points for each m. These are exact in binary, and their rounding error is about
 # twice that of direct convolution, where the customary 1 and 2 give four times.
 _POINTS = {2: (1.0,), 4: (0.75, 1.5)}
 
 
 def sizes_for(phase: Phase) -> tuple[int, ...]:
-    """The sides of block that can compute a sweep."""
+    """The values of m that can compute this phase."""
     fits = all(
         axis.input_step == 1 and np.diff(axis.offsets).tolist() == [1] * (TAPS - 1)
         for axis in phase
@@ -46,7 +51,7 @@ def point_count(winograd_m: int) -> int:
 
 
 def patches(phase: Phase, winograd_m: int) -> Phase:
-    """A sweep from block to block, over the source cells that each one needs."""
+    """The phase with blocks as positions, whose window is the input patch of m + 2 pixels."""
     if winograd_m == 1:
         return phase
     down, across = (
@@ -56,33 +61,39 @@ def patches(phase: Phase, winograd_m: int) -> Phase:
 
 
 def blocks(phase: Phase, winograd_m: int) -> Phase:
-    """A sweep from block to block, over the outputs in each."""
+    """The phase with blocks as positions, whose window is the block's own m pixels."""
     down, across = (_by_block(axis, winograd_m, winograd_m, 0) for axis in phase)
     return down, across
 
 
-def _by_block(axis: PhaseAxis, winograd_m: int, reach: int, lowest: int) -> PhaseAxis:
-    offsets = tuple(range(lowest, lowest + reach))
+def _by_block(axis: PhaseAxis, winograd_m: int, extent: int, lowest: int) -> PhaseAxis:
+    offsets = tuple(range(lowest, lowest + extent))
     return PhaseAxis(
-        ceiling_division(axis.positions, winograd_m), 0, 1, winograd_m, tuple(range(reach)), offsets
+        ceiling_division(axis.positions, winograd_m),
+        0,
+        1,
+        winograd_m,
+        tuple(range(extent)),
+        offsets,
     )
 
 
 class TransformKind(Enum):
-    """A convolution is TO_BLOCK of the products of FROM_PATCH and FROM_TAPS.
+    """The matrices are those of Lavin and Gray, and * multiplies point by point.
 
-    The weight's gradient is TO_TAPS of the products of FROM_PATCH and FROM_BLOCK.
+    A convolution is OUTPUT(INPUT(d) * WEIGHT(g)), summed over channels before the last transform.
+    Its weight gradient is WEIGHT_GRADIENT(INPUT(d) * OUTPUT_GRADIENT(dy)), summed over blocks.
     """
 
-    INPUT = auto()
-    WEIGHT = auto()
-    OUTPUT_GRADIENT = auto()
-    WEIGHT_GRADIENT = auto()
-    OUTPUT = auto()
+    INPUT = auto()  # B^T d B, from a patch to points
+    WEIGHT = auto()  # G g G^T, from taps to points
+    OUTPUT_GRADIENT = auto()  # A dy A^T, from a block to points
+    WEIGHT_GRADIENT = auto()  # G^T x G, from points to taps
+    OUTPUT = auto()  # A^T x A, from points to a block
 
 
 class Squares(NamedTuple, Generic[F]):
-    """Squares of cells, each cell a row of channels. Strides count elements."""
+    """A strided array of (square, row, column, channel), with contiguous channels."""
 
     address: F
     by_square: F
@@ -92,7 +103,7 @@ class Squares(NamedTuple, Generic[F]):
 
 @dataclass(frozen=True)
 class WinogradTransform(Kernel):
-    """Applies a change down and across each square of a lattice, for whole vectors of channels."""
+    """Takes the counts of squares and of channels, and then the source and target `Squares`."""
 
     dtype: str
     winograd_m: int
@@ -111,8 +122,10 @@ class WinogradTransform(Kernel):
             )
             rows = []
             for row in range(length):
-                places = (read + source.by_row * row + source.by_column * n for n in range(length))
-                rows.append(self._apply([place.load(code.lanes) for place in places]))
+                pointers = (
+                    read + source.by_row * row + source.by_column * n for n in range(length)
+                )
+                rows.append(self._apply([pointer.load(code.lanes) for pointer in pointers]))
             for column, values in enumerate(zip(*rows, strict=True)):
                 for row, value in enumerate(self._apply(values)):
                     (write + target.by_column * column + target.by_row * row).store(value)
@@ -177,7 +190,7 @@ def _evaluation_transposed(
 
 
 def _interpolation_transposed(values: Sequence[Float], points: Sequence[float]) -> list[Float]:
-    """For each point, the cells weighted by the polynomial that is 0 at all the other points."""
+    """For each point, the values weighted by the polynomial that is 0 at all the other points."""
 
     def weighted(roots: Sequence[float], first: int) -> Float:
         in_squares = polyfromroots([root**2 for root in roots]).tolist()

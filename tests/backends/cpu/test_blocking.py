@@ -1,4 +1,4 @@
-"""How windowed instructions are cut up, on machines of other sizes."""
+"""How convolutions are blocked, on machines of other sizes."""
 
 from dataclasses import replace
 from itertools import product

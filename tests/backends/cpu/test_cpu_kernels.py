@@ -1,4 +1,4 @@
-"""The CPU back end on the large cases, its threads and its cache."""
+"""The CPU back end on the large cases, its generated code and its threads."""
 
 import os
 import re
