@@ -149,6 +149,13 @@ def test_only_gather_takes_indices_that_depend_on_the_data(operator, tmp_path):
         import_model(write_text(tmp_path, text, one=noise(1)))
 
 
+def test_a_box_whose_image_is_not_in_the_batch_pools_to_zero(tmp_path):
+    text = "(float[2, 1, 2, 2] x, float[3, 4] b, int64[3] i) => (float[] y) {y = RoiAlign(x, b, i)}"
+    inputs = {"x": np.ones((2, 1, 2, 2)), "b": [[0, 0, 1, 1]] * 3, "i": [-1, 1, 2]}
+    (pooled,) = run_graphc(write_text(tmp_path, text), inputs)
+    assert pooled.ravel().tolist() == [0, 1, 0]
+
+
 def test_mod_of_indices_has_the_sign_of_the_divisor(tmp_path):
     text = "(int64[6] i, int64[6] n) => (int64[] y, int64[] z) {y = Mod(i, n) z = Mod(i, k)}"
     indices = np.array([7, -7, 49, -49, 2**50 + 1, -(2**50)])

@@ -58,7 +58,7 @@ def _batch_norm(
     has_states = isinstance(mean, Constant) and isinstance(variance, Constant)
     is_training = training_mode or builder.output_count > 1
     if is_training and (isinstance(x, Constant) or not has_states):
-        # PyTorch writes so a standardised weight, and a layer that tracks no statistics.
+        # PyTorch writes this for weight standardisation, and for a layer without running averages.
         standard, _, _ = _standardised(builder, x, [0, *range(2, len(x.shape))], epsilon)
         factors = (_by_channel(builder, v, len(x.shape)) for v in (scale, bias))
         return _affine(builder, standard, *factors)

@@ -1,4 +1,4 @@
-"""Converters that sum up axes."""
+"""Converters of reductions."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,7 +16,7 @@ Reduction = Callable[[Builder, Value, Sequence[int], bool], Value]
 
 
 def reduce(function: str, builder: Builder, x: Value, axes: Sequence[int], keep: bool) -> Value:
-    """Unlike graphc's operators, it takes no axes to mean none."""
+    """With no axes it reduces nothing, where graphc's operators would reduce all."""
     return builder.apply(function, x, axis=tuple(axes), keepdims=keep) if axes else x
 
 

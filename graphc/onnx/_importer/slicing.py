@@ -212,7 +212,7 @@ def _gather(builder: Builder, x: Value, indices: Value, *, axis: int) -> Value:
 
 @converter("GatherND", takes_integers=True)
 def _gather_points(builder: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    """PyTorch writes indexing by a list so, with the indexed axes moved to the front."""
+    """PyTorch's form of indexing by a list, with the indexed axes moved to the front."""
     require(batch_dims == 0, "batch_dims must be 0")
     points = concrete_array(indices, "indices")
     lengths = [known(size) for size in x.shape[: points.shape[-1]]]
@@ -252,7 +252,7 @@ def assign(
 
 @converter("ScatterND")
 def _scatter(builder: Builder, x: Value, indices: Value, updates: Value) -> Value:
-    """PyTorch writes an assignment to a slice so, with the index of each element or row."""
+    """PyTorch's form of an assignment to a slice, with the index of each element or row."""
     return assign(builder, x, concrete_array(indices, "indices"), updates)
 
 
@@ -272,7 +272,7 @@ def assign_along(
 def _scatter_along(
     builder: Builder, x: Value, indices: Value, updates: Value, *, axis: int
 ) -> Value:
-    """PyTorch writes an assignment at one index so."""
+    """PyTorch's form of an assignment at one index."""
     require(indices.shape == updates.shape, "its indices must have the shape of its updates")
     return assign_along(builder, x, concrete_array(indices, "indices"), updates, axis)
 

@@ -1,4 +1,4 @@
-"""Converters of convolution and pooling. ONNX pads each end of an axis apart, and MXNet alike."""
+"""Converters of convolution and pooling. ONNX may pad an axis's ends unequally; MXNet cannot."""
 
 import functools
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ Kernel = Annotated[Sequence[int], lambda sizes: len(sizes) <= 2]
 
 @dataclass(frozen=True)
 class _Axis:
-    """A window's way along one axis of an image."""
+    """The geometry of a window along one axis of an image."""
 
     size: Size
     kernel: int
@@ -86,7 +86,7 @@ def _geometry(axes: Sequence[_Axis]) -> dict[str, Any]:
 
 
 def _with_border(builder: Builder, x: Value, axes: Sequence[_Axis]) -> tuple[Value, list[_Axis]]:
-    """Makes the padding real zeros."""
+    """Turns the implicit padding into a Pad layer of zeros."""
     x = pad(builder, x, [(axis.before, axis.after) for axis in axes], "constant")
     return x, [replace(a.evenly(0), size=n) for a, n in zip(axes, x.shape[2:], strict=True)]
 
