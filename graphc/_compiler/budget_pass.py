@@ -18,13 +18,13 @@ from graphc._support.collector import collector_paused
 
 
 @collector_paused()
-def meet_budget(plain: Executable, budget: Budget) -> Executable:
+def meet_budget(baseline: Executable, budget: Budget) -> Executable:
     """An executable that the budget admits, or else the smallest that can be found."""
-    if plain.pack_bytes and not budget.admits(plain):
-        lowered = lower(plain.fused, plain.target)
-        assignment = assign_buffers(lowered, plain.optimizations)
-        plain = replace(plain, lowered=lowered, assignment=assignment)
-    may_recompute = plain.optimizations.recompute and plain.optimizations.reuse_memory
-    if budget.admits(plain) or not may_recompute:
-        return plain
-    return recompute_within(plain, budget.working_bytes(plain))
+    if baseline.pack_bytes and not budget.admits(baseline):
+        lowered = lower(baseline.fused, baseline.target)
+        assignment = assign_buffers(lowered, baseline.optimizations)
+        baseline = replace(baseline, lowered=lowered, assignment=assignment)
+    may_recompute = baseline.optimizations.recompute and baseline.optimizations.reuse_memory
+    if budget.admits(baseline) or not may_recompute:
+        return baseline
+    return recompute_within(baseline, budget.working_bytes(baseline))

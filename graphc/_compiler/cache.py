@@ -28,22 +28,22 @@ class ExecutableCache:
     ) -> Executable:
         """What `compile(build(), target, options)` gives. Equal keys must mean equal programs."""
         budget, cache = options.budget, self._executables
-        plain_key = key, target, options.optimizations
+        baseline_key = key, target, options.optimizations
         fitted_key = (
-            plain_key,
+            baseline_key,
             budget.limit,
             frozenset(budget.arrays.items()),
             budget.shared_arena_bytes,
         )
 
-        def plain() -> Executable:
+        def baseline() -> Executable:
             unlimited = CompileOptions(options.optimizations)
-            return cache.get(plain_key, lambda: pipeline.compile(build(), target, unlimited))
+            return cache.get(baseline_key, lambda: pipeline.compile(build(), target, unlimited))
 
-        # All the budgets that need no change to the plain executable share it.
-        first = None if fitted_key in cache else plain()
+        # All the budgets that need no change to the baseline executable share it.
+        first = None if fitted_key in cache else baseline()
         if first and budget.admits(first):
             return first
         if first:
-            cache.discard(plain_key)  # whoever needs a smaller one has no memory to spare for it
-        return cache.get(fitted_key, lambda: meet_budget(first or plain(), budget))
+            cache.discard(baseline_key)  # whoever needs a smaller one has no memory to spare for it
+        return cache.get(fitted_key, lambda: meet_budget(first or baseline(), budget))

@@ -1,7 +1,7 @@
 """Lowers fusion groups to operations, one group after another.
 
 A group that computes becomes one kernel. One that only moves data becomes copies, most of which
-the planner then elides by making the source at the destination.
+the planner then elides by placing the source at the destination.
 """
 
 from collections.abc import Mapping, Sequence
@@ -45,10 +45,10 @@ def lower(
     emitter = Emitter(storage)
     locations = Locations(storage, partial(emitter.copy, why_needed=LAYOUT_DIFFERS))
     packer = target if keeps_packs and isinstance(target, Packer) else None
-    made_in: dict[Node, Phase] = {}
+    defined_in: dict[Node, Phase] = {}
     for group in program.groups:
         emitter.begin(group)
-        made_in |= dict.fromkeys(group.stored, group.phase)
+        defined_in |= dict.fromkeys(group.stored, group.phase)
         node = group.leader
         match node.primitive:
             case Concat() as concat:
@@ -57,7 +57,7 @@ def lower(
                 _lower_update_slice(node, update, locations, emitter)
             case Store(array):
                 source, destination = locations.locate(node.inputs[0]), locations.bind(node, array)
-                order, reason = row_major(len(node.shape)), _why_copied(group, program, made_in)
+                order, reason = row_major(len(node.shape)), _why_copied(group, program, defined_in)
                 emitter.copy(node.layer, source, destination, order, why_needed=reason)
             case _:
                 selection = select_instruction(group, program.inlined, locations)
@@ -94,13 +94,15 @@ def _lower_update_slice(
         emitter.copy(node.layer, view, place, order, why_needed=reason, concat_input=part.layer)
 
 
-def _why_copied(group: Group, program: FusedProgram, made_in: Mapping[Node, Phase]) -> str | None:
-    """None if the value of a Store may be made straight in the bound array."""
+def _why_copied(
+    group: Group, program: FusedProgram, defined_in: Mapping[Node, Phase]
+) -> str | None:
+    """None if the value of a Store may be computed straight into the bound array."""
     value = base_of(group.leader.inputs[0])
     is_accumulated_into = bool(group.stored)
     if is_accumulated_into and program.use_counts[value] > 1:
         return "another gradient needs it as it is"
-    if made_in.get(value, group.phase) is not group.phase:
+    if defined_in.get(value, group.phase) is not group.phase:
         return "it is made in an earlier phase"
     return None
 

@@ -64,7 +64,7 @@ class Emitter:
         storage, dtype = self._storage, conversion_dtype(source.dtype, destination.dtype)
         read, written = storage.exact_part(source, order), storage.exact_part(destination, order)
         if read and self._is_recomputed and read.tensor in self._elidable:
-            # Were the source made here, this region would be live from the forward pass on.
+            # Were the source placed here, this region would be live from the forward pass on.
             why_needed = why_needed or CopyReason.ALREADY_PLACED.value
         step: Step
         if read and written and not why_needed:

@@ -40,5 +40,5 @@ def compile(program: Program, target: Backend, options: CompileOptions) -> Execu
     # Weights that are being trained change too often to be kept packed.
     lowered = lower(fused, target, keeps_packs=switches.keep_packs and not program.requests)
     assignment = assign_buffers(lowered, switches)
-    plain = Executable(target, switches, program.signature(), stages, fused, lowered, assignment)
-    return meet_budget(plain, options.budget)
+    baseline = Executable(target, switches, program.signature(), stages, fused, lowered, assignment)
+    return meet_budget(baseline, options.budget)

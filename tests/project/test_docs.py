@@ -13,7 +13,7 @@ import pytest
 import graphc as mx
 from tests import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 ARCHITECTURE = ROOT / "docs/architecture.md"
 
 

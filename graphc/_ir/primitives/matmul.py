@@ -45,7 +45,7 @@ class MatMul(FusionRoot):
                 yield "columns", columns, MOST_CHANNELS
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
-        """It is made in the order that its input lies in, so none needs a transposed copy."""
+        """Each has the layout of its input, so none needs a transposed copy."""
         (left, right), flags = node.inputs, (self.transposes_left, self.transposes_right)
         match index, flags[index]:
             case 0, False:
