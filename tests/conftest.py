@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import sys
@@ -47,6 +48,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)  # the default of 700 suits programs that keep few objects
     if config.getoption("--exhaustive") and not config.getoption("--hypothesis-profile"):
         settings.load_profile("exhaustive")
     if config.getoption("--reference-for-cpu"):
@@ -70,6 +72,12 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--exhaustive"):
         config.hook.pytest_deselected(items=[item for item in items if not runs_by_default(item)])
         items[:] = filter(runs_by_default, items)
+
+
+def pytest_collection_finish():
+    # The test cases last for the whole run, and each full collection would scan them for a second.
+    gc.collect()
+    gc.freeze()
 
 
 def runs_by_default(item):
@@ -142,11 +150,7 @@ def use_cpu(monkeypatch):
             is_cpu = isinstance(backend, CpuBackend)
             return replace(backend, target=target, threads=threads) if is_cpu else backend
 
-        monkeypatch.setattr(
-            targets,
-            "backend_for",
-            choose,
-        )
+        monkeypatch.setattr(targets, "backend_for", choose)
 
     return use
 
