@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PIP ?= $(BIN)/pip
 PYTEST := -m pytest --numprocesses logical --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-all lint benchmark gpu-check
@@ -32,5 +33,5 @@ $(BIN)/pip:
 
 # Each stamp stands for the extra of the same name.
 $(VENV)/%.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(PIP) install --quiet --editable '.[$*]'
 	touch $@

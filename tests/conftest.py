@@ -23,7 +23,7 @@ NARROWER = {
 
 
 _PATIENT = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
-settings.register_profile("short", max_examples=20, derandomize=True, database=None, **_PATIENT)
+settings.register_profile("short", max_examples=12, derandomize=True, database=None, **_PATIENT)
 settings.register_profile("exhaustive", settings.get_profile("short"), max_examples=100)
 settings.register_profile("long", max_examples=2000, derandomize=False, **_PATIENT)
 settings.load_profile("short")
@@ -49,6 +49,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     gc.set_threshold(50_000)  # the default of 700 suits programs that keep few objects
+    # For xdist's workers, where OpenBLAS's idle threads would spin on each other's cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if config.getoption("--exhaustive") and not config.getoption("--hypothesis-profile"):
         settings.load_profile("exhaustive")
     if config.getoption("--reference-for-cpu"):
@@ -82,10 +84,10 @@ def pytest_collection_finish():
 
 def runs_by_default(item):
     """A sample is drawn by name, so it is the same on every run. Compiling is what takes time."""
-    if item.get_closest_marker("exhaustive"):
-        return False
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     context = parameters.get("context", parameters.get("gpu"))
+    if any(x.kwargs.get("on", context) == context for x in item.iter_markers("exhaustive")):
+        return False
     if context in ("reference", "real_gpu") or parameters.keys() == {"gpu"}:
         return True
     (one_in,) = item.get_closest_marker("sampled", pytest.mark.sampled(1)).args

@@ -97,6 +97,7 @@ SMALL = {
     ],
     indirect=True,
 )
+@pytest.mark.sampled(2)
 def test_blocks_give_the_values_of_the_whole(symbol, shape, grad_req, context, monkeypatch):
     values = fill_like_a_network(symbol, data=shape)
     fewer = {"data": values["data"][1:]} if shape[0] > 2 else {}

@@ -106,6 +106,7 @@ def test_results_do_not_change(build, context):
 
 
 @every_family
+@pytest.mark.sampled(2)
 def test_smaller_batches_and_repeated_backward_passes(build):
     symbol = build()
     values = fill_like_a_network(symbol, data=SHAPE)
@@ -144,8 +145,9 @@ def test_a_plan_that_fits_recomputes_nothing():
 
 
 def test_the_same_budget_gives_the_same_plan():
-    symbol = skips()
-    first, second = (symbol.plan(memory_budget="min", data=SHAPE) for _ in range(2))
+    text = skips().tojson()
+    first, second = (S.load_json(text).plan(memory_budget="min", data=SHAPE) for _ in range(2))
+    assert first._executable is not second._executable
     assert first.stage("instructions") == second.stage("instructions")
 
 

@@ -19,7 +19,8 @@ SIDES = range(8, 24, 2)
 def network():
     x = S.var("data")
     for name in "abc":
-        x = S.tanh(S.Convolution(x, kernel=(3, 3), pad=(1, 1), num_filter=4, name=name))
+        x = S.Convolution(x, kernel=(3, 3), pad=(1, 1), num_filter=4, name=name)
+        x = S.tanh(x, name=f"{name}_tanh")
     return S.Pooling(x, global_pool=True, pool_type="avg", name="pool")
 
 

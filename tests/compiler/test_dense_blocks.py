@@ -60,6 +60,7 @@ def matches_the_plain_program(symbol, context, options=None):
 
 
 @pytest.mark.parametrize("style", STYLES)
+@pytest.mark.exhaustive(on="emulated_gpu")
 def test_every_style_gives_the_values_of_the_plain_program(style, context):
     matches_the_plain_program(dense_network(4, style), context)
 
@@ -73,6 +74,7 @@ def test_every_style_copies_nothing_and_grows_linearly(style):
 
 
 @pytest.mark.parametrize("switch", SWITCHES)
+@pytest.mark.exhaustive(on="emulated_gpu")
 def test_each_optimization_can_be_off_alone(switch, context):
     matches_the_plain_program(dense_network(3), context, mx.Optimizations(**{switch: False}))
 
@@ -122,10 +124,8 @@ def test_copies_are_reported_with_their_reasons():
 def test_total_is_what_the_executor_holds(context):
     symbol = S.Group([dense_network(2), x * 2])
     executor = symbol.simple_bind(context, data=SHAPE, x=(5,))
-    machine = executor._bound
-    held = machine.arena.memory.nbytes + sum(
-        array._data.nbytes for array in machine.arrays.values()
-    )
+    bound = executor._bound
+    held = bound.arena.memory.nbytes + sum(array._data.nbytes for array in bound.arrays.values())
     assert (
         executor.memory_plan.total_bytes
         == held
@@ -141,7 +141,8 @@ def test_naive_size_counts_each_result_and_gradient():
 
 def test_plans_are_repeatable_and_fit_a_screen():
     symbol = dense_network(30)
-    first, second = symbol.plan(data=SHAPE), symbol.plan(data=SHAPE)
+    first, second = (mx.sym.load_json(symbol.tojson()).plan(data=SHAPE) for _ in range(2))
+    assert first._executable is not second._executable
     assert first.stage("instructions") == second.stage("instructions")
     assert len(str(first).splitlines()) <= 24
 
@@ -220,6 +221,7 @@ class TestAliasing:
         )
 
 
+@pytest.mark.exhaustive(on="emulated_gpu")
 def test_shared_statistics_move_each_layers_states_once(context):
     made = conv(x, 2, weight=u)
     norms = [S.BatchNorm(part, momentum=0.5) for part in (made, S.Concat(x, made))]

@@ -28,6 +28,7 @@ INPUTS = ("data", "softmax_label")
 
 
 @pytest.mark.parametrize("threads", [2, 5])
+@pytest.mark.exhaustive(on="emulated_gpu")
 def test_any_batch_trains_as_if_bound_for_it(context, threads, use_cpu):
     use_cpu(threads=threads)
     symbol = dense_network(2)
@@ -162,6 +163,7 @@ def test_a_labels_declared_shape_does_not_bind_prediction(context):
         symbol.simple_bind(context, x=(6, 4))
 
 
+@pytest.mark.exhaustive(on="emulated_gpu")
 def test_predicting_on_many_rows_does_not_plan_training_for_them(context, plans):
     symbol = dense_network(4)
     executor = symbol.simple_bind(context, data=(4, 3, 8, 8))

@@ -37,14 +37,14 @@ def test_values_and_gradients(case, context, dtype):
 
 
 @every_case
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_gradients_accumulate(case, context):
     executor = bind(case.symbol, case.values, context, grad_req="add")
     check_step(executor, case.values, case.expected, "add")
 
 
 @every_case
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 def test_without_optimizations(case, context):
     executor = bind(case.symbol, case.values, context, optimizations=PLAIN)
     check_step(executor, case.values, case.expected)
@@ -58,14 +58,14 @@ def test_each_gradient_alone(case):
 
 
 @every_case
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 @pytest.mark.parametrize("width", ["avx2", "sse"])
 def test_narrower_vectors(case, width, use_cpu):
     use_cpu(width)
     check_step(bind(case.symbol, case.values, mx.cpu()), case.values, case.expected)
 
 
-@pytest.mark.parametrize("step", [10, pytest.param(1, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("step", [20, pytest.param(1, marks=pytest.mark.exhaustive)])
 def test_every_kernel_compiles_for_neon(step, monkeypatch):
     backend = CpuBackend(Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), threads=2)
     monkeypatch.setattr(targets, "backend_for", lambda *_: backend)

@@ -61,6 +61,7 @@ def random_program(seed):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.sampled(3)
 def test_random_programs_follow_numpy(seed, context):
     program = random_program(seed)
     check(program(x, y), program, {"x": SHAPE, "y": SHAPE}, context, dtype="float64")

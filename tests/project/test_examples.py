@@ -1,6 +1,7 @@
 """The examples, run as their users run them."""
 
 import gzip
+import os
 import re
 import subprocess
 import sys
@@ -15,7 +16,8 @@ from tests.support.harness import bind, fill_like_a_network
 
 def run(example, *arguments):
     command = [sys.executable, ROOT / "examples" / example, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    variables = os.environ | {"OMP_NUM_THREADS": "1"}  # other tests have the other cores
+    return subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
 
 
 def accuracy(done):

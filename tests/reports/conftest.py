@@ -25,15 +25,28 @@ def browser():
         browser.close()
 
 
+@pytest.fixture(scope="module")
+def tab(browser):
+    """The tests share one, since a new tab starts a new process."""
+    return browser.new_page(viewport={"width": 1280, "height": 900})
+
+
 @pytest.fixture
-def page(browser):
+def page(tab):
     """The test fails if what it opens reports an error or asks for a second file."""
-    page = browser.new_page(viewport={"width": 1280, "height": 900})
     errors, requests = [], set()
-    page.on("pageerror", lambda error: errors.append(error.message))
-    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-    page.on("request", lambda request: requests.add(request.url))
-    yield page
-    page.close()
+    listeners = {
+        "pageerror": lambda error: errors.append(error.message),
+        "console": lambda message: message.type == "error" and errors.append(message.text),
+        "request": lambda request: requests.add(request.url),
+    }
+    tab.emulate_media(color_scheme="light")
+    tab.mouse.move(0, 0)
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    tab.evaluate("new Promise(requestAnimationFrame)")  # the last drawing may fail too
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert errors == []
     assert len(requests) == 1

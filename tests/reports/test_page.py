@@ -60,9 +60,15 @@ class Reader:
         return self.page.locator(canvas).evaluate(read, [across, down])[:3]
 
 
+@pytest.fixture(scope="module")
+def block_plan():
+    with mx.name.NameManager():
+        return training_plan(dense_block(), mx.reference())
+
+
 @pytest.fixture
-def reader(page, tmp_path):
-    return Reader(page, training_plan(dense_block(), mx.reference()), tmp_path)
+def reader(page, block_plan, tmp_path):
+    return Reader(page, block_plan, tmp_path)
 
 
 def test_hovering_tells_a_tensors_story(reader):
@@ -239,8 +245,9 @@ def test_an_empty_arena(page, tmp_path):
     assert reader.text("section:has(#live) .note") == "none"
 
 
-def test_one_layer_can_be_found_in_densenet_264(page, tmp_path):
-    model = zoo.get("densenet-264")
+@pytest.mark.parametrize("depth", [121, pytest.param(264, marks=pytest.mark.exhaustive)])
+def test_one_layer_can_be_found_in_a_deep_densenet(depth, page, tmp_path):
+    model = zoo.get(f"densenet-{depth}")
     requests = {x: "write" for x in model.symbol.list_arguments() if x not in model.shapes}
     plan = model.symbol.plan(mx.reference(), requests, **model.shapes)
     reader = Reader(page, plan, tmp_path)

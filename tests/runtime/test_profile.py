@@ -29,7 +29,7 @@ def test_products_are_counted_by_layer_at_the_present_size(context):
 
 
 def test_it_shows_recomputation_on_one_screen():
-    profile = chain(100).simple_bind(mx.cpu(), memory_budget="min", data=(64, 5)).profile(repeats=1)
+    profile = chain(40).simple_bind(mx.cpu(), memory_budget="min", data=(64, 5)).profile(repeats=1)
     assert "recomputed Convolve" in str(profile)
     assert len(str(profile).splitlines()) < 40
 

@@ -66,7 +66,12 @@ def test_growth_and_width_multiplier():
     ("symbol", "shape"),
     [
         pytest.param(zoo.densenet(16, growth=5), (3, 3, 8, 8), id="densenet-bc"),
-        pytest.param(zoo.densenet(121, classes=3, growth=2), (3, 3, 64, 32), id="densenet"),
+        pytest.param(
+            zoo.densenet(121, classes=3, growth=2),
+            (3, 3, 64, 32),
+            id="densenet",
+            marks=pytest.mark.exhaustive,
+        ),
         pytest.param(zoo.resnet(18, classes=3), (3, 3, 40, 32), id="resnet"),
         pytest.param(
             zoo.mobilenet(classes=3, width_multiplier=0.1), (3, 3, 64, 48), id="mobilenet"

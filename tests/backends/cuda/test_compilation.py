@@ -3,6 +3,7 @@
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
 import pytest
 
@@ -60,9 +61,12 @@ def spills(kernels, architecture, nvrtc):
         return [found for found in pool.map(measure, kernels) if found[1]]
 
 
-def test_no_kernel_of_densenet_121_spills_on_tensor_cores(real_cupy):
+def test_the_longest_kernels_of_densenet_121_do_not_spill_on_tensor_cores(real_cupy):
+    """Two of each template. The exhaustive test below takes them all."""
     kernels = kernels_of([plan_of("densenet-121")], tf32=True)
-    assert spills(kernels, "sm_90", real_cupy.cuda.nvrtc) == []
+    ordered = sorted(kernels, key=lambda x: (x.name, len(x.source), x.source))
+    longest = [x for _, same in groupby(ordered, lambda x: x.name) for x in [*same][-2:]]
+    assert spills(longest, "sm_90", real_cupy.cuda.nvrtc) == []
 
 
 @pytest.mark.exhaustive

@@ -26,7 +26,7 @@ def test_the_cpu_matches_the_reference(random):
     trial.check(mx.cpu())
 
 
-@settings(max_examples=max(settings().max_examples // 20, 4))
+@settings(max_examples=max(settings().max_examples // 20, 2))
 @given(random=randoms)
 def test_a_gpu_matches_the_reference(gpu, random):
     trial = Trial(random, "float32")
