@@ -29,9 +29,9 @@ from backends.views import View
 Reserve = Callable[[Shape, Sequence[int]], View]
 
 _SUM = Formula(inputs=2, steps=((Function.ADD, (0, 1)),), results=(2,))
-_MOST_BLOCKS = 256  # roughly; each takes time to plan
+_MAX_BLOCKS = 256  # roughly; each takes time to plan
 # Each block reads the whole source again, which should cost little beside its products.
-_LEAST_COLUMNS = 256
+_MIN_COLUMNS = 256
 _WIDEST_VECTOR = 16
 _CHANNEL_MULTIPLE = 64  # so that blocks fill whole vectors and cache lines
 
@@ -49,12 +49,12 @@ class _Block(NamedTuple):
 
 
 def split_by_weight(
-    instruction: Convolve | WeightGradient, most_bytes: int, reserve: Reserve
+    instruction: Convolve | WeightGradient, max_bytes: int, reserve: Reserve
 ) -> list[Instruction]:
-    """Instructions that do the same in turn, each with about `most_bytes` of the weight."""
+    """Instructions that do the same in turn, each with about `max_bytes` of the weight."""
     if isinstance(instruction, Convolve):
-        return list(_split_convolution(instruction, most_bytes, reserve))
-    return list(_split_correlation(instruction, most_bytes, reserve))
+        return list(_split_convolution(instruction, max_bytes, reserve))
+    return list(_split_correlation(instruction, max_bytes, reserve))
 
 
 def sharing_scratch(shop: Allocator, pieces: Sequence[Instruction]) -> Iterator[Instruction]:
@@ -68,15 +68,15 @@ def sharing_scratch(shop: Allocator, pieces: Sequence[Instruction]) -> Iterator[
 
 
 def _split_convolution(
-    instruction: Convolve, most_bytes: int, reserve: Reserve
+    instruction: Convolve, max_bytes: int, reserve: Reserve
 ) -> Iterator[Instruction]:
     """Where a sum is split too, its parts meet in scratch, and then a Map runs the epilogue."""
     source, epilogue, groups = instruction.data, instruction.epilogue, instruction.groups
     images, channels, *sides = epilogue.shape
     columns, terms = (size // groups for size in capacities((channels, source.shape[1])))
-    most = _most_elements(instruction.weight.shape, instruction.dtype, most_bytes)
+    most = _max_elements(instruction.weight.shape, instruction.dtype, max_bytes)
     pixels = prod(capacities((images, *sides)))
-    may_split_terms = pixels * min(columns, _LEAST_COLUMNS) <= most
+    may_split_terms = pixels * min(columns, _MIN_COLUMNS) <= most
     blocks = _blocks(groups, columns, terms, instruction.window.kernel, most, may_split_terms)
     if len(blocks) == 1:
         yield instruction
@@ -106,13 +106,13 @@ def _split_convolution(
 
 
 def _split_correlation(
-    instruction: WeightGradient, most_bytes: int, reserve: Reserve
+    instruction: WeightGradient, max_bytes: int, reserve: Reserve
 ) -> Iterator[Instruction]:
     """Each WeightGradient that it gives only stores. A Map runs any other epilogue, block by block."""
     epilogue, groups = instruction.epilogue, instruction.groups
     filters, terms, *kernel = capacities(epilogue.shape)
     columns = filters // groups
-    most = _most_elements(epilogue.shape, instruction.dtype, most_bytes)
+    most = _max_elements(epilogue.shape, instruction.dtype, max_bytes)
     blocks = _blocks(groups, columns, terms, kernel, most, may_split_terms=True)
     products = None
     if not epilogue.only_stores or epilogue.outputs[0].view.dtype != instruction.dtype:
@@ -136,8 +136,8 @@ def _split_correlation(
         yield Map(instruction.dtype, piece.epilogue.reading(own))
 
 
-def _most_elements(weight: Shape, dtype: str, most_bytes: int) -> int:
-    return max(most_bytes // np.dtype(dtype).itemsize, prod(capacities(weight)) // _MOST_BLOCKS)
+def _max_elements(weight: Shape, dtype: str, max_bytes: int) -> int:
+    return max(max_bytes // np.dtype(dtype).itemsize, prod(capacities(weight)) // _MAX_BLOCKS)
 
 
 def _blocks(
@@ -150,7 +150,7 @@ def _blocks(
         return prod(kernel) * (1 if columns == terms == 1 else round_up(count, _WIDEST_VECTOR))
 
     by_group = _ranges(groups, most // (copied(columns) * terms))
-    by_column = _ranges(columns, max(most // (prod(kernel) * terms), _LEAST_COLUMNS))
+    by_column = _ranges(columns, max(most // (prod(kernel) * terms), _MIN_COLUMNS))
     by_term = _ranges(terms, most // copied(len(by_column[0])) if may_split_terms else terms)
     return [_Block(*ranges) for ranges in product(by_group, by_column, by_term)]
 

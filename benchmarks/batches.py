@@ -8,7 +8,7 @@ import graphc as mx
 from benchmarks.networks import Network
 from benchmarks.steps import bind_filled
 
-_BATCHES, _MOST_ROWS = 200, 48
+_BATCHES, _MAX_ROWS = 200, 48
 
 
 def time_varying_batches(network: Network) -> tuple[float, float]:
@@ -17,9 +17,9 @@ def time_varying_batches(network: Network) -> tuple[float, float]:
     The two take turns, batch by batch. Only the executors of exact size have run their size before.
     """
     generator = np.random.default_rng(0)
-    sizes = generator.integers(1, _MOST_ROWS + 1, _BATCHES).tolist()
-    images = generator.standard_normal(network.data_shape(_MOST_ROWS), np.float32)
-    shared = bind_filled(network, _MOST_ROWS, is_train=False)
+    sizes = generator.integers(1, _MAX_ROWS + 1, _BATCHES).tolist()
+    images = generator.standard_normal(network.data_shape(_MAX_ROWS), np.float32)
+    shared = bind_filled(network, _MAX_ROWS, is_train=False)
     weights = {
         name: x for name, x in shared.arg_dict.items() if name not in ("data", "softmax_label")
     }

@@ -23,8 +23,8 @@ from planner.skyline import BlockArrays
 # With no time limit, the search ends this close to the lower bound, as a share of it, or else
 # after this much work. Even the largest problem gets each initial order once.
 _CLOSE_ENOUGH = 0.001
-_MOST_PLACEMENTS = 12_000
-_MOST_ATTEMPTS = 100
+_MAX_PLACEMENTS = 12_000
+_MAX_ATTEMPTS = 100
 
 
 class Block(NamedTuple):
@@ -66,7 +66,7 @@ def pack(blocks: Sequence[Block], time_limit_s: float | None = None) -> list[int
 
     candidates = attempts(BlockArrays(*np.array(compressed, np.int64).T), np.array(live, np.int64))
     if deadline is None:
-        count = max(INITIAL_ORDERS, min(_MOST_PLACEMENTS // len(nonempty), _MOST_ATTEMPTS))
+        count = max(INITIAL_ORDERS, min(_MAX_PLACEMENTS // len(nonempty), _MAX_ATTEMPTS))
         goal = lower_bound + int(lower_bound * _CLOSE_ENOUGH)
         best = _lowest(islice(candidates, count), goal)
     else:

@@ -71,8 +71,8 @@ def _choose_blocking(context: LoweringContext, shape: Sequence[int], terms: int)
     width = evenly(columns, min(quarter // terms, _MAX_COLUMNS), context.lanes)
     tiles = prod(batch) * ceiling_division(columns, width)
     row_blocks = ceiling_division(_TILES_PER_THREAD * context.resources.threads, tiles)
-    most_rows = min(quarter // max(terms, width), ceiling_division(rows, row_blocks))
-    return _Blocking(evenly(rows, most_rows, ROW_MULTIPLE), width, terms)
+    max_rows = min(quarter // max(terms, width), ceiling_division(rows, row_blocks))
+    return _Blocking(evenly(rows, max_rows, ROW_MULTIPLE), width, terms)
 
 
 class _BufferRecord(NamedTuple, Generic[F]):

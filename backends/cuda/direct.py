@@ -22,11 +22,11 @@ _THREADS = 256
 _EPILOGUE_ONLY = Template("Direct<Params, EpilogueOnly>", ("direct",))
 
 # A block past the end of a small batch still takes time, so the grid is bounded and blocks loop.
-_MOST_BLOCKS = 4 * BUSY_BLOCKS
-_MOST_BLOCKS_ALONG_Y = 65535
+_MAX_BLOCKS = 4 * BUSY_BLOCKS
+_MAX_BLOCKS_ALONG_Y = 65535
 # How many elements one thread accumulates: enough to pay for a split, and few enough that a sum in
 # float32 stays precise.
-_LEAST_TERMS, _MOST_TERMS = 16, 256
+_MIN_TERMS, _MAX_TERMS = 16, 256
 _WARP = 32
 
 
@@ -112,7 +112,7 @@ def launch_grid_stride(
     context: LoweringContext, template: Template, count: Size, members: Mapping[str, Member]
 ) -> None:
     """For a kernel that is a `grid_stride_loop` over `count` items."""
-    blocks = min(ceiling_division(capacity(count), _THREADS), _MOST_BLOCKS)
+    blocks = min(ceiling_division(capacity(count), _THREADS), _MAX_BLOCKS)
     context.launch(template, (blocks, 1), _THREADS, members)
 
 
@@ -141,10 +141,10 @@ def _count_splits(kept: int, reduced: int) -> int:
     group_size = max(_THREADS // _WARP, _THREADS // kept)
     to_keep_busy = min(
         ceiling_division(BUSY_BLOCKS * _THREADS, kept * group_size),
-        reduced // (_LEAST_TERMS * group_size),
+        reduced // (_MIN_TERMS * group_size),
     )
-    to_stay_precise = ceiling_division(reduced, _MOST_TERMS * group_size)
-    return min(max(to_keep_busy, to_stay_precise), _MOST_BLOCKS_ALONG_Y)
+    to_stay_precise = ceiling_division(reduced, _MAX_TERMS * group_size)
+    return min(max(to_keep_busy, to_stay_precise), _MAX_BLOCKS_ALONG_Y)
 
 
 def _next_power_of_two(count: int) -> int:
@@ -172,7 +172,7 @@ def _launch(
         row = _WARP if capacity(kept) * splits >= _WARP * BUSY_BLOCKS else _WARP // 4
         group_size = min(group_size, _THREADS // min(_next_power_of_two(capacity(kept)), row))
         group_stride = _THREADS // group_size
-    blocks = min(ceiling_division(capacity(kept), _THREADS // group_size), _MOST_BLOCKS)
+    blocks = min(ceiling_division(capacity(kept), _THREADS // group_size), _MAX_BLOCKS)
 
     divisors, method = coords_method(space)
     params: dict[str, Member] = {

@@ -16,7 +16,7 @@ from backends.sizes import ceiling_division
 from backends.views import View
 
 THREADS = 128
-_LEAST_K_PER_SPLIT = 128
+_MIN_K_PER_SPLIT = 128
 
 
 class Tiling(NamedTuple):
@@ -56,7 +56,7 @@ def tiling_to_fill(
 
 
 def count_splits(blocks: int, k_size: int, wanted_blocks: int) -> int:
-    return max(1, min(wanted_blocks // blocks, k_size // _LEAST_K_PER_SPLIT))
+    return max(1, min(wanted_blocks // blocks, k_size // _MIN_K_PER_SPLIT))
 
 
 def gemm_template(context: LoweringContext, name: str, *files: str) -> Template:

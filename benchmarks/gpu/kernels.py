@@ -26,8 +26,8 @@ _ROUNDS = (
     (("graphc", "float32"), ("cuDNN", "float32")),
 )
 # Far above rounding, and far below what a wrong or missing term gives.
-_MOST_ERROR = {"float32": 1e-4, "TF32": 5e-3}
-_MOST_STARTS = 3
+_MAX_ERROR = {"float32": 1e-4, "TF32": 5e-3}
+_MAX_STARTS = 3
 _COLUMNS = (
     *("card", "network", "data", "weight", "stride", "padding", "groups", "direction", "uses"),
     *("engine", "precision", "tile", "is_default", "launches", "microseconds", "tflops", "error"),
@@ -90,10 +90,10 @@ def _measure(stage: Stage, labels: Record, cases: Sequence[Case], table: _Table)
             return
         case = remaining[record["case"]]
         table.add(case, {"card": stage.card, **labels, **record})
-        if labels["engine"] == "graphc" and not record["error"] <= _MOST_ERROR[precision]:
+        if labels["engine"] == "graphc" and not record["error"] <= _MAX_ERROR[precision]:
             stage.fail(f"{title}: error {record['error']:.1e}, tile {record['tile']}, {case}")
 
-    for _ in range(_MOST_STARTS):
+    for _ in range(_MAX_STARTS):
         job = _JOBS[labels["engine"]]
         ending = stage.run(title, job, (precision, remaining), receive, stage.workload.job_seconds)
         has_crashed = bool(ending.status and started)
@@ -113,7 +113,7 @@ def _measure_operators(stage: Stage) -> None:
         stage.say(f"- {title}, {engine}: {shown}")
         if engine == "graphc":
             # Only a product may add its terms in another order than the reference does.
-            most_error = _MOST_ERROR[record["precision"]] if record["kind"] == "batch_dot" else 0
+            most_error = _MAX_ERROR[record["precision"]] if record["kind"] == "batch_dot" else 0
             if not record["error"] <= most_error:
                 stage.fail(f"{title}: error {record['error']:.1e}")
 

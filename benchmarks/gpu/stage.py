@@ -12,7 +12,7 @@ from benchmarks.gpu.workloads import Workload
 from benchmarks.tables import Row, table_lines
 
 # The summary has to fit on a screen or two. The report above it has everything.
-_MOST_LINES, _MOST_COLUMNS = 12, 240
+_MAX_LINES, _MAX_COLUMNS = 12, 240
 
 
 class Stage:
@@ -105,7 +105,7 @@ class Stage:
         verdict = f"{len(self.failures)} FAILED" if self.failures else "passed"
         lines = [f"\n## Summary of {self.name} on {self.card}: {verdict}\n", *self._findings]
         for label, texts in ("FAILED", self.failures), ("No time for", self.omissions):
-            lines += [f"- {label}: {text}"[:_MOST_COLUMNS] for text in texts[:_MOST_LINES]]
-            if len(texts) > _MOST_LINES:
-                lines.append(f"- {label}: {len(texts) - _MOST_LINES} more")
+            lines += [f"- {label}: {text}"[:_MAX_COLUMNS] for text in texts[:_MAX_LINES]]
+            if len(texts) > _MAX_LINES:
+                lines.append(f"- {label}: {len(texts) - _MAX_LINES} more")
         self.say("\n".join([*lines, f"- See {self._report} and {self._log}."]))

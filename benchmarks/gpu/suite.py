@@ -9,8 +9,8 @@ import pytest
 from benchmarks.gpu.jobs import Emit
 from benchmarks.gpu.workloads import Workload
 
-_MOST_WORKERS = 16  # each has a context on the card
-_MOST_DETAILS = 6000  # characters
+_MAX_WORKERS = 16  # each has a context on the card
+_MAX_DETAILS = 6000  # characters
 
 
 class _Reporter:
@@ -44,7 +44,7 @@ class _Reporter:
                 "test": report.nodeid,
                 "outcome": "failed" if lacks_card else report.outcome,
                 "reason": " ".join(" ".join(marked or [details]).split())[:200],
-                "details": details[-_MOST_DETAILS:],
+                "details": details[-_MAX_DETAILS:],
             }
         )
 
@@ -54,7 +54,7 @@ def run_tests(emit: Emit, workload: Workload, has_llvm: bool) -> None:
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     options = ["-q", "--tb=short", "--show-capture=no", "--continue-on-collection-errors"]
     if find_spec("xdist"):
-        workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+        workers = min(len(os.sched_getaffinity(0)), _MAX_WORKERS)
         options += ["-p", "xdist.plugin", f"-n{workers}", "--dist=worksteal"]
         options += ["--max-worker-restart=1000"]  # a worker that CUDA has faulted in is replaced
     if not has_llvm:

@@ -18,7 +18,7 @@ from graphc.base import MemoryBudgetError
 GivenBudget = int | float | str | None
 Limit = int | Literal["min"] | None
 
-_MOST_REGIONS = 5
+_MAX_REGIONS = 5
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def shortage(
     peak = smallest.lowered.operations[assignment.peak_step].step.label
     rows.append((assignment.arena_bytes, f"arena, fullest at {peak!r}, with:"))
     live = [x for x in assignment.regions.values() if x.start <= assignment.peak_step < x.end]
-    for region in sorted(live, key=lambda region: -region.size_bytes)[:_MOST_REGIONS]:
+    for region in sorted(live, key=lambda region: -region.size_bytes)[:_MAX_REGIONS]:
         largest = max(region.members, key=lambda member: member.size_bytes)
         rows.append((region.size_bytes, f"  {largest.name!r}"))
     advice = "Even the smallest plan, the least memory_budget that works on a larger device, is"

@@ -11,17 +11,17 @@ from graphc._ir.program import Program
 from graphc._support.cache import LruCache
 
 # An executable's memory grows with its operations, by 6 to 10 KiB each.
-_MOST_OPERATIONS = 24_000
-_MOST_EXECUTABLES = 32
+_MAX_OPERATIONS = 24_000
+_MAX_EXECUTABLES = 32
 
 
 def _size(executable: Executable) -> int:
-    return max(len(executable.lowered.operations), _MOST_OPERATIONS // _MOST_EXECUTABLES)
+    return max(len(executable.lowered.operations), _MAX_OPERATIONS // _MAX_EXECUTABLES)
 
 
 class ExecutableCache:
     def __init__(self) -> None:
-        self._executables = LruCache(_MOST_OPERATIONS, _size)
+        self._executables = LruCache(_MAX_OPERATIONS, _size)
 
     def compile(
         self, key: object, build: Callable[[], Program], target: Backend, options: CompileOptions

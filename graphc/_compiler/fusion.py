@@ -21,7 +21,7 @@ from graphc._ir.program import Phase, Program
 from graphc._support.concurrency import cached_property
 from graphc._support.text import printable
 
-_MOST_GROUP_NODES = 64
+_MAX_GROUP_NODES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ class _Grouper:
                 group
                 for group in candidates
                 if (group.phase, group.shape, group.dtype) == (phase, shape, dtype)
-                and group.node_count + len(computed) <= _MOST_GROUP_NODES
+                and group.node_count + len(computed) <= _MAX_GROUP_NODES
                 and self._can_join(group, node, producers)
             )
             own = next(suitable, None) or _OpenGroup(phase, shape, dtype, next(self._positions))

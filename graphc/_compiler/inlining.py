@@ -15,11 +15,11 @@ from graphc._ir.primitives.roots import FusionRoot
 
 # With one reader, inlining adds no work. These limits bound the size of a kernel, and how many
 # tensors stay live until it runs.
-_MOST_NODES = 24
-_MOST_TENSORS = 3
+_MAX_NODES = 24
+_MAX_TENSORS = 3
 # With several readers, each repeats the work and reads the operands.
-_MOST_REPEATED_COST = 10
-_MOST_REPEATED_TENSORS = 1
+_MAX_REPEATED_COST = 10
+_MAX_REPEATED_TENSORS = 1
 
 
 class _Expression(NamedTuple):
@@ -94,9 +94,9 @@ def _is_better_stored(
 
 
 def _is_worth_inlining(expression: _Expression, readers: int) -> bool:
-    if len(expression.nodes) > _MOST_NODES or len(expression.tensors) > _MOST_TENSORS:
+    if len(expression.nodes) > _MAX_NODES or len(expression.tensors) > _MAX_TENSORS:
         return False
     if readers == 1:
         return True
     cost = sum(n.primitive.cost for n in expression.nodes if isinstance(n.primitive, Elementwise))
-    return cost <= _MOST_REPEATED_COST and len(expression.tensors) <= _MOST_REPEATED_TENSORS
+    return cost <= _MAX_REPEATED_COST and len(expression.tensors) <= _MAX_REPEATED_TENSORS

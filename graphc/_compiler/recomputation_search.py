@@ -37,7 +37,7 @@ _CAP_RATIO = 0.98  # of each level's cap to the one before
 # A proposal's peak is often below its cap, so caps up to this many levels above a size are tried.
 _SLACK_LEVELS = 4
 # Recomputation may cost this many times the whole program. More would save almost no memory.
-_MOST_EXTRA_WORK = 3
+_MAX_EXTRA_WORK = 3
 
 
 def recompute_within(baseline: Executable, limit_bytes: int) -> Executable:
@@ -96,7 +96,7 @@ class _CapSearch:
 
     def _simulate(self, level: int) -> RecomputationPlan | None:
         cap_bytes = self._uncapped_bytes * _CAP_RATIO**level
-        cost_limit = _MOST_EXTRA_WORK * self._baseline_cost
+        cost_limit = _MAX_EXTRA_WORK * self._baseline_cost
         workload = self._problem.workload
         return choose_recomputations(workload, cap_bytes, cost_limit) if cap_bytes >= 1 else None
 

@@ -13,7 +13,7 @@ FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".bmp": "BMP", ".webp
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _HARMLESS_PIXELS = 2**24
-_MOST_PIXELS_PER_BYTE = 2**13  # about what PNG reaches on a blank image of one bit a pixel
+_MAX_PIXELS_PER_BYTE = 2**13  # about what PNG reaches on a blank image of one bit a pixel
 
 
 def pillow() -> Any:
@@ -30,7 +30,7 @@ def decode(encoded: bytes, channels: int | None) -> np.ndarray:
     module = pillow()
     try:
         with module.open(io.BytesIO(encoded), formats=sorted(set(FORMATS.values()))) as image:
-            most = max(_HARMLESS_PIXELS, _MOST_PIXELS_PER_BYTE * len(encoded))
+            most = max(_HARMLESS_PIXELS, _MAX_PIXELS_PER_BYTE * len(encoded))
             expect(
                 image.width * image.height <= most,
                 f"its image claims {image.width} x {image.height} pixels in {len(encoded):,} bytes",

@@ -16,13 +16,13 @@ import numpy as np
 from graphc._files.access import FormatError, expect
 from graphc._files.dtypes import BFLOAT16, code_of, dtype_of
 from graphc._runtime.devices import HOST, DeviceArray
-from graphc._support.limits import MOST_AXES
+from graphc._support.limits import MAX_AXES
 from graphc._support.out_of_scope import explanation
 
 _MAGIC = 0x112
 _VERSION_1, _VERSION_2, _VERSION_3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _CPU = 0, 1
-_LEAST_ARRAY_BYTES = 4
+_MIN_ARRAY_BYTES = 4
 _PIECE_ELEMENTS = 2**18
 
 
@@ -98,7 +98,7 @@ def scan_params(file: BinaryIO) -> tuple[list[StoredArray], list[str]]:
     expect(is_ours, "it does not start as MXNet's files of arrays do")
     _, count = reader.numbers("QQ", "the header")
     expect(
-        count * _LEAST_ARRAY_BYTES <= reader.left_bytes,
+        count * _MIN_ARRAY_BYTES <= reader.left_bytes,
         f"it claims {count:,} arrays in {reader.left_bytes:,} bytes",
     )
     arrays = [_scan_array(reader, f"array {number}") for number in range(count)]
@@ -135,7 +135,7 @@ def _read_shape(reader: _Reader, what: str) -> tuple[int, ...] | None:
     (rank,) = reader.numbers("i", what) if is_marked else (version,)
     if rank == (-1 if version == _VERSION_3 else 0):
         return None
-    expect(0 <= rank <= MOST_AXES, f"{what} claims {rank:,} axes")
+    expect(0 <= rank <= MAX_AXES, f"{what} claims {rank:,} axes")
     shape = reader.numbers(f"{rank}{'q' if is_marked else 'I'}", what)
     is_possible = min(shape, default=0) >= 0 and prod(filter(None, shape)) < 2**56
     expect(is_possible, f"{what} claims the shape {shape}")

@@ -16,7 +16,7 @@ from graphc._frontend.operators.catalogue import OPERATORS
 from graphc._frontend.operators.definition import OpenEnded
 from graphc._frontend.operators.rules import RuleError
 from graphc._frontend.operators.selections import parse_key
-from graphc._support.limits import MOST_SYMBOL_BYTES, MOST_TENSORS
+from graphc._support.limits import MAX_SYMBOL_BYTES, MAX_TENSORS
 from graphc._support.out_of_scope import explanation
 from graphc._support.units import format_bytes
 from graphc.base import MXNetError
@@ -38,7 +38,7 @@ class _Node(NamedTuple):
 
 
 def read_symbol(text: str | bytes) -> list[Entry]:
-    expect(len(text) <= MOST_SYMBOL_BYTES, f"it is longer than {format_bytes(MOST_SYMBOL_BYTES)}")
+    expect(len(text) <= MAX_SYMBOL_BYTES, f"it is longer than {format_bytes(MAX_SYMBOL_BYTES)}")
     try:
         document = json.loads(text)
     except ValueError as error:
@@ -48,8 +48,8 @@ def read_symbol(text: str | bytes) -> list[Entry]:
     has_nodes = isinstance(document, dict) and isinstance(document.get("nodes"), list)
     expect(has_nodes, 'it is not a symbol, since it has no list of "nodes"')
     count = len(document["nodes"])
-    too_many = f"it has more than {MOST_TENSORS:,} variables and outputs of layers"
-    expect(count <= MOST_TENSORS, too_many)
+    too_many = f"it has more than {MAX_TENSORS:,} variables and outputs of layers"
+    expect(count <= MAX_TENSORS, too_many)
     nodes = [_node(fields, number, count) for number, fields in enumerate(document["nodes"])]
     heads = _references(document.get("heads"), count, 'its "heads"')
     expect(heads, "it has no outputs")
@@ -69,7 +69,7 @@ def read_symbol(text: str | bytes) -> list[Entry]:
             _variable(node) if is_variable else _layer(node, [*map(entry, node.inputs)])
         )
         count += layers[number].output_count - 1
-        expect(count <= MOST_TENSORS, too_many)
+        expect(count <= MAX_TENSORS, too_many)
     return [*map(entry, heads)]
 
 

@@ -18,12 +18,12 @@ from graphc._runtime.targets import Backend
 from graphc._support.cache import LruCache
 from graphc._support.concurrency import cached_property
 
-_MOST_TYPED_TENSORS = 50_000
-_MOST_TYPED_NETWORKS = 32
+_MAX_TYPED_TENSORS = 50_000
+_MAX_TYPED_NETWORKS = 32
 
 
 def _size(network: TypedNetwork) -> int:
-    return max(len(network.shapes), _MOST_TYPED_TENSORS // _MOST_TYPED_NETWORKS)
+    return max(len(network.shapes), _MAX_TYPED_TENSORS // _MAX_TYPED_NETWORKS)
 
 
 class NetworkCompiler:
@@ -33,8 +33,8 @@ class NetworkCompiler:
         self.outputs = outputs
         # Each executor has its own object of a user's operator, and its programs call that object.
         self._may_share = not any(isinstance(x.operator, OpenEnded) for x in walk(outputs))
-        self._networks, self._executables = LruCache(_MOST_TYPED_TENSORS, _size), ExecutableCache()
-        self._undetermined = LruCache[frozenset[str]](_MOST_TYPED_NETWORKS, lambda _: 1)
+        self._networks, self._executables = LruCache(_MAX_TYPED_TENSORS, _size), ExecutableCache()
+        self._undetermined = LruCache[frozenset[str]](_MAX_TYPED_NETWORKS, lambda _: 1)
 
     @cached_property
     def _predictor_layers(self) -> list[Layer]:

@@ -11,8 +11,8 @@ from graphc._support.units import format_bytes
 
 _SCREEN_LINES = 24
 _SCREEN_COLUMNS = 120
-_MOST_ROWS = 5
-_LEAST_NAME_WIDTH = 24  # for the names in a row, even beside a very long shape
+_MAX_ROWS = 5
+_MIN_NAME_WIDTH = 24  # for the names in a row, even beside a very long shape
 
 _ARRAY_LABELS: Mapping[Role, str] = {
     "weight": "weights",
@@ -42,7 +42,7 @@ class _Row(NamedTuple):
 
     def __str__(self) -> str:
         template = f"{format_bytes(self.size_bytes):>12}  {self.template}"
-        width = max(_SCREEN_COLUMNS - len(template.replace("{}", "")), _LEAST_NAME_WIDTH)
+        width = max(_SCREEN_COLUMNS - len(template.replace("{}", "")), _MIN_NAME_WIDTH)
         names = [printable(name) for name in self.names]
         limit = width
         while sum(min(len(name), limit) for name in names) > width:
@@ -55,10 +55,10 @@ class _Section(NamedTuple):
     rows: Sequence[_Row]
     remark: str = ""
 
-    def lines(self, most_rows: int) -> list[str]:
+    def lines(self, max_rows: int) -> list[str]:
         if not self.rows:
             return [f"{self.title}: none"]
-        shown = sorted(self.rows, key=lambda row: -row.size_bytes)[:most_rows]
+        shown = sorted(self.rows, key=lambda row: -row.size_bytes)[:max_rows]
         extent = f" (largest {len(shown)} of {len(self.rows)})" * (len(shown) < len(self.rows))
         return [f"{self.title}{self.remark}{extent}", *map(str, shown)]
 
@@ -66,8 +66,8 @@ class _Section(NamedTuple):
 def describe(plan: Document) -> str:
     summary = [_title(plan), *_roles(plan), *map(str, _bounds(plan))]
     sections = [_shared_regions(plan), _at_peak(plan), _recomputed(plan), _copies(plan)]
-    for most_rows in range(_MOST_ROWS, 0, -1):
-        details = [line for section in sections for line in section.lines(most_rows)]
+    for max_rows in range(_MAX_ROWS, 0, -1):
+        details = [line for section in sections for line in section.lines(max_rows)]
         if len(summary) + len(details) <= _SCREEN_LINES:
             break
     return "\n".join(summary + details)

@@ -13,7 +13,7 @@ from graphc._ir.program import Phase
 from graphc._runtime.loaded import LoadedExecutable
 from graphc._support.text import printable
 
-_MOST_ROWS = 20
+_MAX_ROWS = 20
 # Programs select timings by these released names, so they do not follow the instructions' own.
 _PUBLIC_KINDS = {"WeightGradient": "Correlate", "PoolGradient": "Unpool", "RoiPool": "PoolBoxes"}
 
@@ -68,7 +68,7 @@ class Profile:
             lines += [
                 f"  {x.phase:<11}{x.kind:<16}{x.seconds * 1000:>10,.2f}"
                 f"{x.seconds / self.seconds:>8.1%}{x.gflops:>9,.1f}  {printable(x.layer)}"
-                for x in sorted(timings, key=lambda timing: -timing.seconds)[:_MOST_ROWS]
+                for x in sorted(timings, key=lambda timing: -timing.seconds)[:_MAX_ROWS]
             ]
         return "\n".join(lines)
 

@@ -17,7 +17,7 @@ from graphc._support.concurrency import fork_lock
 
 NEAREST, LINEAR, CUBIC, AREA, LANCZOS = range(5)  # as both MXNet and OpenCV number them
 
-_MOST_PIXELS = 2**26
+_MAX_PIXELS = 2**26
 
 
 @cache
@@ -71,7 +71,7 @@ def pad(image: np.ndarray, margin: int, fill: int) -> np.ndarray:
 
 
 def _check_size(height: int, width: int) -> None:
-    expect(0 < height * width <= _MOST_PIXELS, f"its image would be {width} x {height} pixels")
+    expect(0 < height * width <= _MAX_PIXELS, f"its image would be {width} x {height} pixels")
 
 
 @contextmanager

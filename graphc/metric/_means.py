@@ -18,7 +18,7 @@ from graphc.metric._basics import (
     whole_numbers,
 )
 
-_LEAST_PROBABILITY = 1e-10
+_MIN_PROBABILITY = 1e-10
 
 
 class _Mean(EvalMetric):
@@ -154,7 +154,7 @@ class Perplexity(_Mean):
 
     def _sum_and_count(self, label: np.ndarray, prediction: np.ndarray) -> tuple[Any, float]:
         likelihoods = _likelihoods(label, prediction, self.axis, self.ignore_label)
-        return -np.log(np.maximum(likelihoods, _LEAST_PROBABILITY)).sum(), likelihoods.size
+        return -np.log(np.maximum(likelihoods, _MIN_PROBABILITY)).sum(), likelihoods.size
 
     def get(self) -> tuple[str, float]:
         return self.name, math.exp(super().get()[1])

@@ -12,7 +12,7 @@ from graphc._files.symbol_reading import read_symbol
 from graphc._frontend.checks import checked_dtype, checked_shape
 from graphc._frontend.network.annotations import split_annotations
 from graphc._frontend.network.layers import Layer
-from graphc._support.limits import MOST_SYMBOL_BYTES
+from graphc._support.limits import MAX_SYMBOL_BYTES
 from graphc._support.out_of_scope import explanation
 from graphc.attribute import _in_scope
 from graphc.base import MXNetError
@@ -67,7 +67,7 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:  # noqa: N802 - MXNet's name
 def load(fname: FileName) -> Symbol:
     """The network in a symbol file, from any release of MXNet or from `Symbol.save`."""
     with reading(fname) as file:
-        return Symbol(read_symbol(read_up_to(file, MOST_SYMBOL_BYTES + 1)))
+        return Symbol(read_symbol(read_up_to(file, MAX_SYMBOL_BYTES + 1)))
 
 
 def load_json(json_str: str) -> Symbol:

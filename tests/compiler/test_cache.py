@@ -131,7 +131,7 @@ def test_threads_run_one_executable_on_their_own_arrays():
 
 
 def test_the_cache_is_bounded_and_goes_with_its_symbol():
-    symbol, count = S.relu(S.var("x")), cache._MOST_EXECUTABLES
+    symbol, count = S.relu(S.var("x")), cache._MAX_EXECUTABLES
     made = [weakref.ref(symbol.plan(x=(1, n + 1))._executable) for n in range(count + 3)]
     gc.collect()
     assert [x() is not None for x in made] == [False] * 3 + [True] * count

@@ -12,7 +12,7 @@ from graphc._frontend.network.layers import Entry, Layer, variables, walk
 from graphc._frontend.operators.casting import Cast
 from graphc._ir.types import COMPUTE_DTYPES, STORAGE_DTYPES, Shape, TensorType
 from graphc._support.concurrency import cached_property
-from graphc._support.limits import MOST_AXES, MOST_ELEMENTS
+from graphc._support.limits import MAX_AXES, MAX_ELEMENTS
 from graphc.base import MXNetError
 
 
@@ -112,11 +112,11 @@ def _complete_shapes(
             f"{advice} all of its sizes, each at least 1."
         )
     for entry, shape in known.items():
-        if len(shape) > MOST_AXES:
+        if len(shape) > MAX_AXES:
             raise MXNetError(
-                f"{entry.layer!r} has {len(shape)} axes, and a tensor has at most {MOST_AXES}."
+                f"{entry.layer!r} has {len(shape)} axes, and a tensor has at most {MAX_AXES}."
             )
-        if prod(shape) > MOST_ELEMENTS:
+        if prod(shape) > MAX_ELEMENTS:
             raise MXNetError(
                 f"{entry.layer!r} has the shape {shape}, and a tensor holds at most 2**44 elements."
             )

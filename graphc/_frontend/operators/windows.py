@@ -7,7 +7,7 @@ from math import prod
 from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._ir.attributes import Window
 from graphc._ir.types import Shape, Size, capacity, ceiling_division
-from graphc._support.limits import MOST_TAPS
+from graphc._support.limits import MAX_TAPS
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Geometry:
                 len(sizes) == rank, f"{name}={sizes} must have as many sizes as kernel={kernel}"
             )
             require(min(sizes) >= least, f"every size of {name}={sizes} must be at least {least}")
-        require(prod(kernel) <= MOST_TAPS, f"kernel={kernel} has more than 2**24 elements")
+        require(prod(kernel) <= MAX_TAPS, f"kernel={kernel} has more than 2**24 elements")
         letters = ("NCW", "NCHW")[rank - 1]
         require(layout in (None, letters), f"layout must be {letters} for kernel={kernel}")
         return geometry

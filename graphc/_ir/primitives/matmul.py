@@ -10,7 +10,7 @@ from backends.views import View
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Transpose, reshape
 from graphc._ir.primitives.roots import Count, FusionRoot
-from graphc._support.limits import MOST_CHANNELS
+from graphc._support.limits import MAX_CHANNELS
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class MatMul(FusionRoot):
         if len(node.shape) == 2:
             left, right = (capacities(x.shape) for x in node.inputs)
             for columns in right if self._selects_convolve(2) else (left[1], right[1]):
-                yield "columns", columns, MOST_CHANNELS
+                yield "columns", columns, MAX_CHANNELS
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         """Each has the layout of its input, so none needs a transposed copy."""

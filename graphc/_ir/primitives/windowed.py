@@ -11,7 +11,7 @@ from backends.views import View
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import add, coordinates, equal, multiply, select
 from graphc._ir.primitives.roots import Count, FusionRoot
-from graphc._support.limits import MOST_CHANNELS, MOST_GROUPS, MOST_PHASES, MOST_TAPS
+from graphc._support.limits import MAX_CHANNELS, MAX_GROUPS, MAX_PHASES, MAX_TAPS
 from graphc.base import MXNetError
 
 
@@ -35,11 +35,11 @@ class Windowed(FusionRoot):
 
     def limited_counts(self, node: Node) -> Iterator[Count]:
         for image in node.inputs[0], node:
-            yield "channels", capacity(image.shape[1]), MOST_CHANNELS
+            yield "channels", capacity(image.shape[1]), MAX_CHANNELS
 
     def _stride_phases(self, node: Node) -> Count:
         count = prod(map(min, self.window.stride, capacities(node.shape[2:])))
-        return "elements in one stride", count, MOST_PHASES
+        return "elements in one stride", count, MAX_PHASES
 
     def _describe(self, name: str) -> str:
         window = self.window
@@ -68,9 +68,9 @@ class Convolve(Windowed):
     def limited_counts(self, node: Node) -> Iterator[Count]:
         yield from super().limited_counts(node)
         channels, filters = (capacity(image.shape[1]) for image in (node.inputs[0], node))
-        yield "terms in one sum", channels // self.groups * prod(self.window.kernel), MOST_CHANNELS
+        yield "terms in one sum", channels // self.groups * prod(self.window.kernel), MAX_CHANNELS
         if not self.groups == channels == filters:
-            yield "groups", self.groups, MOST_GROUPS
+            yield "groups", self.groups, MAX_GROUPS
         if self.transposed:
             yield self._stride_phases(node)
 
@@ -126,7 +126,7 @@ class Pool(Windowed):
         (data,) = node.inputs
         inputs = [head]
         if self.pooling is Pooling.MAXIMUM:
-            if prod(self.window.kernel) > MOST_TAPS and node.dtype == "float32":
+            if prod(self.window.kernel) > MAX_TAPS and node.dtype == "float32":
                 raise MXNetError(
                     f"{node.layer!r} has no gradient in float32, since it takes the maximum of "
                     "more than 2**24 elements. Pool in two steps."

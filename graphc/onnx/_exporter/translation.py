@@ -23,7 +23,7 @@ from graphc.onnx._files import save
 from graphc.onnx._problems import listed
 
 _OPSET = 18
-_MOST_BYTES = onnx.checker.MAXIMUM_PROTOBUF - 2**26  # which leaves room for the nodes
+_MAX_BYTES = onnx.checker.MAXIMUM_PROTOBUF - 2**26  # which leaves room for the nodes
 
 
 def export_file(request: Request, openness: Openness, name: FileName) -> None:
@@ -40,7 +40,7 @@ def export_file(request: Request, openness: Openness, name: FileName) -> None:
 def _graph(network: TypedNetwork, request: Request) -> onnx.GraphProto:
     variables = {**network.arguments, **network.auxiliaries}
     stored_bytes = sum(network.size_bytes(variables[name]) for name in request.parameters)
-    expect(stored_bytes <= _MOST_BYTES, "its parameters exceed the 2 GiB that one file holds")
+    expect(stored_bytes <= _MAX_BYTES, "its parameters exceed the 2 GiB that one file holds")
 
     writer = Writer(variables)
     outputs = [writer.names.claim(entry.name) for entry in network.outputs]

@@ -31,8 +31,8 @@ from graphc.onnx._importer.values import (
 )
 
 RUNTIME_TYPES = (*COMPUTE_DTYPES, "bool", "uint8", "int8", "int32", "int64")
-_MOST_FOLDED_ELEMENTS = 2**29  # 2 GiB of float32, which is also the most that one file holds
-_MOST_SETTING_ELEMENTS = 64  # larger constants are not shapes or axes, which inference reads
+_MAX_FOLDED_ELEMENTS = 2**29  # 2 GiB of float32, which is also the most that one file holds
+_MAX_SETTING_ELEMENTS = 64  # larger constants are not shapes or axes, which inference reads
 
 
 class Typed(NamedTuple):
@@ -77,7 +77,7 @@ def convert_node(
     is_constant = all(isinstance(x, Constant | None) for x in operands)
     if is_constant and (converter is None or converter.folds):
         count = max(prod(max(axis.dim_value, 1) for axis in each.shape.dim) for each in types)
-        require(count <= _MOST_FOLDED_ELEMENTS, "it makes a constant of more than 2**29 elements")
+        require(count <= _MAX_FOLDED_ELEMENTS, "it makes a constant of more than 2**29 elements")
         if folded := fold(node, opset, operands, dtypes[0]):
             if dtypes[0].kind in "fb" and any(x and x.is_stored for x in operands):
                 folded = _with_sources(node, folded, converted, variables)
@@ -146,7 +146,7 @@ def _output_types(
     settings = {
         name: onnx.numpy_helper.from_array(x.array)
         for name, (x, _) in inputs.items()
-        if isinstance(x, Constant) and x.is_concrete and x.array.size <= _MOST_SETTING_ELEMENTS
+        if isinstance(x, Constant) and x.is_concrete and x.array.size <= _MAX_SETTING_ELEMENTS
     }
     imports = [onnx.helper.make_opsetid("", opset)]
     try:

@@ -30,8 +30,8 @@ Alignment = Literal[
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Policy = Literal["stretch", "not_larger", "not_smaller"]
 
-_MOST_ELEMENTS = 2**20  # along an axis, so that float32 tells their positions apart
-_MOST_WEIGHTS = 2**26
+_MAX_ELEMENTS = 2**20  # along an axis, so that float32 tells their positions apart
+_MAX_WEIGHTS = 2**26
 _TIE = 1e-6  # a position this close to halfway has missed it only by rounding
 
 
@@ -46,7 +46,7 @@ class _ResizedAxis:
 
     def __post_init__(self) -> None:
         require(
-            0 < self.count <= _MOST_ELEMENTS, "it must give from 1 to 2**20 elements along an axis"
+            0 < self.count <= _MAX_ELEMENTS, "it must give from 1 to 2**20 elements along an axis"
         )
 
     def positions(self, alignment: Alignment, dtype: type[np.floating[Any]]) -> Array:
@@ -70,7 +70,7 @@ class _ResizedAxis:
 
 
 def _by_scale(size: Size, scale: float, alignment: Alignment) -> _ResizedAxis:
-    require(0 < scale <= _MOST_ELEMENTS, "a scale must be above 0, and at most 2**20")
+    require(0 < scale <= _MAX_ELEMENTS, "a scale must be above 0, and at most 2**20")
     # A whole scale repeats elements at all sizes or at none, so a size that is open needs no value.
     is_placeholder = size == UNKNOWN and scale.is_integer() and alignment != "align_corners"
     old = 3 if is_placeholder else known(size)
@@ -169,7 +169,7 @@ class _Filter:
         """The weight of each old element in each new one. Elements off the edge repeat the edge."""
         if resized.is_placeholder:
             raise OpenSizeError
-        require(resized.size * resized.count <= _MOST_WEIGHTS, "an axis is too long to interpolate")
+        require(resized.size * resized.count <= _MAX_WEIGHTS, "an axis is too long to interpolate")
         positions = resized.positions(alignment, np.float64)
         squeeze = min(resized.scale, 1) if self.antialias else 1
         reach = math.ceil(self.radius / squeeze)

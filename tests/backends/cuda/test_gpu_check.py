@@ -121,7 +121,7 @@ def test_convolutions_are_timed_and_checked(stage):
 
 def test_other_operators_are_timed_and_checked(stage, monkeypatch):
     monkeypatch.delitem(kernels._OPERATOR_JOBS, "PyTorch")
-    monkeypatch.setitem(kernels._MOST_ERROR, "TF32", kernels._MOST_ERROR["float32"])
+    monkeypatch.setitem(kernels._MAX_ERROR, "TF32", kernels._MAX_ERROR["float32"])
     kernels._measure_operators(stage)
     assert (stage.folder / "trial.md").read_text().count(", graphc: ") == 6
     (failure,) = stage.failures  # only TF32 misses the limit of float32
@@ -149,7 +149,7 @@ def test_every_tile_of_the_table_is_right(precision, emulated_gpu):
     )
     timed = [record for record in records if "case" in record]
     assert {x["tile"] for x in timed} == {"", "64x16", "128x64", "128x32", "64x64", "64x32"}
-    assert all(x["error"] <= kernels._MOST_ERROR[precision] for x in timed)
+    assert all(x["error"] <= kernels._MAX_ERROR[precision] for x in timed)
 
 
 @pytest.mark.exhaustive
@@ -157,7 +157,7 @@ def test_a_wrong_kernel_fails_the_table_and_the_networks(emulated_gpu, monkeypat
     plant_fault(monkeypatch)
     records, workload = [], replace(TINY, is_emulated=False, tiles=())  # it is emulated already
     own_convolutions.time_convolutions(records.append, workload, "TF32", CASES[:1])
-    assert records.pop()["error"] > kernels._MOST_ERROR["TF32"]
+    assert records.pop()["error"] > kernels._MAX_ERROR["TF32"]
     agreement.compare(records.append, workload, *workload.networks, "reference", 2)
     for record in records[-3:]:
         assert all(error > limit for _, error, limit in record["errors"]), record

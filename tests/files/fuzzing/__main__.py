@@ -15,12 +15,12 @@ with atheris.instrument_imports(include=["graphc"]):
     from tests.files.fuzzing import readers
 
 
-def mutate(content, most_bytes, seed):
+def mutate(content, max_bytes, seed):
     random = Random(seed)
     if random.random() < 0.7:
         with suppress(ValueError, LookupError, TypeError, AttributeError):  # it is no symbol file
-            return readers.with_other_attribute(content, random)[:most_bytes]
-    return atheris.Mutate(content, most_bytes)
+            return readers.with_other_attribute(content, random)[:max_bytes]
+    return atheris.Mutate(content, max_bytes)
 
 
 name, *options = sys.argv[1:]
