@@ -68,3 +68,4 @@ def _slots(slots: Sequence[int]) -> str:
 
 
 IDENTITY = Formula(inputs=1, steps=(), results=(0,))
+ADDITION = Formula(inputs=2, steps=((Function.ADD, (0, 1)),), results=(2,))

@@ -1,31 +1,49 @@
-"""The loops that visit the elements of a Map: their order, and which of them can be one."""
+"""The loop nest of an elementwise instruction: the order of its axes, and which ones coalesce."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from backends.instructions import Epilogue, Operand, Scalar
+from backends.instructions import Epilogue, Operand, Output, Scalar
 from backends.sizes import Shape, Size
 from backends.views import View
 
 Strides = tuple[int, ...]
 
 
-class Loop(NamedTuple):
+class _Loop(NamedTuple):
     extent: Size
-    axis: int | None  # the innermost of the axes that it merges; None for a loop of padding
-
-    def stride(self, strides: Strides) -> int:
-        return 0 if self.axis is None else strides[self.axis]
-
-
-PADDING = Loop(1, None)
+    axis: int  # the innermost of the axes that it merges, whose stride it has
 
 
 def strides_of(operand: Operand, rank: int) -> Strides:
     return (0,) * rank if isinstance(operand, Scalar) else operand.strides
 
 
-def memory_order(epilogue: Epilogue) -> list[int]:
+def coalesce(epilogue: Epilogue) -> Epilogue:
+    """The same work with the fewest axes (but at least one), from outermost to innermost."""
+    rank = len(epilogue.shape)
+    # A reduction's stride is 0 just along the reduced axes, so none merges with a kept one.
+    all_strides = [x.view.broadcast(x.view.shape).strides for x in epilogue.outputs]
+    all_strides += [strides_of(operand, rank) for operand in epilogue.operands]
+    loops = _merged_loops(epilogue.shape, _memory_order(epilogue), all_strides)
+    if not loops:
+        return epilogue.with_axes(None)
+    inner = epilogue.with_axes(*(loop.axis for loop in loops))
+    merged = replace(inner, shape=tuple(loop.extent for loop in loops))
+    operands = (
+        replace(x, shape=merged.shape) if isinstance(x, View) else x for x in inner.operands
+    )
+    outputs = (
+        Output(
+            replace(x.view, shape=merged.kept_shape if x.reduction else merged.shape), x.reduction
+        )
+        for x in inner.outputs
+    )
+    return replace(merged, operands=tuple(operands), outputs=tuple(outputs))
+
+
+def _memory_order(epilogue: Epilogue) -> list[int]:
     """Follows the view that spans the most axes, and among equals the first to be written."""
     rank = len(epilogue.shape)
     views = [output.view for output in epilogue.outputs if output.reduction is None]
@@ -38,14 +56,16 @@ def memory_order(epilogue: Epilogue) -> list[int]:
     return [0, *sorted(range(1, rank), key=lambda axis: -abs(leader[axis]) or -float("inf"))]
 
 
-def merged_loops(shape: Shape, order: Sequence[int], all_strides: Sequence[Strides]) -> list[Loop]:
-    """At least one loop, outermost first. Two axes merge if all the strides agree that they can."""
-    loops: list[Loop] = []
+def _merged_loops(
+    shape: Shape, order: Sequence[int], all_strides: Sequence[Strides]
+) -> list[_Loop]:
+    """Two axes merge if, in every tensor, one step of the outer is a whole run of the inner."""
+    loops: list[_Loop] = []
     for axis in order:
         extent = shape[axis]
         if extent == 1:
             continue
-        if loops and all(loops[-1].stride(each) == each[axis] * extent for each in all_strides):
+        if loops and all(each[loops[-1].axis] == each[axis] * extent for each in all_strides):
             extent = loops.pop().extent * extent
-        loops.append(Loop(extent, axis))
-    return loops or [PADDING]
+        loops.append(_Loop(extent, axis))
+    return loops

@@ -1,11 +1,18 @@
-"""Counter-based random numbers: an element's value depends only on the seed, the stream and its index.
+"""Counter-based random numbers: a value depends only on the seed, the stream and its index.
 
 So a mask can be drawn again instead of stored, and every back end draws the same one.
 """
 
+from enum import Enum
 from typing import Protocol, Self, TypeVar
 
 BITS = 24  # as many as a float32 holds exactly
+
+
+class Seed(Enum):
+    """Stands for the seed among a kernel's arguments, since each run has its own."""
+
+    OF_RUN = 0
 
 
 class Word(Protocol):

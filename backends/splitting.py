@@ -4,15 +4,15 @@ Kernels copy a weight into scratch to reorder it, so the size of a block bounds 
 Blocks follow from shapes alone, and so do the bits of the result.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from backends.formula import Formula, Function
+from backends.formula import ADDITION
 from backends.instructions import (
     CHANNELS_LAST,
     Convolve,
@@ -22,26 +22,18 @@ from backends.instructions import (
     Output,
     WeightGradient,
 )
+from backends.scratch import Scratch
 from backends.sizes import Shape, capacities, ceiling_division, round_up
-from backends.views import View
 
-# Gives scratch of a shape, with its axes in an order, that lasts through all the instructions.
-Reserve = Callable[[Shape, Sequence[int]], View]
-
-_SUM = Formula(inputs=2, steps=((Function.ADD, (0, 1)),), results=(2,))
 _MAX_BLOCKS = 256  # roughly; each takes time to plan
-# Each block reads the whole source again, which should cost little beside its products.
+# Each block reads the whole input again, which should cost little beside its products.
 _MIN_COLUMNS = 256
 _WIDEST_VECTOR = 16
 _CHANNEL_MULTIPLE = 64  # so that blocks fill whole vectors and cache lines
 
 
-class Allocator(Protocol):
-    scratch_bytes: int  # reserved so far
-
-
 class _Block(NamedTuple):
-    """As a matrix product has them: columns are the result's channels, and terms the source's."""
+    """As a matrix product has them: columns are the result's channels, and terms the input's."""
 
     groups: range
     columns: range  # within a group, like the terms
@@ -49,48 +41,38 @@ class _Block(NamedTuple):
 
 
 def split_by_weight(
-    instruction: Convolve | WeightGradient, max_bytes: int, reserve: Reserve
+    instruction: Convolve | WeightGradient, max_bytes: int, scratch: Scratch
 ) -> list[Instruction]:
     """Instructions that do the same in turn, each with about `max_bytes` of the weight."""
     if isinstance(instruction, Convolve):
-        return list(_split_convolution(instruction, max_bytes, reserve))
-    return list(_split_correlation(instruction, max_bytes, reserve))
-
-
-def sharing_scratch(shop: Allocator, pieces: Sequence[Instruction]) -> Iterator[Instruction]:
-    """Gives the pieces to lower. One ends before the next begins, so all reserve the same bytes."""
-    start_bytes = end_bytes = shop.scratch_bytes
-    for piece in pieces:
-        shop.scratch_bytes = start_bytes
-        yield piece
-        end_bytes = max(end_bytes, shop.scratch_bytes)
-    shop.scratch_bytes = end_bytes
+        return list(_split_convolution(instruction, max_bytes, scratch))
+    return list(_split_weight_gradient(instruction, max_bytes, scratch))
 
 
 def _split_convolution(
-    instruction: Convolve, max_bytes: int, reserve: Reserve
+    instruction: Convolve, max_bytes: int, scratch: Scratch
 ) -> Iterator[Instruction]:
     """Where a sum is split too, its parts meet in scratch, and then a Map runs the epilogue."""
-    source, epilogue, groups = instruction.data, instruction.epilogue, instruction.groups
+    data, epilogue, groups = instruction.data, instruction.epilogue, instruction.groups
     images, channels, *sides = epilogue.shape
-    columns, terms = (size // groups for size in capacities((channels, source.shape[1])))
-    most = _max_elements(instruction.weight.shape, instruction.dtype, max_bytes)
+    columns, terms = (size // groups for size in capacities((channels, data.shape[1])))
+    limit = _max_elements(instruction.weight.shape, instruction.dtype, max_bytes)
     pixels = prod(capacities((images, *sides)))
-    may_split_terms = pixels * min(columns, _MIN_COLUMNS) <= most
-    blocks = _blocks(groups, columns, terms, instruction.window.kernel, most, may_split_terms)
+    may_split_terms = pixels * min(columns, _MIN_COLUMNS) <= limit
+    blocks = _blocks(groups, columns, terms, instruction.window.kernel, limit, may_split_terms)
     if len(blocks) == 1:
         yield instruction
         return
     sums = None
     if len(blocks[0].terms) < terms:
-        sums = reserve((images, len(blocks[0].columns), *sides), CHANNELS_LAST)
+        sums = scratch.reserve((images, len(blocks[0].columns), *sides), CHANNELS_LAST)
     for block in blocks:
         written = _channels(block.groups, block.columns, columns)
         read = _channels(block.groups, block.terms, terms)
         filters, inner = (read, block.columns) if instruction.transposed else (written, block.terms)
         piece = replace(
             instruction,
-            data=source.slice(1, *read),
+            data=data.slice(1, *read),
             weight=instruction.weight.slice(0, *filters).slice(1, inner.start, len(inner)),
             groups=len(block.groups),
             epilogue=epilogue.slice(1, *written),
@@ -99,26 +81,26 @@ def _split_convolution(
             yield piece
             continue
         total = sums.slice(1, 0, len(block.columns))
-        adding = Epilogue(total.shape, (total,), _SUM, (Output(total),))
+        adding = Epilogue(total.shape, (total,), ADDITION, (Output(total),))
         yield replace(piece, epilogue=adding if block.terms.start else Epilogue.storing(total))
         if block.terms.stop == terms:
             yield Map(instruction.dtype, piece.epilogue.reading(total))
 
 
-def _split_correlation(
-    instruction: WeightGradient, max_bytes: int, reserve: Reserve
+def _split_weight_gradient(
+    instruction: WeightGradient, max_bytes: int, scratch: Scratch
 ) -> Iterator[Instruction]:
-    """Each WeightGradient that it gives only stores. A Map runs any other epilogue, block by block."""
+    """The pieces only store. A Map runs any other epilogue, block by block."""
     epilogue, groups = instruction.epilogue, instruction.groups
     filters, terms, *kernel = capacities(epilogue.shape)
     columns = filters // groups
-    most = _max_elements(epilogue.shape, instruction.dtype, max_bytes)
-    blocks = _blocks(groups, columns, terms, kernel, most, may_split_terms=True)
+    limit = _max_elements(epilogue.shape, instruction.dtype, max_bytes)
+    blocks = _blocks(groups, columns, terms, kernel, limit, may_split_terms=True)
     products = None
     if not epilogue.only_stores or epilogue.outputs[0].view.dtype != instruction.dtype:
         first = blocks[0]
         shape = len(first.groups) * len(first.columns), len(first.terms), *kernel
-        products = reserve(shape, range(len(shape)))
+        products = scratch.reserve(shape)
     for block in blocks:
         written = _channels(block.groups, block.columns, columns)
         piece = replace(
@@ -141,26 +123,26 @@ def _max_elements(weight: Shape, dtype: str, max_bytes: int) -> int:
 
 
 def _blocks(
-    groups: int, columns: int, terms: int, kernel: Sequence[int], most: int, may_split_terms: bool
+    groups: int, columns: int, terms: int, kernel: Sequence[int], limit: int, may_split_terms: bool
 ) -> list[_Block]:
-    """Each has about `most` elements: whole groups, or parts of one. The first is the largest."""
+    """Each has about `limit` elements: whole groups, or parts of one. The first is the largest."""
 
     def copied(count: int) -> int:
         """Elements for each term. Columns are padded to vectors, except in a depthwise weight."""
         return prod(kernel) * (1 if columns == terms == 1 else round_up(count, _WIDEST_VECTOR))
 
-    by_group = _ranges(groups, most // (copied(columns) * terms))
-    by_column = _ranges(columns, max(most // (prod(kernel) * terms), _MIN_COLUMNS))
-    by_term = _ranges(terms, most // copied(len(by_column[0])) if may_split_terms else terms)
+    by_group = _ranges(groups, limit // (copied(columns) * terms))
+    by_column = _ranges(columns, max(limit // (prod(kernel) * terms), _MIN_COLUMNS))
+    by_term = _ranges(terms, limit // copied(len(by_column[0])) if may_split_terms else terms)
     return [_Block(*ranges) for ranges in product(by_group, by_column, by_term)]
 
 
-def _ranges(count: int, most: int) -> list[range]:
+def _ranges(count: int, limit: int) -> list[range]:
     """Cuts `range(count)` about evenly, into lengths of at least 1."""
-    if count <= most:
+    if count <= limit:
         return [range(count)]
-    multiple = _CHANNEL_MULTIPLE if most >= _CHANNEL_MULTIPLE else 1
-    pieces = ceiling_division(count, max(most - most % multiple, 1))
+    multiple = _CHANNEL_MULTIPLE if limit >= _CHANNEL_MULTIPLE else 1
+    pieces = ceiling_division(count, max(limit - limit % multiple, 1))
     step = round_up(ceiling_division(count, pieces), multiple)
     return [range(start, min(start + step, count)) for start in range(0, count, step)]
 

@@ -18,6 +18,7 @@ from typing import ClassVar, NamedTuple
 from backends.cpu.builder import Builder
 from backends.cpu.values import DOUBLE, Float, Int, Mask, Pointer
 from backends.instructions import Reduction
+from backends.reductions import Monoid
 
 
 @dataclass(frozen=True)
@@ -191,9 +192,8 @@ class Moments(Accumulator):
         return mean.value if reduction is Reduction.MEAN else m2.value.maximum(0) / count.value
 
 
-ACCUMULATORS: dict[Reduction, type[Accumulator]] = {
-    Reduction.SUM: Sum,
-    Reduction.MAXIMUM: Maximum,
-    Reduction.MEAN: Moments,
-    Reduction.VARIANCE: Moments,
+ACCUMULATORS: dict[Monoid, type[Accumulator]] = {
+    Monoid.SUM: Sum,
+    Monoid.MAXIMUM: Maximum,
+    Monoid.MOMENTS: Moments,
 }

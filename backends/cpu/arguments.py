@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from backends.cpu.builder import Kernel
+from backends.noise import Seed
 from backends.sizes import Size
 from backends.views import View
 
@@ -40,12 +40,6 @@ class Placed:
     """A record that is already in the argument table, so many bytes from its start."""
 
     offset_bytes: int
-
-
-class Seed(Enum):
-    """The field that holds the seed of the run."""
-
-    FIELD = 0
 
 
 # A tuple becomes the address of its words, a list that of its records laid end to end, an array

@@ -26,7 +26,7 @@ from backends.instructions import (
     ScatterAdd,
     WeightGradient,
 )
-from backends.splitting import sharing_scratch, split_by_weight
+from backends.splitting import split_by_weight
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class CpuBackend:
     def scratch_bytes(self, instruction: Instruction) -> int:
         if isinstance(instruction, Map) and not instruction.epilogue.reduced_axes:
             return 0
-        return self._lower(instruction)[1].scratch_bytes
+        return self._lower(instruction)[1].scratch.size_bytes
 
     def assemble(self, tasks: Sequence[Task]) -> Code:
         return assemble(self._stages(tasks), self.target)
@@ -75,7 +75,7 @@ class CpuBackend:
             tasks = list({task.pack_offset_bytes: task for task in constant}.values())
         for task in tasks:
             stages, context = self._lower(task.instruction)
-            assert context.scratch_bytes <= task.scratch_bytes
+            assert context.scratch.size_bytes <= task.scratch_bytes
             bases = {
                 SCRATCH: Address(ARENA, task.scratch_offset_bytes),
                 PACK: Address(PACKS, task.pack_offset_bytes),
@@ -88,14 +88,14 @@ class CpuBackend:
         context = LoweringContext(
             Resources(self.target, self.threads, instruction.dtype, *settings)
         )
-        pieces = sharing_scratch(context, self._split(instruction, context))
+        pieces = context.scratch.reusing(self._split(instruction, context))
         return [stage for piece in pieces for stage in _lower_piece(context, piece)], context
 
     def _split(self, instruction: Instruction, context: LoweringContext) -> list[Instruction]:
         # Each block of the weight ends in a barrier, so more threads get larger blocks.
         max_bytes = max(self.weight_block_bytes, self.threads * self.weight_block_bytes // 8)
         if isinstance(instruction, Convolve | WeightGradient) and not _keeps_pack(instruction):
-            return split_by_weight(instruction, max_bytes, context.reserve_view)
+            return split_by_weight(instruction, max_bytes, context.scratch)
         return [instruction]
 
 

@@ -28,13 +28,14 @@ from typing import Generic, NamedTuple, TypeVar, cast
 from backends import noise
 from backends.cpu import functions
 from backends.cpu.accumulators import Accumulator, Partials
-from backends.cpu.arguments import Address, Field, Seed
+from backends.cpu.arguments import Address, Field
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.conversions import convert, pointer_to
 from backends.cpu.target import CACHE_LINE_BYTES
 from backends.cpu.values import DOUBLE, INT32, Float, Int, Mask, Pointer, Value, lane_numbers
 from backends.formula import Formula
 from backends.instructions import Iota, Operand, Random, Scalar
+from backends.loops import strides_of
 from backends.views import View
 
 F = TypeVar("F")
@@ -89,8 +90,9 @@ def memory_descriptor(
     return Descriptor(Access(kind, strides[-2] != 0, accumulator, dtype), words, strides)
 
 
-def operand_descriptor(operand: Operand, strides: tuple[int, ...]) -> Descriptor:
-    """`strides` are the operand's along the kernel's axes."""
+def operand_descriptor(operand: Operand, rank: int) -> Descriptor:
+    """The operand's axes are the kernel's loops."""
+    strides = strides_of(operand, rank)
     match operand:
         case View():
             return memory_descriptor(operand.dtype, (Address.of(operand), 0, 0), strides)
@@ -100,7 +102,7 @@ def operand_descriptor(operand: Operand, strides: tuple[int, ...]) -> Descriptor
         case Iota(offset=offset):
             return Descriptor(Access(Kind.IOTA), (0, 0, offset), strides)
         case Random(stream, offset=offset):
-            return Descriptor(Access(Kind.RANDOM), (stream, Seed.FIELD, offset), strides)
+            return Descriptor(Access(Kind.RANDOM), (stream, noise.Seed.OF_RUN, offset), strides)
 
 
 class ElementwiseCall(NamedTuple, Generic[F]):

@@ -14,12 +14,13 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from backends.cpu.arguments import Address, Bases, Field, Placed, Seed
+from backends.cpu.arguments import Address, Bases, Field, Placed
 from backends.cpu.builder import WORD_BYTES, Kernel
 from backends.cpu.jit import address_of
 from backends.cpu.target import Target
 from backends.devices import Memory
 from backends.forking import cached_property
+from backends.noise import Seed
 from backends.sizes import Sizes, SymbolicSize, evaluate
 
 S = TypeVar("S", bound=Hashable)

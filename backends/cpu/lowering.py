@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from backends.cpu.arguments import PACK, SCRATCH, Address, Stage
 from backends.cpu.target import Target
 from backends.devices import ALIGNMENT_BYTES
 from backends.forking import cached_property
-from backends.sizes import Shape, capacities, round_up
-from backends.views import View, dense_strides
+from backends.scratch import Scratch
+from backends.sizes import round_up
 
 MIN_ELEMENTS_PER_THREAD = 8192
 
@@ -48,20 +47,12 @@ class LoweringContext:
         self.resources, self.threads_for = resources, resources.threads_for
         self.dtype, self.lanes = resources.dtype, resources.lanes
         self.item_bytes = resources.item_bytes
-        self.scratch_bytes = self.pack_bytes = 0
+        self.scratch, self.pack_bytes = Scratch(SCRATCH, self.dtype), 0
         self.packing: list[Stage] = []  # the stages that fill the memory from `keep`
         self.pack_orders: list[Hashable] = []
 
     def reserve(self, size_bytes: int) -> Address:
-        address = Address(SCRATCH, self.scratch_bytes)
-        self.scratch_bytes += round_up(size_bytes, ALIGNMENT_BYTES)
-        return address
-
-    def reserve_view(self, shape: Shape, order: Sequence[int]) -> View:
-        offset_bytes = self.reserve(prod(capacities(shape)) * self.item_bytes).offset_bytes
-        return View(
-            SCRATCH, offset_bytes // self.item_bytes, shape, dense_strides(shape, order), self.dtype
-        )
+        return Address(SCRATCH, self.scratch.reserve_bytes(size_bytes))
 
     def keep(self, size_bytes: int, order: Hashable) -> Address:
         """Memory for a packed constant weight. Equal `order`s must mean equal layouts."""

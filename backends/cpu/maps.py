@@ -1,12 +1,13 @@
 """Lowers a Map: picks a loop order, merges what loops it can, and splits one among the threads.
 
-if it reduces: initialise the partial results
-on each thread:
-    call the elementwise kernel, with the split loop cut down to this thread's range
-if it reduces: merge the partial results, in the order of the threads
+Its stages are:
+
+    if it reduces: initialise the partial results
+    on each thread:
+        call the elementwise kernel, with the split loop cut down to this thread's range
+    if it reduces: merge the partial results, in the order of the threads
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
@@ -18,7 +19,7 @@ from backends.cpu.epilogues import LoweredEpilogue
 from backends.cpu.lowering import LoweringContext
 from backends.cpu.values import Int
 from backends.instructions import Epilogue
-from backends.loops import PADDING, Loop, Strides, memory_order, merged_loops
+from backends.loops import coalesce
 from backends.sizes import capacities, capacity
 
 F = TypeVar("F")
@@ -33,28 +34,27 @@ def lower_map(context: LoweringContext, epilogue: Epilogue) -> list[Stage]:
     # If a reduction has few results, each thread gets a partial copy of them all. Otherwise there
     # is one copy, so the threads must split an axis that is not reduced.
     has_partials = kept <= _MAX_PARTIAL_ELEMENTS
-    order = memory_order(epilogue)
-    lowered = LoweredEpilogue(context, epilogue, order, copies=threads if has_partials else 1)
-    loops = _loops(epilogue, order, lowered.all_strides)
+    epilogue = _in_loop_order(epilogue)
+    lowered = LoweredEpilogue(context, epilogue, copies=threads if has_partials else 1)
+    extents = epilogue.shape
 
-    def along_loops(strides: Strides) -> Strides:
-        return tuple(loop.stride(strides) for loop in loops)
+    def grain(axis: int) -> int:
+        return context.lanes if axis == len(extents) - 1 else 1
 
-    def parallelism(number: int) -> int:
-        extent, axis = loops[number]
+    def parallelism(axis: int) -> int:
         if axis in epilogue.reduced_axes and not has_partials:
             return 0
-        return min(capacity(extent) // _grain(context, number, loops), 8 * threads)
+        return min(capacity(extents[axis]) // grain(axis), 8 * threads)
 
-    split = max(range(len(loops)), key=lambda number: (parallelism(number), -number))
+    split = max(range(len(extents)), key=lambda axis: (parallelism(axis), -axis))
     record = _MapRecord[Field](
-        *lowered.call(along_loops, from_tile=False),
-        extents=tuple(loop.extent for loop in loops),
+        *lowered.call(from_tile=False),
+        extents=extents,
         split=split,
-        grain=_grain(context, split, loops),
+        grain=grain(split),
         copy_step=int(has_partials),
     )
-    launch = Launch(ParallelMap(len(loops)), record, threads if parallelism(split) > 1 else 1)
+    launch = Launch(ParallelMap(len(extents)), record, threads if parallelism(split) > 1 else 1)
     return [lowered.prepare, [launch], *finish_reductions(context, lowered)]
 
 
@@ -65,18 +65,16 @@ def finish_reductions(context: LoweringContext, lowered: LoweredEpilogue) -> lis
     return stages
 
 
-def _grain(context: LoweringContext, number: int, loops: Sequence[Loop]) -> int:
-    return context.lanes if number == len(loops) - 1 else 1
-
-
-def _loops(epilogue: Epilogue, order: Sequence[int], all_strides: Sequence[Strides]) -> list[Loop]:
-    *outer_loops, lanes = merged_loops(epilogue.shape, order, all_strides)
-    if epilogue.reduced_axes:
+def _in_loop_order(epilogue: Epilogue) -> Epilogue:
+    """With an axis for each loop of the elementwise kernel. None stands for a loop of extent 1."""
+    epilogue = coalesce(epilogue)
+    lanes = len(epilogue.shape) - 1
+    outer: list[int | None] = [*range(lanes)]
+    if any(output.reduction for output in epilogue.outputs):
         # An accumulator stays in registers along the last loop but one, so that must be reduced.
-        reduced = [loop for loop in outer_loops if loop.axis in epilogue.reduced_axes]
-        outer_loops = [loop for loop in outer_loops if loop not in reduced[-1:]]
-        outer_loops += reduced[-1:] or [PADDING]
-    return [*[PADDING] * (_MIN_RANK - 1 - len(outer_loops)), *outer_loops, lanes]
+        rows = max(set(epilogue.reduced_axes) - {lanes}, default=None)
+        outer = [*(axis for axis in outer if axis != rows), rows]
+    return epilogue.with_axes(*[None] * (_MIN_RANK - 1 - len(outer)), *outer, lanes)
 
 
 class _MapRecord(NamedTuple, Generic[F]):

@@ -41,7 +41,6 @@ from backends.cpu.epilogues import LoweredEpilogue
 from backends.cpu.lowering import LoweringContext
 from backends.cpu.values import Int, Mask
 from backends.instructions import MatMul, Prologue
-from backends.loops import strides_of
 from backends.sizes import capacities, ceiling_division, product, round_up
 from backends.views import View
 
@@ -126,10 +125,10 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> list[Stage]:
         block.rows * pitch(block.columns),
     )
     a_offset, b_offset, c_offset, end = (np.cumsum([0, *sizes]) * context.item_bytes).tolist()
-    stores = LoweredEpilogue(context, epilogue, range(4), copies=1)
-    operands, outputs = stores.descriptors(tuple)
+    stores = LoweredEpilogue(context, epilogue, copies=1)
+    operands, outputs = stores.descriptors()
     store_calls = [
-        stores.call(tuple, from_tile=True),
+        stores.call(from_tile=True),
         prefetch_call(context.dtype, operands + outputs),
     ]
     a_calls = _packing_calls(context, left.with_axes(0, 1, 3, 2) if is_column_major else left)
@@ -177,7 +176,7 @@ def _is_column_major(matrix: Prologue) -> bool:
 
 
 def _packing_calls(context: LoweringContext, matrix: Prologue) -> list[ElementwiseCall[Field]]:
-    inputs = [operand_descriptor(x, strides_of(x, 4)) for x in matrix.operands]
+    inputs = [operand_descriptor(x, 4) for x in matrix.operands]
     fill = elementwise_call(context.dtype, matrix.formula, inputs, [TILE])
     return [fill, prefetch_call(context.dtype, inputs)]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from backends.backend import Code, Routine, Task
+from backends.backend import ARENA, Code, Routine, Task
 from backends.cuda.convolution import lower_convolution, lower_weight_gradient
 from backends.cuda.direct import lower_map
 from backends.cuda.driver import Gpu
@@ -34,7 +34,8 @@ from backends.instructions import (
     ScatterAdd,
     WeightGradient,
 )
-from backends.splitting import sharing_scratch, split_by_weight
+from backends.scratch import Scratch
+from backends.splitting import split_by_weight
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class CudaBackend:
     def scratch_bytes(self, instruction: Instruction) -> int:
         if isinstance(instruction, Map) and not instruction.epilogue.reduced_axes:
             return 0
-        return self._lower(Task(instruction, 0, 0), {}).scratch_bytes
+        return self._lower(Task(instruction, 0, 0), {}).scratch.size_bytes
 
     def check_device(self, device: Device) -> None:
         assert isinstance(device, Gpu)
@@ -73,7 +74,7 @@ class CudaBackend:
         launches = []
         for task in tasks:
             context = self._lower(task, misalignments or {})
-            assert context.scratch_bytes <= task.scratch_bytes
+            assert context.scratch.size_bytes <= task.scratch_bytes
             launches += context.launches
         return launches
 
@@ -82,14 +83,14 @@ class CudaBackend:
         context = LoweringContext(
             instruction.dtype,
             self.uses_tensor_cores,
-            task.scratch_offset_bytes,
+            Scratch(ARENA, instruction.dtype, task.scratch_offset_bytes),
             misalignments,
             self.tile,
         )
         pieces = [instruction]
         if isinstance(instruction, Convolve | WeightGradient) and _copies_weight(instruction):
-            pieces = split_by_weight(instruction, self.weight_block_bytes, context.reserve)
-        for piece in sharing_scratch(context, pieces):
+            pieces = split_by_weight(instruction, self.weight_block_bytes, context.scratch)
+        for piece in context.scratch.reusing(pieces):
             _lower_piece(context, piece)
         return context
 

@@ -26,7 +26,8 @@ from backends.instructions import (
     Reduction,
     WeightGradient,
 )
-from backends.sizes import capacities, capacity, ceiling_division
+from backends.sizes import capacities, capacity
+from backends.stride_phases import phases_by_axis
 from backends.views import View
 
 _FILES = ("taps", "convolution")
@@ -40,10 +41,10 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     weight = _weight_by_group(instruction)
     _, channels, input_channels, *taps = capacities(weight.shape)
     height, width = capacities(epilogue.shape[2:])
-    phases = (min(window.stride[0], height), min(window.stride[1], width)) if transposed else (1, 1)
-    input_steps = (1, 1) if transposed else window.stride
-    down, across = ceiling_division(height, phases[0]), ceiling_division(width, phases[1])
-    pixels = epilogue.shape[0] * down * across
+    by_axis = phases_by_axis(window, (height, width), transposed=transposed)
+    phases = [len(along) for along in by_axis]
+    down, across = (along[0] for along in by_axis)  # every phase gets the grid of the largest
+    pixels = epilogue.shape[0] * down.positions * across.positions
 
     gemm_count = groups * prod(phases)
     tiling = tiling_to_fill(context, capacity(pixels), channels, gemm_count)
@@ -61,7 +62,7 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     weight_lanes = input_lanes._replace(axis=2) if is_k_major else lanes
 
     partial_sums = (
-        context.reserve((*epilogue.shape, splits), _SPLIT_OUTERMOST) if splits > 1 else None
+        context.scratch.reserve((*epilogue.shape, splits), _SPLIT_OUTERMOST) if splits > 1 else None
     )
     tile_epilogue = Epilogue.storing(partial_sums) if partial_sums else _with_split_axis(epilogue)
     pixel_tiles = tiling.tiles_m * prod(phases)
@@ -78,10 +79,10 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
         "input_channels": Divisor(input_channels),
         "phases_down": Divisor(phases[0]),
         "phases_across": Divisor(phases[1]),
-        "pixels_down": Divisor(down),
-        "pixels_across": Divisor(across),
-        "input_step_down": input_steps[0],
-        "input_step_across": input_steps[1],
+        "pixels_down": Divisor(down.positions),
+        "pixels_across": Divisor(across.positions),
+        "input_step_down": down.input_step,
+        "input_step_across": across.input_step,
         "left": prologue_struct(context, data, input_lanes, is_k_major=True),
         "right": prologue_struct(context, weight, weight_lanes, is_k_major=is_k_major),
         "epilogue": epilogue_struct(context, tile_epilogue, lanes, partials),
@@ -125,7 +126,9 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     splits = count_splits(blocks, capacity(pixels), BUSY_BLOCKS)
     total = destination.with_axes(0, 1, 2, 3, None)
     partial_sums = (
-        context.reserve((*destination.shape, splits), _SPLIT_OUTERMOST) if splits > 1 else total
+        context.scratch.reserve((*destination.shape, splits), _SPLIT_OUTERMOST)
+        if splits > 1
+        else total
     )
     lanes, filter_lanes = (
         Lanes(1, context.vector_width(channels)),

@@ -5,7 +5,6 @@ partial results in scratch for a second launch to merge.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -13,8 +12,8 @@ from backends.cuda.epilogues import Partials, epilogue_struct, merging_struct, r
 from backends.cuda.formulas import ONE_LANE, Lanes, block
 from backends.cuda.launches import BUSY_BLOCKS, LoweringContext, Template
 from backends.cuda.params import Constant, Divisor, Member, Struct
-from backends.instructions import Epilogue, Operand, Scalar
-from backends.loops import Strides, memory_order, merged_loops, strides_of
+from backends.instructions import Epilogue
+from backends.loops import coalesce
 from backends.sizes import Shape, Size, capacities, capacity, ceiling_division, product
 from backends.views import View
 
@@ -40,7 +39,7 @@ class IterationSpace(NamedTuple):
 
 
 def lower_map(context: LoweringContext, epilogue: Epilogue) -> None:
-    epilogue = _with_merged_axes(epilogue)
+    epilogue = coalesce(epilogue)
     last = len(epilogue.shape) - 1
     lanes = (
         ONE_LANE
@@ -50,36 +49,8 @@ def lower_map(context: LoweringContext, epilogue: Epilogue) -> None:
     launch_direct(context, _EPILOGUE_ONLY, epilogue, range(last + 1), lanes, {})
 
 
-def _with_merged_axes(epilogue: Epilogue) -> Epilogue:
-    """The same work with an axis for each loop, outermost first."""
-    outputs = [replace(out, view=out.view.broadcast(out.view.shape)) for out in epilogue.outputs]
-    tensors = [*epilogue.operands, *(output.view for output in outputs)]
-    all_strides = [strides_of(tensor, len(epilogue.shape)) for tensor in tensors]
-    loops = merged_loops(epilogue.shape, memory_order(epilogue), all_strides)
-    reduced = tuple(n for n, loop in enumerate(loops) if loop.axis in epilogue.reduced_axes)
-    shape = tuple(loop.extent for loop in loops)
-
-    def steps(strides: Strides) -> Strides:
-        return tuple(loop.stride(strides) for loop in loops)
-
-    def move(view: View) -> View:
-        return replace(view, shape=shape, strides=steps(view.strides))
-
-    def move_operand(operand: Operand) -> Operand:
-        if isinstance(operand, View):
-            return move(operand)
-        if isinstance(operand, Scalar):
-            return operand
-        return replace(operand, strides=steps(operand.strides))
-
-    moved = tuple(replace(output, view=move(output.view)) for output in outputs)
-    return Epilogue(
-        shape, tuple(map(move_operand, epilogue.operands)), epilogue.formula, moved, reduced
-    )
-
-
 def copy_to_scratch(context: LoweringContext, view: View, order: Sequence[int]) -> View:
-    copy = context.reserve(view.shape, order)
+    copy = context.scratch.reserve(view.shape, order)
     lower_map(context, Epilogue.copying(view, copy))
     return copy
 

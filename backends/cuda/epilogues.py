@@ -7,53 +7,32 @@ launch with a merging epilogue completes them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from backends.cuda.formulas import ONE_LANE, Lanes, StructWriter, block, for_each_lane, vector_type
 from backends.cuda.launches import LoweringContext
 from backends.cuda.params import Address, Struct
-from backends.instructions import Epilogue, Reduction
+from backends.instructions import Epilogue
+from backends.reductions import Accumulation, Monoid, accumulations
 from backends.views import View
 
-
-class _Kind(NamedTuple):
-    type: str
-    fields: int
-
-
-_MOMENTS = _Kind("Moments", 4)
-_KINDS = {
-    Reduction.SUM: _Kind("Sum", 1),
-    Reduction.MAXIMUM: _Kind("Maximum", 1),
-    Reduction.MEAN: _MOMENTS,
-    Reduction.VARIANCE: _MOMENTS,
-}
-
-
-class _Accumulator(NamedTuple):
-    slot: int  # of the formula, whose value it accumulates
-    kind: _Kind
-
-    @property
-    def name(self) -> str:
-        return f"{self.kind.type.lower()}{self.slot}"
-
-    @property
-    def current_lane(self) -> str:
-        return f"accumulators.{self.name}[lane]"
-
+# How many numbers the struct of each monoid has, in kernels/reductions.cuh.
+_FIELD_COUNTS = {Monoid.SUM: 1, Monoid.MAXIMUM: 1, Monoid.MOMENTS: 4}
 
 # Each view has the epilogue's axes, with the reduced ones cut to 1, and then an axis for the split
 # and one for the fields of the accumulator's C++ struct.
-Partials = Mapping[_Accumulator, View]
+Partials = Mapping[Accumulation, View]
 
 
-def _accumulators(epilogue: Epilogue) -> dict[int, _Accumulator]:
-    """By the number of the output. A mean and a variance of one value share one."""
-    pairs = enumerate(zip(epilogue.formula.results, epilogue.outputs, strict=True))
-    return {
-        n: _Accumulator(slot, _KINDS[out.reduction]) for n, (slot, out) in pairs if out.reduction
-    }
+def _struct_type(accumulator: Accumulation) -> str:
+    return accumulator.monoid.value.title()
+
+
+def _name(accumulator: Accumulation) -> str:
+    return f"{accumulator.monoid.value}{accumulator.slot}"
+
+
+def _current_lane(accumulator: Accumulation) -> str:
+    return f"accumulators.{_name(accumulator)}[lane]"
 
 
 def reserve_partials(
@@ -62,10 +41,11 @@ def reserve_partials(
     """Scratch for the accumulators of each split. A reduction that is not split needs none."""
     rank = len(epilogue.shape)
     return {
-        accumulator: context.reserve(
-            (*epilogue.kept_shape, splits, accumulator.kind.fields), (rank, *order, rank + 1)
+        accumulator: context.scratch.reserve(
+            (*epilogue.kept_shape, splits, _FIELD_COUNTS[accumulator.monoid]),
+            (rank, *order, rank + 1),
         )
-        for accumulator in dict.fromkeys(_accumulators(epilogue).values())
+        for accumulator in dict.fromkeys(accumulations(epilogue).values())
         if splits > 1
     }
 
@@ -73,13 +53,15 @@ def reserve_partials(
 def epilogue_struct(
     context: LoweringContext, epilogue: Epilogue, lanes: Lanes, partials: Partials
 ) -> Struct:
-    writer, accumulators = StructWriter(context, epilogue.shape, lanes), _accumulators(epilogue)
+    writer, accumulators = StructWriter(context, epilogue.shape, lanes), accumulations(epilogue)
     reading = writer.reading(epilogue.operands)
     lines, results = writer.computing(epilogue.formula, epilogue.operands)
     stored = [number for number in range(len(results)) if number not in accumulators]
     lines += [_assign(writer, epilogue, number, results[number]) for number in stored]
     terms = {accumulator: results[number] for number, accumulator in accumulators.items()}
-    lines += [f"{accumulator.current_lane}.add({result});" for accumulator, result in terms.items()]
+    lines += [
+        f"{_current_lane(accumulator)}.add({result});" for accumulator, result in terms.items()
+    ]
     writing = [
         *(_declare(epilogue, number) for number in stored),
         for_each_lane(lines),
@@ -87,7 +69,7 @@ def epilogue_struct(
     ]
     finishing = [
         for_each_lane(
-            [f"{_partial(writer, accumulator, view, 'split')} = {accumulator.current_lane};"]
+            [f"{_partial(writer, accumulator, view, 'split')} = {_current_lane(accumulator)};"]
         )
         for accumulator, view in partials.items()
     ]
@@ -101,8 +83,8 @@ def merging_struct(
     writer = StructWriter(context, (*epilogue.kept_shape, splits), ONE_LANE)
     split = f"coords[{len(epilogue.shape)}]"
     merging = for_each_lane(
-        f"{accumulator.current_lane}.merge({_partial(writer, accumulator, view, split, 'const ')});"
-        for accumulator, view in partials.items()
+        f"{_current_lane(each)}.merge({_partial(writer, each, view, split, 'const ')});"
+        for each, view in partials.items()
     )
     reading = writer.reading(())
     return _struct(writer, partials, "double", reading, [merging], _results(writer, epilogue))
@@ -126,10 +108,10 @@ def _store(writer: StructWriter, epilogue: Epilogue, number: int) -> str:
 
 def _results(writer: StructWriter, epilogue: Epilogue) -> list[str]:
     lines = []
-    for number, accumulator in _accumulators(epilogue).items():
+    for number, accumulator in accumulations(epilogue).items():
         statistic = epilogue.outputs[number].reduction
         assert statistic
-        value = f"{accumulator.current_lane}.{statistic.value}()"
+        value = f"{_current_lane(accumulator)}.{statistic.value}()"
         lines += [
             _declare(epilogue, number),
             for_each_lane([_assign(writer, epilogue, number, value)]),
@@ -139,26 +121,28 @@ def _results(writer: StructWriter, epilogue: Epilogue) -> list[str]:
 
 
 def _partial(
-    writer: StructWriter, accumulator: _Accumulator, view: View, split: str, qualifier: str = ""
+    writer: StructWriter, accumulator: Accumulation, view: View, split: str, qualifier: str = ""
 ) -> str:
-    name = f"{accumulator.name}_partials"
+    name = f"{_name(accumulator)}_partials"
     *by_axis, by_split, _ = view.broadcast(view.shape).strides
     writer.members |= {name: Address(view, is_written=not qualifier), f"{name}_by_split": by_split}
     offset, step = writer.offset(name, by_axis)
     address = f"{name} + ({offset} + lane * {step} + {split} * {name}_by_split)"
-    return f"*reinterpret_cast<{qualifier}{accumulator.kind.type}<Real>*>({address})"
+    return f"*reinterpret_cast<{qualifier}{_struct_type(accumulator)}<Real>*>({address})"
 
 
 def _struct(
     writer: StructWriter,
-    accumulators: Iterable[_Accumulator],
+    accumulators: Iterable[Accumulation],
     precision: str,
     reading: str,
     writing: Sequence[str],
     finishing: Sequence[str],
 ) -> Struct:
-    fields = [f"{x.kind.type}<{precision}> {x.name}[lanes];" for x in accumulators]
-    reducing = [f"block_reduce_each(accumulators.{x.name}, group, storage);" for x in accumulators]
+    fields = [f"{_struct_type(x)}<{precision}> {_name(x)}[lanes];" for x in accumulators]
+    reducing = [
+        f"block_reduce_each(accumulators.{_name(x)}, group, storage);" for x in accumulators
+    ]
     own = "Accumulators& accumulators"
     write = f"write({writer.coords}, const Inputs& inputs, Vector<lanes> value, {own})"
     block_reduce = f"block_reduce({own}, ThreadGroup group, ReduceStorage<threads>& storage)"

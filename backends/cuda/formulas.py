@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from backends import noise
 from backends.cuda.launches import LoweringContext
-from backends.cuda.params import CPP_TYPES, Address, Constant, Member, Seed, Struct
+from backends.cuda.params import CPP_TYPES, Address, Constant, Member, Struct
 from backends.formula import IDENTITY, Formula, Function
 from backends.instructions import Iota, Operand, Prologue, Random, Scalar
 from backends.sizes import Shape, SymbolicSize, capacities
@@ -176,7 +176,10 @@ class StructWriter:
         offset += f" + {cast}(Index({self._add(f'{name}_offset', operand.offset)}))"
         if isinstance(operand, Iota):
             return for_each_lane([f"inputs.{name}[lane] = {offset} + lane * {step};"])
-        stream, seed = self._add(f"{name}_stream", operand.stream), self._add("seed", Seed.MEMBER)
+        stream, seed = (
+            self._add(f"{name}_stream", operand.stream),
+            self._add("seed", noise.Seed.OF_RUN),
+        )
         code = _Statements("unsigned")
         keys = f"{offset} + lane * {step}", f"Index({stream})", f"{seed}[0]", f"{seed}[1]"
         bits = noise.random_bits(*(_Unsigned(code.name(key), code.name) for key in keys))

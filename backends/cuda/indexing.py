@@ -47,7 +47,7 @@ def _sort_keys(context: LoweringContext, instruction: ScatterAdd) -> View:
     while run_lengths[-1] * _MERGE_WAYS < pitch:
         run_lengths.append(run_lengths[-1] * _MERGE_WAYS)
     # The passes alternate between two buffers. Their size may not depend on the indices' strides.
-    buffers = [context.reserve(indices.shape, dtype="int64") for _ in run_lengths[:2]]
+    buffers = [context.scratch.reserve(indices.shape, dtype="int64") for _ in run_lengths[:2]]
     if indices.strides[0] == 0:
         batch, buffers = 1, [buffer.slice(0, 0, 1) for buffer in buffers]
 

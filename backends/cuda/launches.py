@@ -2,20 +2,17 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from backends.backend import ARENA
 from backends.cuda.params import CPP_TYPES, Constant, Member, Struct
-from backends.devices import ALIGNMENT_BYTES
-from backends.sizes import Shape, Size, SymbolicSize, capacities, round_up
-from backends.views import View, dense_strides
+from backends.scratch import Scratch
+from backends.sizes import Size, SymbolicSize
 
 # Enough blocks for a few on each multiprocessor of a large GPU. The device is not asked, so that
 # a plan, and the order of every sum, is the same on all of them.
@@ -88,11 +85,10 @@ class LoweringContext:
 
     dtype: str
     uses_tensor_cores: bool
-    scratch_offset_bytes: int = 0
+    scratch: Scratch
     # Each buffer's address modulo VECTOR_BYTES. One that is left out is aligned.
     misalignments: Mapping[str, int] = field(default_factory=dict)
     tile: Tile | None = None  # for every product, in place of the one that suits its shapes
-    scratch_bytes: int = 0
     launches: list[Launch] = field(default_factory=list)
 
     def launch(
@@ -105,16 +101,6 @@ class LoweringContext:
     ) -> None:
         params = Struct({"threads": Constant(threads), **members}, methods)
         self.launches.append(Launch(template, self.dtype, params, grid, threads))
-
-    def reserve(
-        self, shape: Shape, order: Sequence[int] | None = None, dtype: str | None = None
-    ) -> View:
-        """Scratch, of the instruction's type unless another is given."""
-        dtype = dtype or self.dtype
-        item_bytes = np.dtype(dtype).itemsize
-        offset = (self.scratch_offset_bytes + self.scratch_bytes) // item_bytes
-        self.scratch_bytes += round_up(prod(capacities(shape)) * item_bytes, ALIGNMENT_BYTES)
-        return View(ARENA, offset, shape, dense_strides(shape, order), dtype)
 
     def vector_width(self, *sizes: Size, dtype: str | None = None) -> int:
         """The most elements that one access can move and that divide these sizes at any batch."""

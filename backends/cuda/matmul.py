@@ -30,7 +30,7 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> None:
     with_split = *range(rank), None
     partial_sums, tile_epilogue = None, epilogue.with_axes(*with_split)
     if splits > 1:
-        partial_sums = context.reserve((*epilogue.shape, splits), (rank, *range(rank)))
+        partial_sums = context.scratch.reserve((*epilogue.shape, splits), (rank, *range(rank)))
         tile_epilogue = Epilogue.storing(partial_sums)
     left, right = (x.with_axes(*with_split) for x in (instruction.left, instruction.right))
     lanes = Lanes(column_axis, context.vector_width(n_size))

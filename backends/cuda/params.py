@@ -10,11 +10,11 @@ import struct
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
 
+from backends.noise import Seed
 from backends.sizes import SymbolicSize, capacities, capacity
 from backends.views import View
 
@@ -57,12 +57,6 @@ class Address:
     def offset_bytes(self) -> int:
         offset = self.view.offset
         return offset * self.view.item_bytes if isinstance(offset, int) else 0
-
-
-class Seed(Enum):
-    """Stands for the random seed of a run."""
-
-    MEMBER = 0
 
 
 class Relocation(NamedTuple):

@@ -5,14 +5,13 @@ from backends.cuda.epilogues import epilogue_struct
 from backends.cuda.formulas import Lanes, prologue_struct
 from backends.cuda.launches import LoweringContext, Template
 from backends.cuda.params import Address, Divisor, Member
-from backends.formula import IDENTITY, Formula, Function
+from backends.formula import ADDITION, IDENTITY
 from backends.instructions import CHANNELS_LAST, Epilogue, Output, RoiPool, Scalar
 from backends.sizes import Size, capacities, capacity
 from backends.views import View
 
 _CHANNEL = Lanes(1, 1)
 _FILES = ("direct", "roi_pool")
-_ADDITION = Formula(inputs=2, steps=((Function.ADD, (0, 1)),), results=(2,))
 
 
 def lower_roi_pool(context: LoweringContext, instruction: RoiPool) -> None:
@@ -44,7 +43,7 @@ def _lower_gradient(
 ) -> None:
     _, channels, bin_rows, bin_columns = capacities(pooled.shape)
     bins, height = pooled.shape[0] * bin_rows * bin_columns, capacity(gradient.shape[2])
-    argmax = context.reserve((bins, channels), dtype="int64")
+    argmax = context.scratch.reserve((bins, channels), dtype="int64")
     common: dict[str, Member] = {
         "bins": bins,
         "channels": Divisor(channels),
@@ -58,7 +57,7 @@ def _lower_gradient(
 
     launch("RoiArgmax", bins, search | {"argmax": Address(argmax, is_written=True)})
     lower_map(context, Epilogue(gradient.shape, (Scalar(0.0),), IDENTITY, (Output(gradient),)))
-    adding = Epilogue(gradient.shape, (gradient,), _ADDITION, (Output(gradient),))
+    adding = Epilogue(gradient.shape, (gradient,), ADDITION, (Output(gradient),))
     image_rows = gradient.shape[0] * height
     scattering: dict[str, Member] = {
         "argmax": Address(argmax),

@@ -8,8 +8,9 @@ import numpy as np
 
 from backends.cuda.driver import Call, Gpu
 from backends.cuda.launches import Launch
-from backends.cuda.params import WORD_BYTES, Address, Relocation, Seed
+from backends.cuda.params import WORD_BYTES, Address, Relocation
 from backends.devices import Memory, address_of
+from backends.noise import Seed
 from backends.sizes import Sizes, SymbolicSize, evaluate
 
 

@@ -194,7 +194,7 @@ class Symbol:
         return Symbol(found)
 
     def __setitem__(self, key: Any, value: Symbol | float) -> None:
-        """Assigns to elements, indexed as in NumPy. Symbols made from it earlier keep the old ones."""
+        """Assigns elements, indexed as in NumPy. Symbols made from it earlier keep the old ones."""
         if isinstance(value, Real):
             assigned = apply("_assign", {"data": self}, {"key": key, "scalar": value})
         else:

@@ -2,7 +2,7 @@
 
 Start at `convolve`, which lowers all but the weight gradient, or at `weight_gradient`. They share:
 
-    tiling              stride phases, tiles of pixels, and a tile's layout in scratch
+    tiling              tiles of pixels, and a tile's layout in scratch
     panels              the split of the result's channels into panels and chunks
     blocking            the cost model that chooses those, and between direct and Winograd
     grids               the bounds of each tile, at run time

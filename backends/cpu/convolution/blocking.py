@@ -18,9 +18,10 @@ import numpy as np
 
 from backends.cpu.convolution import winograd
 from backends.cpu.convolution.microkernels import Operation, max_panel_vectors, microkernels_for
-from backends.cpu.convolution.tiling import Phase, Tile, candidate_tiles, packed_pixels
+from backends.cpu.convolution.tiling import Tile, candidate_tiles, packed_pixels
 from backends.cpu.lowering import Resources
 from backends.sizes import ceiling_division, round_up
+from backends.stride_phases import Phase
 
 # The time to handle one vector:
 _PACKING = 5  # of input, through the prologue

@@ -27,13 +27,12 @@ from backends.cpu.convolution.convolve_kernel import (
     PhaseRecord,
 )
 from backends.cpu.convolution.grids import grid_record
-from backends.cpu.convolution.input_packing import channels_last
 from backends.cpu.convolution.inputs import Input
 from backends.cpu.convolution.microkernels import Operation
 from backends.cpu.convolution.panels import PanelLayout
 from backends.cpu.convolution.prefetch import list_bytes, list_capacity, prefetch_call
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue, register_epilogue_record
-from backends.cpu.convolution.tiling import Phase, TileLayout, phases_of
+from backends.cpu.convolution.tiling import TileLayout
 from backends.cpu.convolution.weight_packing import pack
 from backends.cpu.convolution.winograd import TransformKind
 from backends.cpu.epilogues import LoweredEpilogue
@@ -51,6 +50,7 @@ from backends.instructions import (
     Window,
 )
 from backends.sizes import capacities, ceiling_division
+from backends.stride_phases import Phase, phases_of
 from backends.views import View
 
 _POOLINGS = {
@@ -111,7 +111,7 @@ def lower_convolution(
     phases = phases_of(operands.window, image_size, transposed=operands.transposed)
     plans = [_PhasePlan(context, operands, phase) for phase in phases]
     threads = max(plan.blocking.threads for plan in plans)
-    epilogue = LoweredEpilogue(context, operands.epilogue, CHANNELS_LAST, copies=threads)
+    epilogue = LoweredEpilogue(context, operands.epilogue.with_axes(*CHANNELS_LAST), copies=threads)
     thread_bytes = max(plan.thread_bytes for plan in plans)
     scratch = context.reserve(threads * thread_bytes)
 
@@ -201,7 +201,7 @@ class _PhasePlan:
             Input(dtype, prologue, buffer, is_read_by_element=panels.problem.is_gemm)
             for prologue, buffer in zip(operands.prologues, self._buffers, strict=True)
         ]
-        input_buffer, (loads, stores) = self._buffers[0], epilogue.descriptors(channels_last)
+        input_buffer, (loads, stores) = self._buffers[0], epilogue.descriptors()
         # A register epilogue stores whole vectors, and leaves no place for Winograd's transform.
         is_whole = all(len(panel.channels) == panel.pitch for panel in panels.all)
         may_fuse = is_whole and operands.weight and panels.winograd_m == 1
@@ -229,7 +229,7 @@ class _PhasePlan:
             prefetch_capacity=self._prefetch_capacity,
             result=self._result.record(),
             epilogue_calls=[
-                epilogue.call(channels_last, from_tile=True),
+                epilogue.call(from_tile=True),
                 prefetch_call(dtype, loads + stores),
             ],
             register_epilogue=fused,

@@ -3,9 +3,10 @@
 from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.arguments import Field
-from backends.cpu.convolution.tiling import Phase, Tile
+from backends.cpu.convolution.tiling import Tile
 from backends.cpu.values import Int
 from backends.sizes import Size
+from backends.stride_phases import Phase
 
 F = TypeVar("F")
 

@@ -26,13 +26,8 @@ from backends.cpu.elementwise import (
 )
 from backends.cpu.values import DOUBLE, Float, Int, Pointer
 from backends.instructions import CHANNELS_LAST, Prologue
-from backends.loops import Strides, strides_of
 
 F = TypeVar("F")
-
-
-def channels_last(strides: Strides) -> Strides:
-    return tuple(strides[axis] for axis in CHANNELS_LAST)
 
 
 class _Axis(NamedTuple, Generic[F]):
@@ -79,11 +74,8 @@ class InputPacker(NamedTuple, Generic[F]):
 def input_packer(
     dtype: str, prologue: Prologue, layout: TileLayout, padding: float
 ) -> InputPacker[Field]:
-    all_strides = (strides_of(operand, 4) for operand in prologue.operands)
-    inputs = [
-        operand_descriptor(operand, strides if layout.is_planar else channels_last(strides))
-        for operand, strides in zip(prologue.operands, all_strides, strict=True)
-    ]
+    in_loop_order = prologue if layout.is_planar else prologue.with_axes(*CHANNELS_LAST)
+    inputs = [operand_descriptor(operand, 4) for operand in in_loop_order.operands]
     down, across = layout.packed_axes
     rectangles = [
         _Rectangle(row, column, tile_row * layout.row_stride + tile_column * layout.pitch)

@@ -11,10 +11,11 @@ from backends.cpu import functions
 from backends.cpu.arguments import Address, Field
 from backends.cpu.builder import Builder, Variable
 from backends.cpu.convolution.grids import TileBounds
-from backends.cpu.convolution.tiling import Phase, Tile
+from backends.cpu.convolution.tiling import Tile
 from backends.cpu.values import DOUBLE, Float, Int
 from backends.formula import Formula, Function
 from backends.instructions import Epilogue, Scalar
+from backends.stride_phases import Phase
 from backends.views import View
 
 F = TypeVar("F")

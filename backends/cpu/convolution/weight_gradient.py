@@ -49,13 +49,14 @@ from backends.cpu.convolution.inputs import Input, InputEmitter
 from backends.cpu.convolution.microkernels import MicrokernelArguments, Operation
 from backends.cpu.convolution.panels import ChunkRecord, PanelLayout, PanelRecord
 from backends.cpu.convolution.prefetch import PrefetchList, list_bytes, list_capacity
-from backends.cpu.convolution.tiling import TileLayout, phases_of
+from backends.cpu.convolution.tiling import TileLayout
 from backends.cpu.convolution.weight_packing import unpack
 from backends.cpu.convolution.winograd import TransformKind
 from backends.cpu.lowering import LoweringContext
 from backends.cpu.values import Int
 from backends.instructions import WeightGradient
 from backends.sizes import capacities, round_up
+from backends.stride_phases import phases_of
 
 F = TypeVar("F")
 

@@ -24,9 +24,9 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from backends.cpu.builder import Builder, Kernel
-from backends.cpu.convolution.tiling import Phase, PhaseAxis
 from backends.cpu.values import Float
 from backends.sizes import ceiling_division
+from backends.stride_phases import Phase, PhaseAxis
 
 F = TypeVar("F")
 

@@ -9,10 +9,10 @@ import graphc as mx
 from backends.cpu.backend import CpuBackend
 from backends.cpu.convolution.blocking import Problem, block_convolution, block_weight_gradient
 from backends.cpu.convolution.microkernels import Operation
-from backends.cpu.convolution.tiling import phases_of
 from backends.cpu.lowering import Resources
 from backends.cpu.target import Target
 from backends.instructions import Window
+from backends.stride_phases import phases_of
 from benchmarks.networks import NETWORKS
 from graphc._runtime import targets
 from tests.support.harness import check_against_reference, fill_like_a_network
