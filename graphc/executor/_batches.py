@@ -6,6 +6,7 @@ from graphc._frontend.specialization import Mode, Specialization
 from graphc._ir.primitives.boundary import ArrayKey
 from graphc._ir.types import Shape, Sizes, SizeVariable, SymbolicSize, capacities, evaluate
 from graphc.base import MemoryBudgetError, MXNetError
+from graphc.executor._labels import check_labels_present
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -15,6 +16,8 @@ def fitted_sizes(specialization: Specialization, mode: Mode, shapes: Shapes) -> 
 
     Arguments that are left out keep the shape that they were planned with.
     """
+    if mode.has_backward and not specialization.network.has_all_labels:
+        return None
     sizes = _solve(specialization, _needed(specialization, mode, shapes))
     if sizes is None or any(count > leading.capacity for leading, count in sizes.items()):
         return None
@@ -49,6 +52,8 @@ def replan(
         except MXNetError:
             pass  # the exact shapes may still do, and else give the error that the user needs
     exact = specialization.retyped(needed, drop_labels=not mode.has_backward)
+    if mode.has_backward:
+        check_labels_present(exact)
     return specialization.with_network(exact, mode, held_bytes)
 
 

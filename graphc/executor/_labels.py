@@ -23,6 +23,15 @@ def check_meanings_kept(old: TypedNetwork, new: TypedNetwork, renewed: Collectio
             )
 
 
+def check_labels_present(network: TypedNetwork) -> None:
+    """Typing drops a label whose shape stays unknown, and gradients cannot do without it."""
+    if not network.has_all_labels:
+        present = {name for name, _, _ in _labels(network)}
+        losses = (x for x in network.layers if x.operator and x.operator.label_names)
+        names = [x.name for x in losses if x.name not in present]
+        raise MXNetError(f"Gradients need the labels of {names}, whose shapes are not known.")
+
+
 def _labels(network: TypedNetwork) -> Iterator[tuple[str, Entry, bool]]:
     """Each loss's name and label, and whether that has the shape of its data."""
     for layer in network.layers:

@@ -155,6 +155,29 @@ def test_backward_after_predicting_on_more_rows(label, context):
         assert_close(executor.grad_dict["x"], [[-1, 1], [1, -1], [1, -1]])
 
 
+@pytest.mark.parametrize(
+    ("label", "expected"),
+    [(x, lambda rows: rows / 2), (S.ones(shape=(0, 2)), lambda rows: rows - 0.5)],
+    ids=["the data", "a constant"],
+)
+def test_backward_after_predicting_keeps_a_label_that_is_no_variable_of_its_own(label, expected):
+    symbol, rows = S.LinearRegressionOutput(x * 2, label), np.arange(6.0).reshape(3, 2)
+    # The second executor takes what the first has left in the symbol's cache.
+    for bound_rows in 1, 3:
+        executor = symbol.simple_bind(mx.reference(), x=(bound_rows, 2))
+        executor.forward(x=rows)
+        executor.backward()
+        assert_close(executor.grad_dict["x"].asnumpy(), 2 * expected(rows), 1e-6)
+
+
+def test_gradients_refuse_a_label_whose_shape_stays_unknown():
+    symbol = S.LinearRegressionOutput(x * 2, S.sum(S.ones(shape=(0, 0)), axis=1), name="loss")
+    executor = symbol.simple_bind(mx.reference(), x=(3,))
+    assert executor.forward(x=np.ones(3))[0].asnumpy().tolist() == [2, 2, 2]
+    with pytest.raises(mx.MXNetError, match=r"labels of \['loss'\], whose shapes are not known"):
+        executor.forward(is_train=True)
+
+
 def test_a_labels_declared_shape_does_not_bind_prediction(context):
     symbol = S.SoftmaxOutput(x, S.Variable("y", shape=(128,)))
     assert symbol.simple_bind(context, "null", x=(6, 4)).forward()[0].shape == (6, 4)

@@ -38,9 +38,15 @@ class TypedNetwork:
         return self.type_of(entry).size_bytes
 
     @cached_property
+    def has_all_labels(self) -> bool:
+        """The arguments cannot tell, since a label may be the data itself or a constant."""
+        return list(self.outputs) == list(self.declared)
+
+    @cached_property
     def fingerprint(self) -> tuple[object, ...]:
-        """Of two that are typed from one declared network, it is equal if their programs are."""
-        return tuple((type(x.layer.operator), *self.type_of(x)) for x in self.shapes)
+        """Two typings of one declared network that have equal fingerprints give one program."""
+        tensors = ((type(x.layer.operator), *self.type_of(x)) for x in self.shapes)
+        return self.has_all_labels, *tensors
 
 
 def predictor_names(outputs: Sequence[Entry]) -> frozenset[str]:
