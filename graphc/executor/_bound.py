@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import NoReturn
 
 import numpy as np
 
@@ -48,6 +49,13 @@ class BoundNetwork:
         self._loaded: dict[Mode, LoadedExecutable] = {}
         self._spare_bytes = 0
         self.prepare(specialization.main_mode)
+
+    def __getstate__(self) -> NoReturn:
+        """A deep copy would part the arrays from the views of them that kernels are linked to."""
+        raise TypeError(
+            "An executor, or a module that is bound, cannot be pickled or deep-copied. "
+            "Bind the symbol again, and copy the parameters into that."
+        )
 
     def adopt(self, specialization: Specialization) -> None:
         """Changes to another plan for the same network and arrays."""

@@ -1,5 +1,7 @@
 """Binding, running, and what an executor keeps between calls."""
 
+import copy
+import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -220,3 +222,10 @@ def test_contexts_copy_and_gpus_are_counted(emulated_gpu, monkeypatch):
     assert mx.context.num_gpus() > 0
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert mx.context.num_gpus() == 0
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, pickle.dumps])
+def test_an_executor_refuses_a_copy_that_would_not_see_its_own_arrays(duplicate):
+    executor = (mx.sym.var("x") * 2).simple_bind(mx.reference(), x=(1, 2))
+    with pytest.raises(TypeError, match="cannot be pickled or deep-copied"):
+        duplicate(executor)
