@@ -29,21 +29,18 @@ class ExecutableCache:
         """What `compile(build(), target, options)` gives. Equal keys must mean equal programs."""
         budget, cache = options.budget, self._executables
         baseline_key = key, target, options.optimizations
-        fitted_key = (
-            baseline_key,
-            budget.limit,
-            frozenset(budget.arrays.items()),
-            budget.shared_arena_bytes,
-        )
+        # Arrays matter only as they use up a number of bytes, which "min" is not.
+        arrays = frozenset(budget.arrays.items()) if budget.limit_bytes else None
+        fitted_key = baseline_key, budget.limit, arrays, budget.shared_arena_bytes
 
         def baseline() -> Executable:
             unlimited = CompileOptions(options.optimizations)
             return cache.get(baseline_key, lambda: pipeline.compile(build(), target, unlimited))
 
-        # All the budgets that need no change to the baseline executable share it.
-        first = None if fitted_key in cache else baseline()
-        if first and budget.admits(first):
-            return first
-        if first:
-            cache.discard(baseline_key)  # whoever needs a smaller one has no memory to spare for it
-        return cache.get(fitted_key, lambda: meet_budget(first or baseline(), budget))
+        if fitted_key in cache:  # another thread may yet evict it
+            return cache.get(fitted_key, lambda: meet_budget(baseline(), budget))
+        executable = baseline()
+        if budget.admits(executable):
+            return executable  # all such budgets share the baseline's entry
+        cache.discard(baseline_key)  # whoever needs a smaller one has no memory to spare for it
+        return cache.get(fitted_key, lambda: meet_budget(executable, budget))

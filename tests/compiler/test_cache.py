@@ -96,6 +96,16 @@ def test_a_budget_is_searched_once_and_changes_no_other_plan(compiled):
     assert plans[0].total_bytes < plans[1].total_bytes
 
 
+def test_the_smallest_plan_is_searched_once_whatever_else_is_held(compiled):
+    module = mx.mod.Module(network(), label_names=None, context=mx.reference(), memory_budget="min")
+    module.bind([("data", image(8).shape)])
+    module.set_params(weights(), {})
+    module.init_optimizer(optimizer_params={"momentum": 0.9})
+    for side in 10, 8, 10:
+        module.reshape([("data", image(side).shape)])
+    assert [bool(x.requests) for x in compiled] == [True, False] * 2
+
+
 def test_all_that_changes_a_program_is_in_its_key():
     symbol = network()
     variants = [
