@@ -4,6 +4,7 @@ A pickle holds the module and the name of each class, and users keep pickles for
 private modules stay free to move, new pickles name only public ones: `publish` gives each exported
 object the module that exports it, and this module is the home of the helper classes that public
 objects hold. Release 0.1.0 did name private modules, and `_MOVED` answers for those that are gone.
+The price is that `inspect.getsource` finds a published class's methods, but not the class.
 
 The attributes of a pickled class are a file format. Keep their names, and give each new one a
 default on the class.
@@ -11,6 +12,7 @@ default on the class.
 
 import sys
 from collections.abc import Iterable
+from inspect import get_annotations
 from pickle import UnpicklingError
 from types import FunctionType, ModuleType
 from typing import NoReturn
@@ -63,6 +65,9 @@ def _claim(module: ModuleType, members: Iterable[object]) -> None:
             and "._" in member.__module__
             and _look_up(module, member.__qualname__) is member
         ):
+            if isinstance(member, type) and "__annotations__" in vars(member):
+                # Those that are text would be looked up in the new module, which lacks their names.
+                member.__annotations__ = get_annotations(member, eval_str=True)
             member.__module__ = module.__name__
 
 

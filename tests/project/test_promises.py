@@ -7,7 +7,9 @@ import pkgutil
 import subprocess
 import sys
 import types
+import typing
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
@@ -86,6 +88,12 @@ def test_a_new_pickle_is_whole_and_names_only_public_modules(name):
     value = make()
     copy = through_public_names(value)
     assert pickled.plain(use(copy)) == pickled.plain(use(value))
+
+
+def test_the_annotations_of_exported_classes_resolve():
+    classes = [x for x in pickled.exports().values() if isinstance(x, type)]
+    hints = {x: typing.get_type_hints(x) for x in classes}
+    assert hints[mx.mod.Module]["_last_labels"] == Mapping[str, typing.Any]
 
 
 def test_every_export_is_pickled_under_a_public_name():
