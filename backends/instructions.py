@@ -2,7 +2,8 @@
 
 An instruction loads its inputs through `Prologue`s and stores its result through an `Epilogue`.
 Both carry a formula, so elementwise work is fused into a kernel that touches the data anyway.
-Images have the axes (batch, channel, row, column), whatever their strides.
+Images have the axes (batch, channel, *sides), whatever their strides. They have two sides or more,
+so a volume is an image too.
 
 An instruction computes in its `dtype`. A view in a prologue or an epilogue may have another type,
 and is converted as `backends.dtypes` defines. Other views have the instruction's type, unless its
@@ -28,6 +29,15 @@ from backends.views import View, picked
 
 PER_CHANNEL = (0, 2, 3)  # the axes of an image that a reduction for each channel runs over
 CHANNELS_LAST = (0, 2, 3, 1)  # an order of its axes in memory, from outermost to innermost
+
+
+def spatial_axes(rank: int) -> tuple[int, ...]:
+    return tuple(range(2, rank))
+
+
+def channels_last(rank: int) -> tuple[int, ...]:
+    """An order of an image's axes in memory, from outermost to innermost."""
+    return (0, *spatial_axes(rank), 1) if rank > 1 else tuple(range(rank))
 
 
 @dataclass(frozen=True)
@@ -108,8 +118,8 @@ class Epilogue:
     """What is done for each element of `shape`.
 
     The formula's inputs are the instruction's own result, if it has one, and then the operands.
-    Reductions run over `reduced_axes`, in an order that is the same on every run. Only a Map may
-    reduce other axes than PER_CHANNEL.
+    Reductions run over `reduced_axes`, in an order that is the same on every run. A Map may reduce
+    any axes. A convolution or a pooling reduces all the spatial axes, with or without the batch.
     """
 
     shape: Shape
@@ -169,10 +179,19 @@ class Window:
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
     padding: tuple[int, ...]
-    dilation: tuple[int, ...] = (1, 1)
+    dilation: tuple[int, ...]
+
+    @staticmethod
+    def tiling(kernel: tuple[int, ...]) -> Window:
+        """Windows that lie side by side, with no overlap or padding."""
+        return Window(kernel, kernel, (0,) * len(kernel), (1,) * len(kernel))
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self == Window.tiling((1,) * len(self.kernel))
 
 
-POINTWISE = Window(kernel=(1, 1), stride=(1, 1), padding=(0, 0))
+POINTWISE = Window.tiling((1, 1))
 
 
 @dataclass(frozen=True)
@@ -191,7 +210,7 @@ class Map:
 class Convolve:
     """A convolution or, if `transposed`, its gradient with respect to the data.
 
-    Either way `weight` has the convolution's axes: (filters, channels per group, rows, columns).
+    Either way `weight` has the convolution's axes: (filters, channels per group, *kernel).
     A constant weight is a bound array that seldom changes, so a back end may keep it packed.
     """
 

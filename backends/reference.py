@@ -227,12 +227,14 @@ class _Padded:
 
     def __init__(self, image: Array, window: Window, positions: Sequence[int], fill: float = 0):
         self.window, self.positions = window, positions
-        top, left = window.padding
-        height, width = image.shape[2:]
-        last_rows, last_columns = self._elements([size - 1 for size in window.kernel])
-        extent = max(top + height, last_rows.stop), max(left + width, last_columns.stop)
-        self.elements = np.full((*image.shape[:2], *extent), fill, image.dtype)
-        self.image = self.elements[:, :, top : top + height, left : left + width]
+        inside = [
+            slice(before, before + side)
+            for before, side in zip(window.padding, image.shape[2:], strict=True)
+        ]
+        last_tap = self._elements([size - 1 for size in window.kernel])
+        extents = (max(a.stop, b.stop) for a, b in zip(inside, last_tap, strict=True))
+        self.elements = np.full((*image.shape[:2], *extents), fill, image.dtype)
+        self.image = self.elements[:, :, *inside]
         self.image[...] = image
 
     def _elements(self, tap: Sequence[int]) -> list[slice]:
@@ -255,7 +257,7 @@ def _by_group(image: Array, groups: int) -> Array:
 
 def _tap_matrices(weight: Array, tap: Sequence[int], groups: int) -> Array:
     """One tap of a weight as (group, filter, channel)."""
-    return np.ascontiguousarray(weight[:, :, tap[0], tap[1]]).reshape(groups, -1, weight.shape[1])
+    return np.ascontiguousarray(weight[:, :, *tap]).reshape(groups, -1, weight.shape[1])
 
 
 def _convolve(
@@ -283,7 +285,7 @@ def _weight_gradient(
     result = np.empty(shape, data.dtype)
     for tap, elements in _Padded(data, window, gradient.shape[2:]).taps():
         per_image = _by_group(gradient, groups) @ _by_group(elements, groups).mT
-        result[:, :, tap[0], tap[1]] = per_image.sum(axis=0).reshape(shape[:2])
+        result[:, :, *tap] = per_image.sum(axis=0).reshape(shape[:2])
     return result
 
 

@@ -14,13 +14,13 @@ import numpy as np
 
 from backends.formula import ADDITION
 from backends.instructions import (
-    CHANNELS_LAST,
     Convolve,
     Epilogue,
     Instruction,
     Map,
     Output,
     WeightGradient,
+    channels_last,
 )
 from backends.scratch import Scratch
 from backends.sizes import Shape, capacities, ceiling_division, round_up
@@ -65,7 +65,9 @@ def _split_convolution(
         return
     sums = None
     if len(blocks[0].terms) < terms:
-        sums = scratch.reserve((images, len(blocks[0].columns), *sides), CHANNELS_LAST)
+        sums = scratch.reserve(
+            (images, len(blocks[0].columns), *sides), channels_last(len(epilogue.shape))
+        )
     for block in blocks:
         written = _channels(block.groups, block.columns, columns)
         read = _channels(block.groups, block.terms, terms)

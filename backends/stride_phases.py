@@ -27,13 +27,12 @@ class PhaseAxis(NamedTuple):
     offsets: tuple[int, ...]
 
 
-Phase = tuple[PhaseAxis, PhaseAxis]
+Phase = tuple[PhaseAxis, ...]
 
 
 def phases_of(window: Window, output: tuple[int, ...], *, transposed: bool) -> list[Phase]:
-    """`output` is the height and width of what the phases write together."""
-    down, across = phases_by_axis(window, output, transposed=transposed)
-    return list(product(down, across))
+    """`output` has the sides of what the phases write together."""
+    return list(product(*phases_by_axis(window, output, transposed=transposed)))
 
 
 def phases_by_axis(

@@ -5,7 +5,7 @@ activations and the additions of gradients run in a convolution's epilogue.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -33,6 +33,7 @@ class Group:
     root: Node | None
     members: tuple[Node, ...]
     stored: tuple[Node, ...]  # those of the root and members that another group reads
+    reduced_axes: tuple[int, ...] = ()  # of its reductions, up to axes of size 1
     is_recomputed: bool = False  # later groups read what it stores in place of the earlier value
 
     @property
@@ -91,10 +92,15 @@ class _OpenGroup:
     root: Node | None = None
     members: list[Node] = field(default_factory=list)
     node_count: int = 0  # inlined ones included
-    reduced_axes: tuple[int, ...] | None = None
-    may_reduce: bool = True
+    # The sets of axes that it may reduce, or None for any. Its first reduction leaves only one.
+    reducible: Sequence[tuple[int, ...]] | None = None
     has_epilogue: bool = True
     is_read: bool = False  # by a later group, so that it can no longer move
+
+    def axes_for(self, reduce: Reduce) -> list[tuple[int, ...]]:
+        if self.reducible is None:
+            return [reduce.axes]
+        return [axes for axes in self.reducible if reduce.reduces(axes, self.shape)][:1]
 
 
 class _Grouper:
@@ -127,7 +133,7 @@ class _Grouper:
             own.members.append(node)
             own.node_count += len(computed)
             if isinstance(node.primitive, Reduce):
-                own.reduced_axes = node.primitive.axes
+                own.reducible = own.axes_for(node.primitive)
             self._last_readers |= dict.fromkeys(operands, own)
         else:
             own = _OpenGroup(
@@ -135,8 +141,7 @@ class _Grouper:
             )
             if isinstance(node.primitive, FusionRoot):
                 own.has_epilogue = node.primitive.has_epilogue
-                own.reduced_axes = node.primitive.reduction_axes(node)
-                own.may_reduce = own.reduced_axes is not None
+                own.reducible = node.primitive.reduction_axes(node)
 
         self._producers[node] = own
         for operand, producer in producers.items():
@@ -160,10 +165,7 @@ class _Grouper:
     def _can_join(group: _OpenGroup, node: Node, producers: Mapping[Node, _OpenGroup]) -> bool:
         if not group.has_epilogue:
             return False
-        primitive = node.primitive
-        if isinstance(primitive, Reduce) and not (
-            group.may_reduce and group.reduced_axes in (None, primitive.axes)
-        ):
+        if isinstance(node.primitive, Reduce) and not group.axes_for(node.primitive):
             return False
         for operand, producer in producers.items():
             if producer is group:
@@ -184,6 +186,7 @@ class _Grouper:
                 own.root,
                 tuple(own.members),
                 tuple(node for node in (own.root, *own.members) if node in self._stored),
+                own.reducible[0] if own.reducible else (),
             )
             for own in ordered
         )

@@ -3,7 +3,7 @@
 from collections import Counter
 from math import prod
 
-from backends.instructions import POINTWISE, Pooling
+from backends.instructions import Pooling
 from backends.sizes import Shape, capacities
 from graphc._ir.graph import Node
 from graphc._ir.primitives.windowed import Convolve, Pool
@@ -22,7 +22,7 @@ def pool_first(program: Program) -> Program:
             return None
         (convolved,) = inputs
         convolution = convolved.primitive
-        if not (isinstance(convolution, Convolve) and convolution.window == POINTWISE):
+        if not (isinstance(convolution, Convolve) and convolution.window.is_pointwise):
             return None
         data, weight = convolved.inputs
         shape = (*data.shape[:2], *node.shape[2:])

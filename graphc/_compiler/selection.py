@@ -3,12 +3,20 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from backends.instructions import Epilogue, Instruction, Map, Operand, Output, Prologue
+from backends.instructions import (
+    Epilogue,
+    Instruction,
+    Map,
+    Operand,
+    Output,
+    Prologue,
+    channels_last,
+)
 from backends.views import View
 from graphc._compiler.formulas import write_formula
 from graphc._compiler.fusion import Group
 from graphc._compiler.locations import Locations
-from graphc._compiler.storage import Order, channels_last, order_like, row_major
+from graphc._compiler.storage import Order, order_like, row_major
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import Elementwise, Reduce
 from graphc._ir.primitives.roots import FusionRoot
@@ -56,7 +64,7 @@ def _epilogue(
         view = locations.allocate(node, order)
         if isinstance(node.primitive, Reduce):
             outputs.append(Output(view, node.primitive.reduction))
-            reduced_axes = node.primitive.axes
+            reduced_axes = group.reduced_axes
         else:
             outputs.append(Output(view))
     return Epilogue(group.shape, operands, formula, tuple(outputs), reduced_axes), order

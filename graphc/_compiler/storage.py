@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backends.backend import ARENA
+from backends.instructions import channels_last
 from backends.sizes import Shape, capacities, capacity
 from backends.views import View, dense_strides
 from graphc._ir.primitives.boundary import ArrayKey
@@ -24,10 +25,6 @@ Order = Sequence[int]  # axes from outermost to innermost in memory
 
 def row_major(rank: int) -> Order:
     return range(rank)
-
-
-def channels_last(rank: int) -> Order:
-    return (0, *range(2, rank), 1) if rank > 2 else range(rank)
 
 
 def order_like(views: Iterable[View], rank: int) -> Order:

@@ -1,4 +1,4 @@
-"""Convolutions of (batch, channel, *sides), with one or two sides and a window over as many."""
+"""Convolutions of (batch, channel, *sides), with a window over all the sides."""
 
 from graphc._composites.windows import as_image, image_shape, image_window, positions
 from graphc._ir.attributes import Window
@@ -36,4 +36,5 @@ def convolve_transposed(
 
 def _apply(primitive: Convolve, shape: Shape, x: Node, weight: Node, bias: Node | None) -> Node:
     result = x.graph.add(primitive, [as_image(x), as_image(weight)], image_shape(shape))
-    return reshape(add(result, reshape(bias, (1, shape[1], 1, 1))) if bias else result, shape)
+    per_channel = (1, shape[1], *(1 for _ in result.shape[2:]))
+    return reshape(add(result, reshape(bias, per_channel)) if bias else result, shape)

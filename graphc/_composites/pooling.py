@@ -1,9 +1,10 @@
-"""Pooling of (batch, channel, *sides), with one or two sides and an undilated window over as many.
+"""Pooling of (batch, channel, *sides), with an undilated window over all the sides.
 
 The caller gives the result's `sides`, since frameworks differ in how they round them. The last
 window may reach past the padding, and one that holds no element of the input gives 0.
 """
 
+import functools
 from collections.abc import Sequence
 from math import prod
 
@@ -25,20 +26,17 @@ from graphc._ir.primitives.elementwise import (
 from graphc._ir.primitives.windowed import Pool
 from graphc._ir.types import Shape, capacities
 
-_NO_PADDING = (0, 0)
-
 
 def global_window(x: Node) -> Window:
     """The window that covers all of each channel."""
-    sides = capacities(x.shape[2:])
-    return Window(sides, sides, (0,) * len(sides), (1,) * len(sides))
+    return Window.tiling(_sides(x))
 
 
 def max_pool(x: Node, window: Window, sides: Shape) -> Node:
     image, window, shape = as_image(x), image_window(window), (*x.shape[:2], *sides)
     pooled = x.graph.add(Pool(window, Pooling.MAXIMUM), [image], image_shape(shape))
     if _has_empty_window(image, pooled, window):
-        pooled = select(_window_areas(image, pooled, window, _NO_PADDING), pooled, 0)
+        pooled = select(_window_areas(image, pooled, window, _no_margins(window)), pooled, 0)
     return reshape(pooled, shape)
 
 
@@ -51,7 +49,7 @@ def average_pool(x: Node, window: Window, sides: Shape, *, counts_padding: bool)
     """What lies past the padding never counts towards the divisor."""
     image, window, shape = as_image(x), image_window(window), (*x.shape[:2], *sides)
     sums = _window_sums(image, window, shape)
-    counted = window.padding if counts_padding else _NO_PADDING
+    counted = window.padding if counts_padding else _no_margins(window)
     axes = zip(_last_starts(sums, window), window.kernel, _sides(image), counted, strict=True)
     is_area_constant = counted == window.padding and all(
         last + kernel <= side + padding for last, kernel, side, padding in axes
@@ -65,9 +63,13 @@ def _sides(image: Node) -> tuple[int, ...]:
     return capacities(image.shape[2:])
 
 
+def _no_margins(window: Window) -> tuple[int, ...]:
+    return (0,) * len(window.kernel)
+
+
 def _window_sums(image: Node, window: Window, shape: Shape) -> Node:
-    if (window.kernel, window.padding) == (_sides(image), _NO_PADDING):
-        return reduce(Reduction.SUM, image, (2, 3))
+    if window.kernel == _sides(image) and not any(window.padding):
+        return reduce(Reduction.SUM, image, range(2, len(image.shape)))
     return image.graph.add(Pool(window, Pooling.SUM), [image], image_shape(shape))
 
 
@@ -91,4 +93,4 @@ def _window_areas(image: Node, pooled: Node, window: Window, margins: Sequence[i
         start = subtract(offset, window.padding[axis])
         stop = minimum(add(start, window.kernel[axis]), side + margin)
         lengths.append(maximum(subtract(stop, maximum(start, -margin)), 0))
-    return multiply(*lengths)
+    return functools.reduce(multiply, lengths)

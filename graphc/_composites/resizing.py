@@ -14,14 +14,14 @@ def upsample_nearest(x: Node, factor: int) -> Node:
     """
     if factor == 1:
         return x
-    window = Window((factor, factor), (factor, factor), (0, 0))
+    window = Window.tiling((factor,) * (len(x.shape) - 2))
     return x.graph.add(PoolGradient(window), [x], (*x.shape[:2], *_enlarged(x, factor)))
 
 
 def linear_window(factor: int) -> Window:
     """It spans the new elements that one old element has a share in."""
     size, padding = 2 * factor - factor % 2, factor // 2
-    return Window((size, size), (factor, factor), (padding, padding))
+    return Window((size, size), (factor, factor), (padding, padding), (1, 1))
 
 
 def upsample_linear(x: Node, filters: Node, factor: int) -> Node:

@@ -1,7 +1,7 @@
 """The arithmetic of sliding windows.
 
-Windowed primitives take images of (batch, channel, row, column). A tensor with one spatial axis is
-given to them as images of a single row.
+Windowed primitives take (batch, channel, *sides) with two sides or more. A tensor with one spatial
+axis is given to them as images of a single row.
 """
 
 from graphc._ir.attributes import Window
@@ -27,7 +27,7 @@ def positions(window: Window, sides: Shape) -> tuple[int, ...]:
 
 
 def image_shape(shape: Shape) -> Shape:
-    """The shape with four axes, by adding axes of size 1 after the first two."""
+    """The shape with at least four axes, by adding axes of size 1 after the first two."""
     return (*shape[:2], *(1,) * (4 - len(shape)), *shape[2:])
 
 

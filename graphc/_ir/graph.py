@@ -1,6 +1,6 @@
 """Graphs of immutable nodes, each one primitive applied to earlier nodes.
 
-Shapes are logical: an image is (batch, channel, row, column). Lowering chooses the layouts.
+Shapes are logical: an image is (batch, channel, *sides). Lowering chooses the layouts.
 """
 
 from __future__ import annotations

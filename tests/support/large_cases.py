@@ -19,7 +19,7 @@ def convolution(filters, size, **attributes):
 
 
 def residual(filters, size, **attributes):
-    """Its epilogues are simple enough for microkernels, and the second stores over its own operand."""
+    """Its epilogues suit the microkernels, and the second stores over its own operand."""
     first, second = (
         S.Convolution(pooled(kernel=(1, 1)), num_filter=filters, kernel=size, **attributes)
         for _ in range(2)

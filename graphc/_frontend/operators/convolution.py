@@ -29,7 +29,7 @@ def check_channels(channels: Size, groups: int) -> None:
 
 @operator("Convolution", "Convolution_v1")
 class Convolution(Operator):
-    """Convolves (batch, channels, height, width) or (batch, channels, width) with learnt filters.
+    """Convolves (batch, channels, *sides) with learnt filters, over one, two or three sides.
 
     The weight is (num_filter, channels / num_group, *kernel). `workspace` and the cuDNN
     attributes are accepted and have no effect.
@@ -47,7 +47,7 @@ class Convolution(Operator):
     no_bias: bool = False
     cudnn_tune: Literal["off", "limited_workspace", "fastest"] | None = None
     cudnn_off: bool = False
-    layout: Literal["NCHW", "NCW"] | None = None
+    layout: Literal["NCHW", "NCW", "NCDHW"] | None = None
 
     def __post_init__(self) -> None:
         _ = self.geometry  # which checks the window's attributes

@@ -38,7 +38,7 @@ class Deconvolution(Operator):
     no_bias: bool = True
     cudnn_tune: Literal["off", "limited_workspace", "fastest"] | None = None
     cudnn_off: bool = False
-    layout: Literal["NCHW", "NCW"] | None = None
+    layout: Literal["NCHW", "NCW", "NCDHW"] | None = None
 
     def __post_init__(self) -> None:
         strides = self.geometry.stride

@@ -28,7 +28,7 @@ class Pooling(Operator):
     pad: tuple[int, ...] = ()
     p_value: int | None = None
     count_include_pad: bool | None = None
-    layout: Literal["NCHW", "NCW"] | None = None
+    layout: Literal["NCHW", "NCW", "NCDHW"] | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -46,7 +46,7 @@ class Pooling(Operator):
             return
         sides = data.value[2:]
         if self.global_pool:
-            require(len(sides) in (1, 2), "the data must have 3 or 4 axes")
+            require(len(sides) in (1, 2, 3), "the data must have 3, 4 or 5 axes")
             counts = [1] * len(sides)
         else:
             self.geometry.images(data, "the data")

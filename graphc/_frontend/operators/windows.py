@@ -12,7 +12,7 @@ from graphc._support.limits import MAX_TAPS
 
 @dataclass(frozen=True)
 class Geometry:
-    """A window over one or two axes, with MXNet's defaults filled in."""
+    """A window over one, two or three axes, with MXNet's defaults filled in."""
 
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
@@ -29,7 +29,7 @@ class Geometry:
         layout: str | None,
     ) -> "Geometry":
         rank = len(kernel)
-        require(rank in (1, 2), f"kernel must have one or two sizes, not {kernel}")
+        require(rank in (1, 2, 3), f"kernel must have one, two or three sizes, not {kernel}")
         geometry = Geometry(
             kernel, stride or (1,) * rank, pad or (0,) * rank, dilate or (1,) * rank
         )
@@ -40,7 +40,7 @@ class Geometry:
             )
             require(min(sizes) >= least, f"every size of {name}={sizes} must be at least {least}")
         require(prod(kernel) <= MAX_TAPS, f"kernel={kernel} has more than 2**24 elements")
-        letters = ("NCW", "NCHW")[rank - 1]
+        letters = ("NCW", "NCHW", "NCDHW")[rank - 1]
         require(layout in (None, letters), f"layout must be {letters} for kernel={kernel}")
         return geometry
 

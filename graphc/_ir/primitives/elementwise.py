@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from backends import instructions
@@ -95,6 +95,10 @@ class Reduce(Primitive):
     @property
     def is_recomputable(self) -> bool:
         return False
+
+    def reduces(self, axes: Container[int], shape: Shape) -> bool:
+        """Whether reducing these axes of an input is the same. Those of size 1 do not matter."""
+        return all(size == 1 or (n in axes) == (n in self.axes) for n, size in enumerate(shape))
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         (x,) = node.inputs

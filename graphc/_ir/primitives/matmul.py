@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from backends import instructions
-from backends.instructions import PER_CHANNEL, POINTWISE, Epilogue, Instruction, Prologue
+from backends.instructions import POINTWISE, Epilogue, Instruction, Prologue
 from backends.sizes import capacities, product
 from backends.views import View
 from graphc._ir.graph import Node
@@ -35,8 +35,8 @@ class MatMul(FusionRoot):
     def has_epilogue(self) -> bool:
         return True
 
-    def reduction_axes(self, node: Node) -> tuple[int, ...] | None:
-        return (0,) if self._selects_convolve(len(node.shape)) else None
+    def reduction_axes(self, node: Node) -> Sequence[tuple[int, ...]]:
+        return [(0,)] if self._selects_convolve(len(node.shape)) else []
 
     def limited_counts(self, node: Node) -> Iterator[Count]:
         if len(node.shape) == 2:
@@ -74,7 +74,7 @@ class MatMul(FusionRoot):
             gradient, data = (x.with_axes(*as_image) for x in prologues)
             return instructions.WeightGradient(dtype, data, gradient, POINTWISE, 1, epilogue)
         if epilogue.reduced_axes:
-            epilogue = replace(epilogue, reduced_axes=PER_CHANNEL)
+            epilogue = replace(epilogue, reduced_axes=(0, 2, 3))
         data = prologues[0].with_axes(1, 0) if self.transposes_left else prologues[0]
         image, weight = data.with_axes(*as_image), views[0].with_axes(*as_image)
         is_transposed = not self.transposes_right  # a convolution's weight is (N, K)

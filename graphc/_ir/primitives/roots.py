@@ -25,9 +25,9 @@ class FusionRoot(Primitive, ABC):
         """If not, the epilogue that `instruction` gets only says where the result goes."""
         return False
 
-    def reduction_axes(self, node: Node) -> tuple[int, ...] | None:
-        """The axes that its epilogue can reduce, if any."""
-        return None
+    def reduction_axes(self, node: Node) -> Sequence[tuple[int, ...]]:
+        """The sets of axes that its epilogue can reduce. One kernel reduces only one of them."""
+        return ()
 
     @property
     def is_channels_last(self) -> bool:

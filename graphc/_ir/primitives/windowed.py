@@ -1,11 +1,11 @@
-"""Convolution, pooling and their gradients, over images of (batch, channel, row, column)."""
+"""Convolution, pooling and their gradients, over images of (batch, channel, *sides)."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
 from backends import instructions
-from backends.instructions import PER_CHANNEL, Epilogue, Instruction, Pooling, Prologue, Window
+from backends.instructions import Epilogue, Instruction, Pooling, Prologue, Window, spatial_axes
 from backends.sizes import capacities, capacity
 from backends.views import View
 from graphc._ir.graph import Node
@@ -13,6 +13,10 @@ from graphc._ir.primitives.elementwise import add, coordinates, equal, multiply,
 from graphc._ir.primitives.roots import Count, FusionRoot
 from graphc._support.limits import MAX_CHANNELS, MAX_GROUPS, MAX_PHASES, MAX_TAPS
 from graphc.base import MXNetError
+
+# An epilogue keeps partial results for each thread or tile. Those of each sample's statistics would
+# outweigh a smaller image.
+_MIN_PIXELS_PER_SAMPLE = 256
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,10 @@ class Windowed(FusionRoot):
     def has_epilogue(self) -> bool:
         return True
 
-    def reduction_axes(self, node: Node) -> tuple[int, ...] | None:
-        return PER_CHANNEL
+    def reduction_axes(self, node: Node) -> Sequence[tuple[int, ...]]:
+        per_sample = spatial_axes(len(node.shape))
+        is_large = prod(capacities(node.shape[2:])) >= _MIN_PIXELS_PER_SAMPLE
+        return [(0, *per_sample), per_sample] if is_large else [(0, *per_sample)]
 
     @property
     def is_channels_last(self) -> bool:
@@ -42,14 +48,14 @@ class Windowed(FusionRoot):
         return "elements in one stride", count, MAX_PHASES
 
     def _describe(self, name: str) -> str:
-        window = self.window
+        window, plain = self.window, Window.tiling((1,) * len(self.window.kernel))
         parts = ["x".join(map(str, window.kernel))]
         parts += [
             f"{label} {value}"
             for label, value, default in (
-                ("stride", window.stride, (1, 1)),
-                ("pad", window.padding, (0, 0)),
-                ("dilate", window.dilation, (1, 1)),
+                ("stride", window.stride, plain.stride),
+                ("pad", window.padding, plain.padding),
+                ("dilate", window.dilation, plain.dilation),
                 ("groups", getattr(self, "groups", 1), 1),
             )
             if value != default
@@ -99,8 +105,8 @@ class WeightGradient(Windowed):
 
     groups: int
 
-    def reduction_axes(self, node: Node) -> tuple[int, ...] | None:
-        return None
+    def reduction_axes(self, node: Node) -> Sequence[tuple[int, ...]]:
+        return ()
 
     @property
     def is_channels_last(self) -> bool:
@@ -133,9 +139,11 @@ class Pool(Windowed):
                 )
             # The argmax is computed in the backward pass, so the forward pass need not save it.
             inputs.append(head.graph.add(Pool(self.window, Pooling.ARGMAX), [data], node.shape))
-            if (self.window.kernel, self.window.padding) == (data.shape[2:], (0, 0)):
+            if self.window.kernel == data.shape[2:] and not any(self.window.padding):
                 # One window covers the image, so an element's index in it is its own position.
-                taps = add(multiply(coordinates(2, data), data.shape[3]), coordinates(3, data))
+                taps = coordinates(2, data)
+                for axis in range(3, len(data.shape)):
+                    taps = add(multiply(taps, data.shape[axis]), coordinates(axis, data))
                 return select(equal(taps, inputs[1]), head, 0)
         return head.graph.add(PoolGradient(self.window), inputs, data.shape)
 

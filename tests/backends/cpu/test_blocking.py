@@ -22,7 +22,7 @@ SERVER = Target("x86_64-unknown-linux-gnu", "znver4", "+avx2,+fma,+avx512f")
 
 
 def problem(images, side, channels, filters, kernel):
-    window = Window((kernel, kernel), (1, 1), (kernel // 2, kernel // 2))
+    window = Window((kernel, kernel), (1, 1), (kernel // 2, kernel // 2), (1, 1))
     (phase,) = phases_of(window, (side, side), transposed=False)
     return Problem(Operation.GEMM, phase, images, channels, filters, 1, (1, 1))
 

@@ -30,7 +30,10 @@ def assemble(backend):
     )
     adding = Formula(2, ((Function.ADD, (0, 1)),), (2,))
     epilogue = Epilogue(result.shape, (Random(1, result.strides),), adding, (Output(result),))
-    prologue, window = Prologue(data.shape, (data,), IDENTITY), Window((2, 2), (1, 1), (0, 0))
+    prologue, window = (
+        Prologue(data.shape, (data,), IDENTITY),
+        Window((2, 2), (1, 1), (0, 0), (1, 1)),
+    )
     pool = Pool("float32", prologue, window, Pooling.MAXIMUM, epilogue)
     return backend.assemble([Task(pool, 0, backend.scratch_bytes(pool))])
 

@@ -23,8 +23,12 @@ from benchmarks.gpu.workloads import FULL, TINY
 
 pytestmark = pytest.mark.cuda
 
-GROUPED = Layer((2, 8, 5, 6), (12, 4, 3, 3), (2, 12, 3, 3), Window((3, 3), (2, 2), (1, 1)), 2)
-DEPTHWISE = Layer((2, 4, 5, 5), (4, 1, 3, 3), (2, 4, 5, 5), Window((3, 3), (1, 1), (1, 1)), 4)
+GROUPED = Layer(
+    (2, 8, 5, 6), (12, 4, 3, 3), (2, 12, 3, 3), Window((3, 3), (2, 2), (1, 1), (1, 1)), 2
+)
+DEPTHWISE = Layer(
+    (2, 4, 5, 5), (4, 1, 3, 3), (2, 4, 5, 5), Window((3, 3), (1, 1), (1, 1), (1, 1)), 4
+)
 CASES = [Case(GROUPED, result, 1) for result in DIRECTIONS]
 LABELS = {"network": "net", "engine": "graphc", "precision": "TF32"}
 

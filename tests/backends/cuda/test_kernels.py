@@ -120,7 +120,10 @@ def test_images_more_than_two_billion_elements_apart(gpu):
     device.copy(values["weight"].ravel(), elements[ARENA][:16])
 
     images = View("images", 0, (2, 4, 3, 3), (gap, 9, 3, 1), "float32")
-    source, window = Prologue(images.shape, (images,), IDENTITY), Window((1, 1), (1, 1), (0, 0))
+    source, window = (
+        Prologue(images.shape, (images,), IDENTITY),
+        Window((1, 1), (1, 1), (0, 0), (1, 1)),
+    )
     weight, products = (
         View(ARENA, start, (4, 4, 1, 1), (4, 1, 1, 1), "float32") for start in (0, 16)
     )
