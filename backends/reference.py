@@ -255,9 +255,13 @@ def _by_group(image: Array, groups: int) -> Array:
     return image.reshape(len(image), groups, image.shape[1] // groups, -1)
 
 
+def _at(tap: Sequence[int]) -> tuple[slice | int, ...]:
+    return slice(None), slice(None), *tap
+
+
 def _tap_matrices(weight: Array, tap: Sequence[int], groups: int) -> Array:
     """One tap of a weight as (group, filter, channel)."""
-    return np.ascontiguousarray(weight[:, :, *tap]).reshape(groups, -1, weight.shape[1])
+    return np.ascontiguousarray(weight[_at(tap)]).reshape(groups, -1, weight.shape[1])
 
 
 def _convolve(
@@ -285,7 +289,7 @@ def _weight_gradient(
     result = np.empty(shape, data.dtype)
     for tap, elements in _Padded(data, window, gradient.shape[2:]).taps():
         per_image = _by_group(gradient, groups) @ _by_group(elements, groups).mT
-        result[:, :, *tap] = per_image.sum(axis=0).reshape(shape[:2])
+        result[_at(tap)] = per_image.sum(axis=0).reshape(shape[:2])
     return result
 
 

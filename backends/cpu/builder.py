@@ -96,6 +96,9 @@ class Builder:
     def words(self, address: Int) -> Pointer[Int]:
         return self.pointer(address, WORD)
 
+    def load_words(self, address: Int, count: int) -> list[Int]:
+        return [self.words(address)[index] for index in range(count)]
+
     def record(self, kind: Callable[..., R], address: Int, index: Int | int = 0) -> R:
         """Loads record `index` of the array at `address`. Each of its fields is one word."""
         fields = len(kind._fields)  # type: ignore[attr-defined]

@@ -77,7 +77,7 @@ class Descriptor(NamedTuple):
     strides: tuple[int, ...]
 
 
-TILE = Descriptor(Access(Kind.TILE), (0, 0, 0), (0, 0, 0, 0))
+TILE = Descriptor(Access(Kind.TILE), (0, 0, 0), ())  # the caller passes its strides
 
 
 def memory_descriptor(
@@ -113,16 +113,16 @@ class ElementwiseCall(NamedTuple, Generic[F]):
 def elementwise_call(
     dtype: str, formula: Formula, inputs: Sequence[Descriptor], outputs: Sequence[Descriptor]
 ) -> ElementwiseCall[Field]:
+    descriptors = *inputs, *outputs
+    rank = max(len(descriptor.strides) for descriptor in descriptors)
     kernel = Elementwise(
         dtype,
-        len(outputs[0].strides),
+        rank,
         formula,
         tuple(descriptor.access for descriptor in inputs),
         tuple(descriptor.access for descriptor in outputs),
     )
-    return ElementwiseCall(
-        kernel, [(*descriptor.words, *descriptor.strides) for descriptor in (*inputs, *outputs)]
-    )
+    return ElementwiseCall(kernel, [(*x.words, *(x.strides or (0,) * rank)) for x in descriptors])
 
 
 class Span(NamedTuple):

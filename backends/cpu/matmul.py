@@ -129,7 +129,7 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> list[Stage]:
     operands, outputs = stores.descriptors()
     store_calls = [
         stores.call(from_tile=True),
-        prefetch_call(context.dtype, operands + outputs),
+        prefetch_call(context.dtype, 4, operands + outputs),
     ]
     a_calls = _packing_calls(context, left.with_axes(0, 1, 3, 2) if is_column_major else left)
 
@@ -178,7 +178,7 @@ def _is_column_major(matrix: Prologue) -> bool:
 def _packing_calls(context: LoweringContext, matrix: Prologue) -> list[ElementwiseCall[Field]]:
     inputs = [operand_descriptor(x, 4) for x in matrix.operands]
     fill = elementwise_call(context.dtype, matrix.formula, inputs, [TILE])
-    return [fill, prefetch_call(context.dtype, inputs)]
+    return [fill, prefetch_call(context.dtype, 4, inputs)]
 
 
 class _Range(NamedTuple):

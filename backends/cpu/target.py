@@ -68,9 +68,7 @@ def host_target() -> Target:
 
 def host_threads() -> int:
     """As many as the process may use cores, within its CPU quota and OMP_NUM_THREADS."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    )
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1, *_quotas()]
     # OpenMP allows a list, one count for each level of nesting.
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()

@@ -1,4 +1,4 @@
-"""Sizes that are large and awkward enough for several tiles, bands, threads and masked tails."""
+"""Sizes that are large and awkward enough for several tiles, chunks, threads and masked tails."""
 
 import numpy as np
 
@@ -20,11 +20,17 @@ def convolution(filters, size, **attributes):
 
 def residual(filters, size, **attributes):
     """Its epilogues suit the microkernels, and the second stores over its own operand."""
+    ones = (1,) * len(size)
     first, second = (
-        S.Convolution(pooled(kernel=(1, 1)), num_filter=filters, kernel=size, **attributes)
+        S.Convolution(
+            S.Pooling(S.Pooling(data, kernel=ones), kernel=ones),
+            num_filter=filters,
+            kernel=size,
+            **attributes,
+        )
         for _ in range(2)
     )
-    return S.tanh(S.Pooling(second + first * 0.5, kernel=(1, 1)))
+    return S.tanh(S.Pooling(second + first * 0.5, kernel=ones))
 
 
 def pooled(**attributes):
@@ -35,7 +41,7 @@ LARGE = {
     "rows of an image": (convolution(21, (3, 3), pad=(1, 1)), (3, 19, 37, 41)),
     "parts of a row": (convolution(5, (2, 5), stride=(1, 2), pad=(0, 4)), (1, 3, 2, 2100)),
     "several images": (convolution(70, (3, 3), pad=(1, 1)), (23, 33, 5, 6)),
-    "several bands": (convolution(530, (1, 1)), (2, 300, 7, 9)),
+    "several chunks": (convolution(530, (1, 1)), (2, 300, 7, 9)),
     "one tile": (convolution(200, (3, 3)), (1, 150, 6, 6)),
     "a large weight": (convolution(260, (3, 3), stride=(2, 2), no_bias=True), (5, 130, 9, 9)),
     "a stem": (convolution(24, (7, 7), stride=(2, 2), pad=(3, 3)), (2, 3, 61, 50)),
@@ -66,6 +72,37 @@ LARGE = {
         (3, 35, 40, 43),
     ),
     "global pooling": (pooled(pool_type="avg", global_pool=True), (9, 700, 5, 5)),
+    "boxes of a volume": (
+        convolution(17, (3, 3, 3), pad=(1, 1, 1), no_bias=True),
+        (2, 18, 11, 16, 23),
+    ),
+    "small volumes": (convolution(20, (3, 3, 3), pad=(1, 0, 1)), (9, 9, 3, 5, 4)),
+    "a volume's stem": (
+        convolution(8, (5, 7, 7), stride=(1, 2, 2), pad=(2, 3, 3)),
+        (1, 1, 6, 13, 40),
+    ),
+    "slices of a volume": (convolution(16, (1, 3, 3), stride=(2, 1, 1)), (2, 16, 5, 14, 18)),
+    "a thin volume": (convolution(16, (3, 3, 1), pad=(1, 1, 0)), (2, 16, 18, 21, 3)),
+    "a dilated depth": (
+        convolution(16, (3, 3, 3), dilate=(5, 1, 1), stride=(2, 1, 1), pad=(4, 1, 1)),
+        (1, 16, 13, 12, 12),
+    ),
+    "microkernels that store volumes": (
+        residual(32, (3, 2, 3), stride=(2, 1, 2)),
+        (2, 5, 9, 7, 11),
+    ),
+    "a depthwise volume": (
+        convolution(20, (3, 3, 3), num_group=20, pad=(1, 1, 1), stride=(2, 1, 2)),
+        (2, 20, 9, 10, 11),
+    ),
+    "a pooled volume": (
+        S.Pooling(smooth(data), kernel=(3, 2, 3), stride=(2, 1, 2), pad=(1, 0, 1)),
+        (2, 19, 9, 10, 13),
+    ),
+    "statistics of each sample": (
+        S.InstanceNorm(S.Convolution(S.InstanceNorm(data), num_filter=19, kernel=(2, 3, 3))),
+        (3, 9, 6, 11, 12),
+    ),
     "a dense layer": (S.FullyConnected(data, num_hidden=301), (37, 1100)),
     "many softmaxes": (
         S.SoftmaxOutput(data, multi_output=True, normalization="valid"),

@@ -2,6 +2,7 @@
 
 Start at `convolve`, which lowers all but the weight gradient, or at `weight_gradient`. They share:
 
+    side_order          which two sides of a volume go innermost
     tiling              tiles of pixels, and a tile's layout in scratch
     panels              the split of the result's channels into panels and chunks
     blocking            the cost model that chooses those, and between direct and Winograd

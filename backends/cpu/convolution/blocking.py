@@ -18,7 +18,7 @@ import numpy as np
 
 from backends.cpu.convolution import winograd
 from backends.cpu.convolution.microkernels import Operation, max_panel_vectors, microkernels_for
-from backends.cpu.convolution.tiling import Tile, candidate_tiles, packed_pixels
+from backends.cpu.convolution.tiling import Tile, candidate_tiles, packed_extents
 from backends.cpu.lowering import Resources
 from backends.sizes import ceiling_division, round_up
 from backends.stride_phases import Phase
@@ -65,11 +65,11 @@ class Problem:
 
     @property
     def taps(self) -> int:
-        return len(self.phase[0].taps) * len(self.phase[1].taps)
+        return prod(len(axis.taps) for axis in self.phase)
 
     @property
     def pixels(self) -> int:
-        return self.images * self.phase[0].positions * self.phase[1].positions
+        return self.images * prod(axis.positions for axis in self.phase)
 
     def may_be_planar(self, winograd_m: int) -> bool:
         """Whether the packed input may have a plane for each channel, instead of channels last.
@@ -80,7 +80,7 @@ class Problem:
 
     def terms(self, winograd_m: int) -> int:
         """The length of the sums in the forward product."""
-        return self.depth * (self.taps if winograd_m == 1 else 1)
+        return self.depth * self.taps // (1 if winograd_m == 1 else winograd.TAPS**2)
 
 
 class Blocking(NamedTuple):
@@ -179,7 +179,7 @@ def _winograd_sizes(resources: Resources, problem: Problem) -> Iterator[int]:
     narrowest = min(problem.depth, problem.channels // problem.groups)
     may_transform = resources.uses_winograd and narrowest >= _MIN_WINOGRAD_CHANNELS
     for winograd_m in winograd.sizes_for(problem.phase) if may_transform else (1,):
-        weights = winograd.point_count(winograd_m) * problem.depth * problem.channels
+        weights = winograd.point_count(winograd_m) * problem.terms(winograd_m) * problem.channels
         if winograd_m == 1 or weights * resources.item_bytes <= _MAX_TRANSFORMED_WEIGHT_BYTES:
             yield winograd_m
 
@@ -193,12 +193,16 @@ class _Tiles:
         self._shapes = shapes = candidate_tiles(problem.images, phase)
         self.blocks = shapes.pixels  # Winograd blocks in a tile, or else pixels
         self.count: Any = shapes.how_many(problem.images, phase)  # tiles in the whole result
-        self.packed = packed_pixels(phase, shapes)
+        packed = packed_extents(phase, shapes)
+        self.packed = prod(packed)
         self.pixels = self.blocks * winograd_m**2
+        # The points that are transformed to or from, for the result and for the input's slices.
         self.transformed = self.blocks * self.points * (winograd_m > 1)
+        input_blocks = prod((*packed[:-2], *shapes.extents[-2:]))
+        self.transformed_input = input_blocks * self.points * (winograd_m > 1)
 
     def at(self, index: int) -> Tile:
-        return Tile(*(int(np.asarray(extents)[index]) for extents in self._shapes))
+        return Tile(tuple(int(np.asarray(each)[index]) for each in self._shapes.extents))
 
 
 class _ChannelSplit(NamedTuple):
@@ -260,17 +264,21 @@ def _product_time(problem: Problem, split: _ChannelSplit) -> float:
 def _spill_time(resources: Resources, problem: Problem, tiles: _Tiles, split: _ChannelSplit) -> Any:
     """The penalty for a tile that, with what is being prefetched, takes over half the cache."""
     inputs, results = problem.tensors
-    vectors = (tiles.packed * (1 + inputs) + tiles.transformed) * split.input_vectors
+    vectors = (tiles.packed * (1 + inputs) + tiles.transformed_input) * split.input_vectors
     vectors = vectors + (tiles.pixels * (1 + results) + tiles.transformed) * split.vectors
     capacity = resources.target.cache_bytes // resources.target.vector_bytes // 2
     too_many = np.maximum(vectors - 3 * capacity, 0)  # so much scratch would enlarge the plan
     return np.maximum(vectors - capacity, 0) * _SPILLING + too_many * 100.0
 
 
+def _packing_time(tiles: _Tiles, split: _ChannelSplit) -> Any:
+    return (tiles.packed * _PACKING + tiles.transformed_input * _TRANSFORMING) * split.input_vectors
+
+
 def _convolution_time(
     resources: Resources, problem: Problem, tiles: _Tiles, split: _ChannelSplit, threads: int
 ) -> Any:
-    packing = (tiles.packed * _PACKING + tiles.transformed * _TRANSFORMING) * split.input_vectors
+    packing = _packing_time(tiles, split)
     storing = (tiles.pixels * _STORING + tiles.transformed * _TRANSFORMING) * split.vectors
     sums = round_up(tiles.blocks, split.row_multiple) * tiles.points * split.vectors
     products = sums * (
@@ -303,7 +311,7 @@ def _weight_gradient_time(
     copies: int,
     teams: int,
 ) -> Any:
-    packing = (tiles.packed * _PACKING + tiles.transformed * _TRANSFORMING) * split.input_vectors
+    packing = _packing_time(tiles, split)
     packing = (
         packing + (tiles.pixels * _PACKING + tiles.transformed * _TRANSFORMING) * split.vectors
     )

@@ -2,8 +2,14 @@
 
 A buffer holds a tile's pixels. For Winograd's method it has a second part, which holds the same
 tile transformed: for each point, a matrix of blocks by channels. Microkernels then use that part.
+
+The transform works on slices, which span the last two sides. An image is one slice, and a volume is
+a stack of them. A window's taps along the other sides stay taps, and reach into other slices.
 """
 
+from functools import reduce
+from math import prod
+from operator import add
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +18,7 @@ from backends.cpu.arguments import Field
 from backends.cpu.builder import Builder
 from backends.cpu.convolution.grids import TileBounds
 from backends.cpu.convolution.microkernels import ROW_MULTIPLE
-from backends.cpu.convolution.tiling import Table, TileLayout, pitch_for
+from backends.cpu.convolution.tiling import Table, TileLayout, outer_sum, pitch_for
 from backends.cpu.convolution.winograd import (
     TAPS,
     Squares,
@@ -23,19 +29,22 @@ from backends.cpu.convolution.winograd import (
 from backends.cpu.lowering import Resources
 from backends.cpu.values import Float, Int, Pointer
 from backends.sizes import round_up
+from backends.views import dense_strides
 
 F = TypeVar("F")
 
 
 class BufferRecord(NamedTuple, Generic[F]):
     offset: F  # of the pixels, in elements from the start of the thread's scratch
-    image_stride: F
-    row_stride: F
+    strides: F  # of the pixels, along the batch and each side
     pitch: F
     transform: F  # the Winograd kernel between the two parts, or 0 for direct convolution
     winograd_m: F
     matrix_offset: F  # of what microkernels use: the transformed part, or else the pixels
     point_stride: F
+    slice_stride: F  # in a point's matrix
+    window_slices: F  # how many slices one position spans
+    slice_steps: F  # how many more each further position adds, along the axes outside a slice
 
 
 class Buffer:
@@ -56,26 +65,53 @@ class Buffer:
         rows, spare_rows = layout.tile.pixels, 0
         if kind is TransformKind.OUTPUT:
             spare_rows = round_up(rows, ROW_MULTIPLE) - rows
+        images, *_, down, across = layout.tile.extents
+        self._slices = images, *(axis.length for axis in layout.packed_axes[:-2])
+        self._slice_stride = down * across * layout.pitch
         if winograd_m == 1:
             self._matrix_offset, self._point_stride = start, 0
             self.end = start + layout.elements + spare_rows * layout.pitch
         else:
+            matrix = prod(self._slices) * self._slice_stride + spare_rows * layout.pitch
             self._matrix_offset = start + layout.elements
-            self._point_stride = pitch_for((rows + spare_rows) * layout.pitch, resources.item_bytes)
+            self._point_stride = pitch_for(matrix, resources.item_bytes)
             self.end = self._matrix_offset + point_count(winograd_m) * self._point_stride
 
-    def pixel_offsets(self) -> Table:
-        if self.winograd_m == 1:
-            return self.layout.pixel_offsets()
-        return np.arange(self.layout.tile.pixels) * self.layout.pitch
+    def _slice_steps(self) -> tuple[list[int], list[Table]]:
+        """In slices: between neighbouring positions, and from a position to each of its taps."""
+        strides = *dense_strides(self._slices), 0, 0
+        return self.layout.position_strides(strides)[:-2], self.layout.tap_offsets(strides)[:-2]
 
-    def window_offsets(self, depth: int) -> Table:
-        return self.layout.window_offsets(depth) if self.winograd_m == 1 else np.arange(depth)
+    def pixel_offsets(self) -> Table:
+        layout = self.layout
+        if self.winograd_m == 1:
+            return layout.tile.offsets(layout.position_strides(layout.strides))
+        outer = (step * self._slice_stride for step in self._slice_steps()[0])
+        return layout.tile.offsets([*outer, layout.tile.extents[-1] * layout.pitch, layout.pitch])
+
+    def window_offsets(self, channels: int) -> Table:
+        """By channel and then by tap, which is the order of a weight's own elements."""
+        layout = self.layout
+        if self.winograd_m == 1:
+            taps = layout.tap_offsets(layout.strides)
+        else:
+            taps = [slices * self._slice_stride for slices in self._slice_steps()[1]]
+        return outer_sum(np.arange(channels) * layout.channel_stride, *taps)
 
     def record(self) -> BufferRecord[Field]:
-        strides = self.layout.image_stride, self.layout.row_stride, self.layout.pitch
-        points = self._transform, self.winograd_m, self._matrix_offset, self._point_stride
-        return BufferRecord(self._start, *strides, *points)
+        steps, taps = self._slice_steps()
+        return BufferRecord(
+            offset=self._start,
+            strides=self.layout.strides,
+            pitch=self.layout.pitch,
+            transform=self._transform,
+            winograd_m=self.winograd_m,
+            matrix_offset=self._matrix_offset,
+            point_stride=self._point_stride,
+            slice_stride=self._slice_stride,
+            window_slices=1 + sum(int(offsets.max(initial=0)) for offsets in taps),
+            slice_steps=tuple(steps),
+        )
 
 
 class BufferEmitter:
@@ -92,15 +128,16 @@ class BufferEmitter:
     def transform(self, bounds: TileBounds, channels: Int, *, to_points: bool) -> None:
         """Between pixels and Winograd points. For direct convolution it does nothing."""
         code, own = self._code, self.record
-        with (
-            code.when(own.transform > 0),
-            code.loop(0, bounds.images) as image,
-            code.loop(0, bounds.height) as row,
-        ):
-            corner = self.pixels + image * own.image_stride + row * own.winograd_m * own.row_stride
-            pixels = Squares(corner.address, own.winograd_m * own.pitch, own.row_stride, own.pitch)
-            first = self._matrices + (image * bounds.height + row) * bounds.width * own.pitch
-            by_row = (own.winograd_m + TAPS - 1) * own.point_stride
-            points = Squares(first.address, own.pitch, by_row, own.point_stride)
-            source, target = (pixels, points) if to_points else (points, pixels)
-            code.call(own.transform, bounds.width, channels, *source, *target)
+        *outer, height, width = bounds.extents
+        with code.when(own.transform > 0):
+            *_, by_slice, by_row, _ = code.load_words(own.strides, len(bounds.extents))
+            steps = zip(outer, code.load_words(own.slice_steps, len(outer)), strict=True)
+            slices = reduce(add, ((extent - 1) * step for extent, step in steps), own.window_slices)
+            with code.loop(0, slices) as index, code.loop(0, height) as row:
+                corner = self.pixels + index * by_slice + row * own.winograd_m * by_row
+                pixels = Squares(corner.address, own.winograd_m * own.pitch, by_row, own.pitch)
+                first = self._matrices + index * own.slice_stride + row * width * own.pitch
+                by_point_row = (own.winograd_m + TAPS - 1) * own.point_stride
+                points = Squares(first.address, own.pitch, by_point_row, own.point_stride)
+                source, target = (pixels, points) if to_points else (points, pixels)
+                code.call(own.transform, width, channels, *source, *target)

@@ -32,14 +32,14 @@ from backends.cpu.convolution.microkernels import Operation
 from backends.cpu.convolution.panels import PanelLayout
 from backends.cpu.convolution.prefetch import list_bytes, list_capacity, prefetch_call
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue, register_epilogue_record
-from backends.cpu.convolution.tiling import TileLayout
+from backends.cpu.convolution.side_order import with_best_side_order
+from backends.cpu.convolution.tiling import TileLayout, outer_sum
 from backends.cpu.convolution.weight_packing import pack
 from backends.cpu.convolution.winograd import TransformKind
 from backends.cpu.epilogues import LoweredEpilogue
 from backends.cpu.lowering import LoweringContext
 from backends.cpu.maps import finish_reductions
 from backends.instructions import (
-    CHANNELS_LAST,
     Convolve,
     Epilogue,
     Operand,
@@ -48,10 +48,11 @@ from backends.instructions import (
     Pooling,
     Prologue,
     Window,
+    channels_last,
 )
 from backends.sizes import capacities, ceiling_division
 from backends.stride_phases import Phase, phases_of
-from backends.views import View
+from backends.views import View, dense_strides
 
 _POOLINGS = {
     Pooling.SUM: Operation.SUM,
@@ -106,12 +107,15 @@ def _operands(instruction: Convolve | Pool | PoolGradient) -> _Operands:
 def lower_convolution(
     context: LoweringContext, instruction: Convolve | Pool | PoolGradient
 ) -> list[Stage]:
+    if isinstance(instruction, Convolve):
+        instruction = with_best_side_order(instruction)
     operands = _operands(instruction)
     image_size = capacities(operands.epilogue.shape[2:])
     phases = phases_of(operands.window, image_size, transposed=operands.transposed)
     plans = [_PhasePlan(context, operands, phase) for phase in phases]
     threads = max(plan.blocking.threads for plan in plans)
-    epilogue = LoweredEpilogue(context, operands.epilogue.with_axes(*CHANNELS_LAST), copies=threads)
+    in_loop_order = operands.epilogue.with_axes(*channels_last(2 + len(image_size)))
+    epilogue = LoweredEpilogue(context, in_loop_order, copies=threads)
     thread_bytes = max(plan.thread_bytes for plan in plans)
     scratch = context.reserve(threads * thread_bytes)
 
@@ -122,7 +126,7 @@ def lower_convolution(
         scratch=scratch,
         thread_bytes=thread_bytes,
     )
-    launches = [Launch(ConvolveTiles(context.dtype), record, threads)]
+    launches = [Launch(ConvolveTiles(context.dtype, len(image_size)), record, threads)]
     packings = [plan.packing for plan in plans]
     if operands.weight_is_constant:
         context.packing, packings = _zip_stages(packings), []
@@ -180,9 +184,9 @@ class _PhasePlan:
             size_bytes = panels.packed_elements * context.item_bytes
             if operands.weight_is_constant:
                 taps = tuple(axis.taps for axis in phase)
-                packed = context.keep(
-                    size_bytes, (operands.transposed, winograd_m, taps, tuple(panels.all))
-                )
+                strides = operands.weight.strides  # which tell the order of its sides
+                order = operands.transposed, winograd_m, taps, strides, tuple(panels.all)
+                packed = context.keep(size_bytes, order)
             else:
                 packed = context.reserve(size_bytes)
             self._b = packed
@@ -190,9 +194,9 @@ class _PhasePlan:
                 context, panels, operands.weight, packed, transposed=operands.transposed
             )
         elif operands.operation is Operation.MAXIMUM_GRADIENT:
-            width, (down, across) = operands.window.kernel[1], phase
-            numbers = [row * width + column for row in down.taps for column in across.taps]
-            self._b = np.array(numbers, context.dtype)
+            sides = zip(phase, dense_strides(operands.window.kernel), strict=True)
+            numbers = (np.array(axis.taps, np.int64) * stride for axis, stride in sides)
+            self._b = outer_sum(*numbers).astype(context.dtype)
 
     def record(self, epilogue: LoweredEpilogue) -> PhaseRecord[Field]:
         dtype, operands, panels = self._context.dtype, self._operands, self._panels
@@ -230,7 +234,7 @@ class _PhasePlan:
             result=self._result.record(),
             epilogue_calls=[
                 epilogue.call(from_tile=True),
-                prefetch_call(dtype, loads + stores),
+                prefetch_call(dtype, len(operands.epilogue.shape), loads + stores),
             ],
             register_epilogue=fused,
             axes=[AxisRecord(axis.positions, axis.first, axis.step) for axis in self._phase],

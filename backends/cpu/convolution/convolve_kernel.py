@@ -28,12 +28,13 @@ from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.builder import Builder, Kernel, thread_range
 from backends.cpu.convolution.buffers import BufferEmitter
-from backends.cpu.convolution.grids import Grid, TileBounds, count_tiles, tile_bounds
+from backends.cpu.convolution.grids import Grid, TileBounds
 from backends.cpu.convolution.inputs import InputEmitter
 from backends.cpu.convolution.microkernels import MicrokernelArguments
 from backends.cpu.convolution.panels import ChunkRecord, PanelRecord
 from backends.cpu.convolution.prefetch import PrefetchList
 from backends.cpu.convolution.register_epilogue import tile_origin
+from backends.cpu.convolution.winograd import block_shape
 from backends.cpu.elementwise import ElementwiseCall, Span, call_elementwise
 from backends.cpu.values import WORD, Int, Mask
 
@@ -82,6 +83,7 @@ class AxisRecord(NamedTuple, Generic[F]):
 @dataclass(frozen=True)
 class ConvolveTiles(Kernel):
     dtype: str
+    sides: int
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
@@ -89,8 +91,8 @@ class ConvolveTiles(Kernel):
         scratch = args.scratch + thread * args.thread_bytes
         with code.loop(0, args.rounds) as turn, code.loop(0, args.phase_count) as index:
             phase = code.record(PhaseRecord[Int], args.phases, index)
-            grid = code.record(Grid[Int], phase.grid)
-            start, stop = thread_range(count_tiles(grid) * phase.chunk_count, thread, threads)
+            grid = Grid(code, phase.grid, self.sides)
+            start, stop = thread_range(grid.tile_count * phase.chunk_count, thread, threads)
             first, last = (start + edge for edge in thread_range(stop - start, turn, args.rounds))
             with code.loop(first, last) as number:
                 _emit_work_item(
@@ -101,7 +103,7 @@ class ConvolveTiles(Kernel):
 def _emit_work_item(
     code: Builder,
     phase: PhaseRecord[Int],
-    grid: Grid[Int],
+    grid: Grid,
     number: Int,
     neighbours: tuple[Mask, Mask],
     thread: Int,
@@ -146,7 +148,7 @@ def _emit_work_item(
 
 
 def _work_item(
-    code: Builder, phase: PhaseRecord[Int], grid: Grid[Int], number: Int
+    code: Builder, phase: PhaseRecord[Int], grid: Grid, number: Int
 ) -> tuple[TileBounds, ChunkRecord[Int], Mask]:
     """Its tile and chunk, and whether it needs input that the previous item did not pack."""
     index = number % phase.chunk_count
@@ -155,7 +157,7 @@ def _work_item(
     )
     is_reused = (index > 0) & earlier.input_channel.equals(chunk.input_channel)
     is_reused &= earlier.input_channels >= chunk.input_channels
-    return tile_bounds(grid, number // phase.chunk_count), chunk, ~is_reused
+    return grid.bounds(number // phase.chunk_count), chunk, ~is_reused
 
 
 def _call_microkernels(
@@ -202,16 +204,11 @@ def _result_spans(
     chunk: ChunkRecord[Int],
 ) -> list[Span]:
     """The part of the output that a work item writes. Winograd blocks are clipped to the image."""
-    winograd_m = result.record.winograd_m
-
-    def span(index: int, origin: Int, blocks: Int, stride: Int) -> Span:
-        axis = code.record(AxisRecord[Int], phase.axes, index)
-        extent = (blocks * winograd_m).minimum(axis.positions - origin * winograd_m)
-        return Span(axis.first + origin * winograd_m * axis.step, extent, axis.step, stride)
-
-    return [
-        Span(bounds.image, bounds.images, 1, result.record.image_stride),
-        span(0, bounds.row, bounds.height, result.record.row_stride),
-        span(1, bounds.column, bounds.width, result.record.pitch),
-        Span(chunk.channel, chunk.channels),
-    ]
+    (first_image, *origins), (images, *extents) = bounds
+    by_image, *strides = code.load_words(result.record.strides, 1 + len(origins))
+    spans = [Span(first_image, images, 1, by_image)]
+    for side, block in enumerate(block_shape(result.record.winograd_m, len(origins))):
+        axis, origin = code.record(AxisRecord[Int], phase.axes, side), origins[side] * block
+        extent = (extents[side] * block).minimum(axis.positions - origin)
+        spans.append(Span(axis.first + origin * axis.step, extent, axis.step, strides[side]))
+    return [*spans, Span(chunk.channel, chunk.channels)]

@@ -1,57 +1,68 @@
-"""How a kernel finds the bounds of a tile from its number."""
+"""How a kernel finds the bounds of a tile from its number.
 
-from typing import Generic, NamedTuple, TypeVar
+Everything here has an entry for the batch and then one for each side. It counts pixels, or else
+Winograd blocks.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import mul
+from typing import NamedTuple, Self
 
 from backends.cpu.arguments import Field
+from backends.cpu.builder import Builder
 from backends.cpu.convolution.tiling import Tile
 from backends.cpu.values import Int
 from backends.sizes import Size
 from backends.stride_phases import Phase
 
-F = TypeVar("F")
 
-
-class Grid(NamedTuple, Generic[F]):
-    """The extents of a result and of its tiles, in pixels or else in Winograd blocks."""
-
-    images: F
-    height: F
-    width: F
-    tile_images: F
-    tile_height: F
-    tile_width: F
-
-
-def grid_record(images: Size, phase: Phase, tile: Tile) -> Grid[Field]:
-    return Grid(images, phase[0].positions, phase[1].positions, *tile)
+def grid_record(images: Size, phase: Phase, tile: Tile) -> Field:
+    return images, *(axis.positions for axis in phase), *tile.extents
 
 
 class TileBounds(NamedTuple):
-    """One tile's origin and extents. A tile at an edge may be smaller than the others."""
+    """A tile at an edge may be smaller than the others."""
 
-    image: Int
-    row: Int
-    column: Int
-    images: Int
-    height: Int
-    width: Int
+    origins: Sequence[Int]
+    extents: Sequence[Int]
+
+    @classmethod
+    def of_words(cls, words: Sequence[Int]) -> Self:
+        return cls(words[: len(words) // 2], words[len(words) // 2 :])
+
+    @property
+    def words(self) -> tuple[Int, ...]:
+        return *self.origins, *self.extents
 
     @property
     def pixels(self) -> Int:
-        return self.images * self.height * self.width
+        return reduce(mul, self.extents)
+
+    def offset(self, code: Builder, strides: Int) -> Int:
+        """Of its first pixel, given the address of a stride for each axis."""
+        steps = code.load_words(strides, len(self.origins))
+        return reduce(Int.__add__, map(Int.__mul__, self.origins, steps))
 
 
-def count_tiles(grid: Grid[Int]) -> Int:
-    deep, down, across = map(Int.ceiling_division, grid[:3], grid[3:])
-    return deep * down * across
+class Grid:
+    """A `grid_record` as the kernel has loaded it."""
 
+    def __init__(self, code: Builder, address: Int, sides: int) -> None:
+        words = code.load_words(address, 2 * (1 + sides))
+        self._wholes, self._tile = words[: 1 + sides], words[1 + sides :]
+        self._counts = list(map(Int.ceiling_division, self._wholes, self._tile))
 
-def tile_bounds(grid: Grid[Int], number: Int) -> TileBounds:
-    _, down, across = map(Int.ceiling_division, grid[:3], grid[3:])
-    indices = number // (down * across), number // across % down, number % across
-    origins = [index * size for index, size in zip(indices, grid[3:], strict=True)]
-    extents = [
-        (whole - origin).minimum(size)
-        for whole, origin, size in zip(grid[:3], origins, grid[3:], strict=True)
-    ]
-    return TileBounds(*origins, *extents)
+    @property
+    def tile_count(self) -> Int:
+        return reduce(mul, self._counts)
+
+    def bounds(self, number: Int) -> TileBounds:
+        """Tiles are numbered in row-major order."""
+        indices = []
+        for count in reversed(self._counts[1:]):
+            indices.append(number % count)
+            number //= count
+        origins = list(map(mul, [number, *reversed(indices)], self._tile))
+        axes = zip(self._wholes, origins, self._tile, strict=True)
+        return TileBounds(origins, [(whole - origin).minimum(size) for whole, origin, size in axes])

@@ -1,15 +1,19 @@
 """Packs the input under a tile into a buffer, through the prologue and with its padding.
 
-    for each rectangle of input pixels that the tile's windows cover:
+    for each box of input pixels that the tile's windows cover:
         clip it to the image
         call the elementwise kernel, with the prologue's formula, from there into the buffer
-        fill the rest of the rectangle with the padding value
+        fill the rest of the box with the padding value
 
-There is usually one rectangle. A large stride or dilation gives one for each tap instead.
+There is usually one box. A large stride or dilation gives one for each tap instead.
 """
 
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
+from operator import add, and_, mul
 from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.arguments import Field
@@ -25,7 +29,7 @@ from backends.cpu.elementwise import (
     operand_descriptor,
 )
 from backends.cpu.values import DOUBLE, Float, Int, Pointer
-from backends.instructions import CHANNELS_LAST, Prologue
+from backends.instructions import Prologue, channels_last
 
 F = TypeVar("F")
 
@@ -40,9 +44,8 @@ class _Axis(NamedTuple, Generic[F]):
     step: F
 
 
-class _Rectangle(NamedTuple, Generic[F]):
-    row: F
-    column: F
+class _Box(NamedTuple, Generic[F]):
+    offsets: F  # in the input, along each side, from the window of the tile's first pixel
     tile_offset: F
 
 
@@ -50,12 +53,10 @@ class _PackRecord(NamedTuple, Generic[F]):
     elementwise: F
     descriptors: F
     axes: F
-    rectangles: F
-    rectangle_count: F
-    image_stride: F
+    boxes: F
+    box_count: F
+    strides: F  # of the buffer, along the batch and each side
     channel_stride: F
-    row_stride: F
-    pitch: F
     padding: F
 
 
@@ -74,31 +75,30 @@ class InputPacker(NamedTuple, Generic[F]):
 def input_packer(
     dtype: str, prologue: Prologue, layout: TileLayout, padding: float
 ) -> InputPacker[Field]:
-    in_loop_order = prologue if layout.is_planar else prologue.with_axes(*CHANNELS_LAST)
-    inputs = [operand_descriptor(operand, 4) for operand in in_loop_order.operands]
-    down, across = layout.packed_axes
-    rectangles = [
-        _Rectangle(row, column, tile_row * layout.row_stride + tile_column * layout.pitch)
-        for (row, tile_row), (column, tile_column) in product(down.segments, across.segments)
-    ]
+    rank = len(prologue.shape)
+    in_loop_order = prologue if layout.is_planar else prologue.with_axes(*channels_last(rank))
+    inputs = [operand_descriptor(operand, rank) for operand in in_loop_order.operands]
+    boxes = []
+    for segments in product(*(axis.segments for axis in layout.packed_axes)):
+        offsets, indices = zip(*segments, strict=True)
+        boxes.append(_Box[Field](offsets, sum(map(mul, indices, layout.strides[1:]))))
     axes = [
         _Axis(size, axis.input_step, packed.position_step, packed.window_extent, packed.step)
         for size, axis, packed in zip(
             prologue.shape[2:], layout.phase, layout.packed_axes, strict=True
         )
     ]
-    strides = layout.image_stride, layout.channel_stride, layout.row_stride, layout.pitch
-    geometry = axes, rectangles, len(rectangles), *strides, padding
+    geometry = axes, boxes, len(boxes), layout.strides, layout.channel_stride, padding
     return InputPacker(
-        PackInput(dtype, layout.is_planar, only_prefetches=False),
+        PackInput(dtype, len(axes), layout.is_planar, only_prefetches=False),
         _PackRecord[Field](*elementwise_call(dtype, prologue.formula, inputs, [TILE]), *geometry),
-        PackInput(dtype, layout.is_planar, only_prefetches=True),
-        _PackRecord[Field](*prefetch_call(dtype, inputs), *geometry),
+        PackInput(dtype, len(axes), layout.is_planar, only_prefetches=True),
+        _PackRecord[Field](*prefetch_call(dtype, rank, inputs), *geometry),
     )
 
 
 class _Clipped(NamedTuple):
-    """One axis of a rectangle. Of its `length` pixels, [start, stop) lie in the image."""
+    """One side of a box. Of its `length` pixels, [start, stop) lie in the image."""
 
     length: Int
     start: Int
@@ -123,28 +123,33 @@ class PackInput(Kernel):
     """With `only_prefetches` it gets a prefetch list in place of the buffer, and adds to that."""
 
     dtype: str
+    sides: int
     is_planar: bool
     only_prefetches: bool
-    arity = 4 + len(TileBounds._fields)
+
+    @property
+    def arity(self) -> int:
+        return 4 + 2 * (1 + self.sides)
 
     def emit(self, code: Builder) -> None:
         address, tile, first_channel, channels, *words = code.arguments
-        args, bounds = code.record(_PackRecord[Int], address), TileBounds(*words)
-        down, across = (code.record(_Axis[Int], args.axes, index) for index in range(2))
-        with code.loop(0, args.rectangle_count) as index:
-            rectangle = code.record(_Rectangle[Int], args.rectangles, index)
-            corner = code.pointer(tile) + rectangle.tile_offset
-            rows = _clip(down, bounds.row, bounds.height, rectangle.row, args.row_stride)
-            columns = _clip(across, bounds.column, bounds.width, rectangle.column, args.pitch)
+        args, bounds = code.record(_PackRecord[Int], address), TileBounds.of_words(words)
+        (first_image, *firsts), (images, *counts) = bounds
+        axes = [code.record(_Axis[Int], args.axes, side) for side in range(self.sides)]
+        by_image, *strides = code.load_words(args.strides, 1 + self.sides)
+        with code.loop(0, args.box_count) as index:
+            box = code.record(_Box[Int], args.boxes, index)
+            corner = code.pointer(tile) + box.tile_offset
+            offsets = code.load_words(box.offsets, self.sides)
+            sides = list(map(_clip, axes, firsts, counts, offsets, strides))
             spans = [
-                Span(bounds.image, bounds.images, 1, args.image_stride),
+                Span(first_image, images, 1, by_image),
                 Span(first_channel, channels, 1, args.channel_stride),
-                rows.span,
-                columns.span,
+                *(side.span for side in sides),
             ]
             if not self.is_planar:
-                spans = [spans[axis] for axis in CHANNELS_LAST]
-            inner = corner + rows.start * args.row_stride + columns.start * args.pitch
+                spans = [spans[axis] for axis in channels_last(len(spans))]
+            inner = corner + reduce(add, map(mul, (side.start for side in sides), strides))
             target = tile if self.only_prefetches else inner.address
             call_elementwise(
                 code, args.elementwise, args.descriptors, spans, copy=code.word(0), tile=target
@@ -152,20 +157,29 @@ class PackInput(Kernel):
             # Padding comes last, since the elementwise kernel's whole vectors may spill into it.
             if not self.only_prefetches:
                 planes = channels if self.is_planar else code.word(1)
-                with code.loop(0, bounds.images) as image, code.loop(0, planes) as plane:
-                    start = corner + image * args.image_stride + plane * args.channel_stride
-                    _pad(code, args, start, rows, columns)
+                with code.loop(0, images) as image, code.loop(0, planes) as plane:
+                    start = corner + image * by_image + plane * args.channel_stride
+                    _pad(code, args.padding, start, sides, strides)
 
 
 def _pad(
-    code: Builder, args: _PackRecord[Int], corner: Pointer[Float], rows: _Clipped, columns: _Clipped
+    code: Builder,
+    padding: Int,
+    line: Pointer[Float],
+    sides: Sequence[_Clipped],
+    strides: Sequence[Int],
 ) -> None:
-    padding = args.padding.reinterpret(DOUBLE).to(code.element).splat(code.lanes)
+    vector = padding.reinterpret(DOUBLE).to(code.element).splat(code.lanes)
+    (*outer, columns), pitch = sides, strides[-1]
 
-    def fill(line: Pointer[Float], pixels: Int) -> None:
-        code.for_vectors(pixels * args.pitch, lambda at, mask: (line + at).store(padding, mask))
+    def fill(start: Pointer[Float], pixels: Int) -> None:
+        code.for_vectors(pixels * pitch, lambda at, mask: (start + at).store(vector, mask))
 
-    with code.loop(0, rows.length) as row:
-        line, inside = corner + row * args.row_stride, (row >= rows.start) & (row < rows.stop)
-        fill(line, inside.choose(columns.start, columns.stop))
-        fill(line + columns.stop * args.pitch, columns.length - columns.stop)
+    with ExitStack() as loops:
+        is_inside = []
+        for side, stride in zip(outer, strides, strict=False):
+            index = loops.enter_context(code.loop(0, side.length))
+            line += index * stride
+            is_inside.append((index >= side.start) & (index < side.stop))
+        fill(line, reduce(and_, is_inside).choose(columns.start, columns.stop))
+        fill(line + columns.stop * pitch, columns.length - columns.stop)

@@ -28,9 +28,7 @@ class _InputRecord(NamedTuple, Generic[F]):
     input_packer: F
     buffer: F
     view: F  # its address if it is read in place, else 0
-    by_image: F
-    by_row: F
-    by_column: F
+    strides: F  # in that view, from one output pixel's window to the next
 
 
 class Input:
@@ -58,10 +56,10 @@ class Input:
         )
         return view if is_inside else None
 
-    def _strides(self, view: View) -> tuple[int, int, int]:
+    def _strides(self, view: View) -> tuple[int, ...]:
         """From one output pixel's window to the next, along each axis."""
-        (by_image, _, by_row, by_column), (down, across) = view.strides, self._phase
-        return by_image, by_row * down.input_step, by_column * across.input_step
+        sides = zip(self._phase, view.strides[2:], strict=True)
+        return view.strides[0], *(stride * axis.input_step for axis, stride in sides)
 
     def pixel_offsets(self) -> Table:
         if self._view is None:
@@ -71,11 +69,11 @@ class Input:
     def window_offsets(self, depth: int) -> Table:
         if self._view is None:
             return self._buffer.window_offsets(depth)
-        down, across = (
+        taps = (
             np.array(axis.offsets, np.int64) * stride
             for axis, stride in zip(self._phase, self._view.strides[2:], strict=True)
         )
-        return outer_sum(np.arange(depth), down, across)
+        return outer_sum(np.arange(depth), *taps)
 
     def record(self, padding: float = 0.0) -> _InputRecord[Field]:
         packing = (
@@ -83,8 +81,8 @@ class Input:
             self._buffer.record(),
         )
         if self._view is None:
-            return _InputRecord(*packing, 0, 0, 0, 0)
-        return _InputRecord(*packing, Address.of(self._view), *self._strides(self._view))
+            return _InputRecord(*packing, 0, (0,) * (1 + len(self._phase)))
+        return _InputRecord(*packing, Address.of(self._view), self._strides(self._view))
 
 
 class InputEmitter:
@@ -98,22 +96,20 @@ class InputEmitter:
     def pack(self, bounds: TileBounds, first: Int, channels: Int) -> None:
         kernel, record, _, _ = self._packer
         with self._code.when(self._record.view.equals(0)):
-            self._code.call(kernel, record, self.buffer.pixels.address, first, channels, *bounds)
+            self._code.call(
+                kernel, record, self.buffer.pixels.address, first, channels, *bounds.words
+            )
             self.buffer.transform(bounds, channels, to_points=True)
 
     def list_prefetches(
         self, prefetches: PrefetchList, bounds: TileBounds, first: Int, channels: Int
     ) -> None:
         _, _, kernel, record = self._packer
-        self._code.call(kernel, record, prefetches.address, first, channels, *bounds)
+        self._code.call(kernel, record, prefetches.address, first, channels, *bounds.words)
 
     def base(self, bounds: TileBounds, first: Int, point: Int) -> Pointer[Float]:
         """The address that the tables of offsets count from."""
         code, record = self._code, self._record
-        offset = (
-            bounds.image * record.by_image
-            + bounds.row * record.by_row
-            + bounds.column * record.by_column
-        )
+        offset = bounds.offset(code, record.strides)
         in_place, packed = code.pointer(record.view) + offset + first, self.buffer.at_point(point)
         return code.pointer(record.view.equals(0).choose(packed.address, in_place.address))

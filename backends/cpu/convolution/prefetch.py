@@ -70,7 +70,9 @@ class PrefetchList:
             self._code.pointer(words[line + _LINES]).prefetch()
 
 
-def prefetch_call(dtype: str, descriptors: Sequence[Descriptor]) -> ElementwiseCall[Field]:
+def prefetch_call(
+    dtype: str, rank: int, descriptors: Sequence[Descriptor]
+) -> ElementwiseCall[Field]:
     """A call that lists the lines which the elementwise kernel of these descriptors would touch.
 
     It takes that kernel's arguments, with the list in place of the tile. It leaves out strided
@@ -83,14 +85,17 @@ def prefetch_call(dtype: str, descriptors: Sequence[Descriptor]) -> ElementwiseC
         and descriptor.access.dtype == dtype
         and any(descriptor.strides[:-1])
     )
-    return ElementwiseCall(ListPrefetches(dtype), (len(streams), list(streams)))
+    return ElementwiseCall(ListPrefetches(dtype, rank), (len(streams), list(streams)))
 
 
 @dataclass(frozen=True)
 class ListPrefetches(Kernel):
     dtype: str
-    rank = 4
-    arity = 3 + len(Span._fields) * rank
+    rank: int
+
+    @property
+    def arity(self) -> int:
+        return 3 + len(Span._fields) * self.rank
 
     def emit(self, code: Builder) -> None:
         record, _, address, *words = code.arguments

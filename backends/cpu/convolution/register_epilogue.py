@@ -5,6 +5,7 @@ with few channels does. It serves the common cases, such as a bias, a residual s
 """
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu import functions
@@ -35,9 +36,15 @@ class RegisterEpilogueRecord(NamedTuple, Generic[F]):
     operands: F  # a word for each: its address, or its number
     rows: F  # the offset in the output of each pixel of a tile
     corner: F  # the offset of the phase's first pixel
-    by_image: F
-    by_row: F
-    by_column: F
+    strides: F  # along the batch and each side
+
+
+class Varies(Enum):
+    """Along which axes an operand changes."""
+
+    NEVER = auto()
+    BY_CHANNEL = auto()
+    AS_THE_OUTPUT = auto()
 
 
 @dataclass(frozen=True)
@@ -45,12 +52,13 @@ class RegisterEpilogue:
     """What a microkernel is specialised on."""
 
     formula: Formula
-    ranks: tuple[int, ...]  # of each operand: 0 for a scalar, 1 if per channel, 4 for an image
+    operands: tuple[Varies, ...]
 
     @staticmethod
     def of(epilogue: Epilogue, dtype: str) -> "RegisterEpilogue | None":
         output, *others = epilogue.outputs
-        steps, ranks = epilogue.formula.steps, []
+        steps, kinds = epilogue.formula.steps, []
+        by_channel = (0, 1, *(0 for _ in epilogue.shape[2:]))
         if others or output.reduction or output.view.strides[1] != 1:
             return None
         views = [x for x in (output.view, *epilogue.operands) if isinstance(x, View)]
@@ -60,14 +68,14 @@ class RegisterEpilogue:
             return None
         for operand in epilogue.operands:
             if isinstance(operand, Scalar) and isinstance(operand.value, float):
-                ranks.append(0)
-            elif isinstance(operand, View) and operand.strides == (0, 1, 0, 0):
-                ranks.append(1)
+                kinds.append(Varies.NEVER)
+            elif isinstance(operand, View) and operand.strides == by_channel:
+                kinds.append(Varies.BY_CHANNEL)
             elif isinstance(operand, View) and operand.strides == output.view.strides:
-                ranks.append(4)
+                kinds.append(Varies.AS_THE_OUTPUT)
             else:
                 return None
-        return RegisterEpilogue(epilogue.formula, tuple(ranks))
+        return RegisterEpilogue(epilogue.formula, tuple(kinds))
 
     def emit(
         self,
@@ -79,19 +87,22 @@ class RegisterEpilogue:
     ) -> None:
         """`position` is the tile's offset in the output, and the panel's first channel."""
         record, (origin, channel) = code.record(RegisterEpilogueRecord[Int], address), position
-        words = [code.words(record.operands)[number] for number in range(len(self.ranks))]
+        words = [code.words(record.operands)[number] for number in range(len(self.operands))]
         offsets = [code.words(record.rows)[row] + origin for row in rows]
         vectors = len(accumulators) // len(rows)
 
-        def load(word: Int, rank: int, offset: Int) -> Float:
-            if rank == 0:
+        def load(word: Int, varies: Varies, offset: Int) -> Float:
+            if varies is Varies.NEVER:
                 return word.reinterpret(DOUBLE).to(code.element).splat(code.lanes)
             return (code.pointer(word) + offset).load(code.lanes)
 
         for n in range(vectors):
             column = channel + n * code.lanes
-            operands = list(zip(words, self.ranks, strict=True))
-            invariant = [None if rank == 4 else load(word, rank, column) for word, rank in operands]
+            operands = list(zip(words, self.operands, strict=True))
+            invariant = [
+                None if varies is Varies.AS_THE_OUTPUT else load(word, varies, column)
+                for word, varies in operands
+            ]
             pairs = list(zip(offsets, accumulators[n::vectors], strict=True))
             for offset, accumulator in pairs:
                 inputs = [
@@ -110,23 +121,18 @@ class RegisterEpilogue:
 def register_epilogue_record(
     epilogue: Epilogue, phase: Phase, tile: Tile
 ) -> RegisterEpilogueRecord[Field]:
-    view, (down, across) = epilogue.outputs[0].view, phase
-    by_image, _, by_row, by_column = view.strides
-    strides = by_image, by_row * down.step, by_column * across.step
+    view = epilogue.outputs[0].view
+    sides = list(zip(phase, view.strides[2:], strict=True))
+    strides = view.strides[0], *(stride * axis.step for axis, stride in sides)
     words = tuple(
         Address.of(operand) if isinstance(operand, View) else operand.value
         for operand in epilogue.operands
         if isinstance(operand, View | Scalar)
     )
-    corner = by_row * down.first + by_column * across.first
-    return RegisterEpilogueRecord(Address.of(view), words, tile.offsets(strides), corner, *strides)
+    corner = sum(stride * axis.first for axis, stride in sides)
+    return RegisterEpilogueRecord(Address.of(view), words, tile.offsets(strides), corner, strides)
 
 
 def tile_origin(code: Builder, address: Int, bounds: TileBounds) -> Int:
     own = code.record(RegisterEpilogueRecord[Int], address)
-    return (
-        own.corner
-        + bounds.image * own.by_image
-        + bounds.row * own.by_row
-        + bounds.column * own.by_column
-    )
+    return own.corner + bounds.offset(code, own.strides)

@@ -1,7 +1,10 @@
 """Tiles of a stride phase's pixels, and the layout of a tile's input in scratch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import product
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +15,7 @@ from backends.cpu.target import CACHE_LINE_BYTES
 from backends.forking import cached_property
 from backends.sizes import ceiling_division, round_up
 from backends.stride_phases import Phase, PhaseAxis
+from backends.views import dense_strides
 
 _MAX_PIXELS = 1024
 
@@ -25,54 +29,61 @@ def pitch_for(channels: int, item_bytes: int) -> int:
 
 
 class Tile(NamedTuple):
-    """Whole images, whole rows of one image, or part of a row.
+    """A box of pixels, of which only the outermost extent above 1 can be cut short by an edge.
 
-    So the pixels of a tile that is cut short by an edge are a prefix of a full tile's.
+    So the pixels of a tile at an edge are a prefix of a full tile's, and share its offset tables.
     """
 
-    images: int
-    height: int
-    width: int
+    extents: tuple[int, ...]  # along the batch and then each side
 
     @property
     def pixels(self) -> int:
-        return self.images * self.height * self.width
+        return prod(self.extents)
 
-    def offsets(self, strides: tuple[int, int, int]) -> Table:
-        return outer_sum(*(np.arange(n) * stride for n, stride in zip(self, strides, strict=True)))
+    def offsets(self, strides: Sequence[int]) -> Table:
+        pairs = zip(self.extents, strides, strict=True)
+        return outer_sum(*(np.arange(extent) * stride for extent, stride in pairs))
 
     def how_many(self, images: int, phase: Phase) -> int:
-        extents = images, phase[0].positions, phase[1].positions
-        deep, down, across = map(ceiling_division, extents, self)
-        return deep * down * across
+        wholes = images, *(axis.positions for axis in phase)
+        return prod(map(ceiling_division, wholes, self.extents))
 
 
 @lru_cache(maxsize=256)
 def candidate_tiles(images: int, phase: Phase) -> Tile:
     """Tiles that cut an axis about evenly, as one tile whose extents are arrays."""
-    height, width = (axis.positions for axis in phase)
-
-    def pieces(extent: int, pixels_each: int) -> list[int]:
-        most = min(extent, _MAX_PIXELS // pixels_each)
-        return sorted(
-            {ceiling_division(extent, ceiling_division(extent, n + 1)) for n in range(most)}
-        )
-
-    tiles = [(1, 1, n) for n in pieces(width, 1)]
-    tiles += [(1, n, width) for n in pieces(height, width)[1:]]
-    tiles += [(n, height, width) for n in pieces(images, height * width)[1:]]
-    return Tile(*np.array(tiles).T)
+    wholes = images, *(axis.positions for axis in phase)
+    tiles: list[tuple[int, ...]] = []
+    for axis in reversed(range(len(wholes))):
+        # A few whole slices of a volume would not fit the cache, so the inner sides are cut too.
+        is_depth = 0 < axis < len(wholes) - 2
+        choices = (_divisors(whole) if is_depth else [whole] for whole in wholes[axis + 1 :])
+        for inner in product(*choices):
+            lengths = _even_lengths(wholes[axis], _MAX_PIXELS // prod(inner))
+            tiles += [(*(1,) * axis, length, *inner) for length in lengths]
+    return Tile(tuple(np.array(list(dict.fromkeys(tiles))).T))
 
 
-def packed_pixels(phase: Phase, tile: Tile) -> Any:
-    """How many input pixels are packed for a tile, for extents that may be arrays."""
-    down, across = (
-        np.minimum(
-            (positions - 1) * axis.input_step + _window_extent(axis), len(axis.taps) * positions
-        )
-        for axis, positions in zip(phase, tile[1:], strict=True)
-    )
-    return tile.images * down * across
+def _divisors(number: int) -> list[int]:
+    return [n for n in range(1, min(number, _MAX_PIXELS) + 1) if number % n == 0]
+
+
+def _even_lengths(whole: int, limit: int) -> list[int]:
+    """The lengths up to `limit` that cut `whole` into nearly equal pieces."""
+    counts = (ceiling_division(whole, length + 1) for length in range(min(whole, limit)))
+    return sorted({ceiling_division(whole, count) for count in counts})
+
+
+def packed_extents(phase: Phase, tile: Tile) -> list[Any]:
+    """Those of the input that is packed for a tile, whose own extents may be arrays."""
+    images, *sides = tile.extents
+    return [
+        images,
+        *(
+            np.minimum((n - 1) * axis.input_step + _window_extent(axis), len(axis.taps) * n)
+            for axis, n in zip(phase, sides, strict=True)
+        ),
+    ]
 
 
 def _window_extent(axis: PhaseAxis) -> int:
@@ -124,7 +135,7 @@ class TileLayout:
     def of(
         resources: Resources, phase: Phase, tile: Tile, channels: int, may_be_planar: bool = False
     ) -> "TileLayout":
-        across, lanes = _packed_axis(phase[1], tile.width), resources.lanes
+        across, lanes = _packed_axis(phase[-1], tile.extents[-1]), resources.lanes
         if may_be_planar and 2 * channels <= lanes <= across.length and across.step == 1:
             return TileLayout(phase, tile, 1, channels, lanes)
         return TileLayout(phase, tile, pitch_for(channels, resources.item_bytes))
@@ -134,42 +145,42 @@ class TileLayout:
         return self.pitch == 1
 
     @cached_property
-    def packed_axes(self) -> tuple[PackedAxis, PackedAxis]:
-        down, across = self.phase
-        return _packed_axis(down, self.tile.height), _packed_axis(across, self.tile.width)
+    def packed_axes(self) -> tuple[PackedAxis, ...]:
+        return tuple(map(_packed_axis, self.phase, self.tile.extents[1:]))
+
+    @cached_property
+    def _dense_strides(self) -> tuple[int, ...]:
+        """Along (image, plane, *sides)."""
+        *outer, columns = (axis.length for axis in self.packed_axes)
+        shape = self.tile.extents[0], self.planes, *outer, columns + self.spare_columns
+        return tuple(stride * self.pitch for stride in dense_strides(shape))
 
     @property
-    def row_stride(self) -> int:
-        return (self.packed_axes[1].length + self.spare_columns) * self.pitch
+    def strides(self) -> tuple[int, ...]:
+        """Along the batch and each side."""
+        by_image, _, *by_side = self._dense_strides
+        return by_image, *by_side
 
     @property
     def channel_stride(self) -> int:
-        return self.packed_axes[0].length * self.row_stride if self.is_planar else 1
-
-    @property
-    def image_stride(self) -> int:
-        return self.planes * self.packed_axes[0].length * self.row_stride
+        return self._dense_strides[1] if self.is_planar else 1
 
     @property
     def elements(self) -> int:
         """Whole cache lines, whatever the type."""
-        return round_up(self.tile.images * self.image_stride, CACHE_LINE_BYTES // 4)
+        return round_up(self.tile.extents[0] * self.strides[0], CACHE_LINE_BYTES // 4)
 
-    def pixel_offsets(self) -> Table:
-        down, across = self.packed_axes
-        strides = (
-            self.image_stride,
-            down.position_step * self.row_stride,
-            across.position_step * self.pitch,
-        )
-        return self.tile.offsets(strides)
+    def position_strides(self, strides: Sequence[int]) -> list[int]:
+        """From one pixel's window to the next, in a buffer with these strides."""
+        steps = 1, *(axis.position_step for axis in self.packed_axes)
+        return [step * stride for step, stride in zip(steps, strides, strict=True)]
 
-    def window_offsets(self, channels: int) -> Table:
-        """By channel and then by tap, which is the order of a weight's own elements."""
-        down, across = (np.array(axis.tap_indices, np.int64) for axis in self.packed_axes)
-        by_channel = np.arange(channels) * self.channel_stride
-        return outer_sum(by_channel, down * self.row_stride, across * self.pitch)
+    def tap_offsets(self, strides: Sequence[int]) -> list[Table]:
+        """For each side, in a buffer with these strides."""
+        pairs = zip(self.packed_axes, strides[1:], strict=True)
+        return [np.array(axis.tap_indices, np.int64) * stride for axis, stride in pairs]
 
 
-def outer_sum(first: Table, second: Table, third: Table) -> Table:
-    return (first[:, None, None] + second[:, None] + third).ravel()
+def outer_sum(*tables: Table) -> Table:
+    """The sum of one entry from each table, for every choice, in row-major order."""
+    return reduce(np.add.outer, tables).ravel()

@@ -36,6 +36,7 @@ large weight into blocks, each of which is lowered on its own.
 """
 
 from dataclasses import dataclass
+from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.arguments import Field, Launch, Stage
@@ -44,11 +45,12 @@ from backends.cpu.convolution import winograd
 from backends.cpu.convolution.blocking import Problem, block_weight_gradient
 from backends.cpu.convolution.buffers import Buffer
 from backends.cpu.convolution.convolve import convolution_kind, count_tensors
-from backends.cpu.convolution.grids import Grid, count_tiles, grid_record, tile_bounds
+from backends.cpu.convolution.grids import Grid, TileBounds, grid_record
 from backends.cpu.convolution.inputs import Input, InputEmitter
 from backends.cpu.convolution.microkernels import MicrokernelArguments, Operation
 from backends.cpu.convolution.panels import ChunkRecord, PanelLayout, PanelRecord
 from backends.cpu.convolution.prefetch import PrefetchList, list_bytes, list_capacity
+from backends.cpu.convolution.side_order import with_best_side_order
 from backends.cpu.convolution.tiling import TileLayout
 from backends.cpu.convolution.weight_packing import unpack
 from backends.cpu.convolution.winograd import TransformKind
@@ -62,6 +64,7 @@ F = TypeVar("F")
 
 
 def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient) -> list[Stage]:
+    instruction = with_best_side_order(instruction)
     # The window slides over A, and the channels of B go across the lanes.
     resources, a, b = context.resources, instruction.data, instruction.gradient
     channels, filters = capacities((a.shape[1], b.shape[1]))
@@ -115,20 +118,20 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     )
     weight = instruction.destination
     return [
-        [Launch(WeightGradientTiles(context.dtype), record, blocking.threads)],
+        [Launch(WeightGradientTiles(context.dtype, len(phase)), record, blocking.threads)],
         *unpack(context, panels, weight, packed, blocking.copies, transposed=transposed),
     ]
 
 
 def _should_exchange_operands(context: LoweringContext, instruction: WeightGradient) -> bool:
     """Whether to slide the window over the gradient, so that the data's channels fill the lanes."""
-    if instruction.window.stride != (1, 1):
+    if max(instruction.window.stride) > 1:
         return False
 
     def relative_cost(shape: tuple[int, ...]) -> float:
         """Of having this operand as B: its pixels, times the padding to whole vectors."""
         channels = shape[1] // instruction.groups
-        return shape[2] * shape[3] * round_up(channels, context.lanes) / channels
+        return prod(shape[2:]) * round_up(channels, context.lanes) / channels
 
     data, gradient = capacities(instruction.data.shape), capacities(instruction.gradient.shape)
     return relative_cost(data) <= relative_cost(gradient)
@@ -155,17 +158,18 @@ class _WeightGradientRecord(NamedTuple, Generic[F]):
 @dataclass(frozen=True)
 class WeightGradientTiles(Kernel):
     dtype: str
+    sides: int
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
         args = code.record(_WeightGradientRecord[Int], address)
-        grid = code.record(Grid[Int], args.grid)
+        grid = Grid(code, args.grid, self.sides)
         scratch = args.scratch + thread * args.thread_bytes
         a, b = (InputEmitter(code, args.inputs, index, scratch) for index in range(2))
         prefetches = PrefetchList(code, scratch + args.list_offset_bytes)
         copy, team = thread % args.copies, thread // args.copies
         packed = code.pointer(args.packed + copy * args.packed_bytes)
-        first, last = thread_range(count_tiles(grid), copy, args.copies)
+        first, last = thread_range(grid.tile_count, copy, args.copies)
         own_chunks = thread_range(args.chunk_count, team, threads // args.copies)
         with code.loop(*own_chunks) as chunk_number:
             chunk = code.record(ChunkRecord[Int], args.chunks, chunk_number)
@@ -175,13 +179,13 @@ class WeightGradientTiles(Kernel):
             )
             # A thread that gets no tile still makes one pass, over no pixels, to zero its copy.
             with code.loop(first, last.maximum(first + 1)) as number:
-                bounds = tile_bounds(grid, number)
-                bounds = bounds._replace(images=(number < last).choose(bounds.images, 0))
+                origins, (images, *sides) = grid.bounds(number)
+                bounds = TileBounds(origins, [(number < last).choose(images, 0), *sides])
                 prefetches.clear(args.prefetch_capacity)
                 for each, *channels in reads:
                     each.pack(bounds, *channels)
                     with code.when(number + 1 < last):
-                        each.list_prefetches(prefetches, tile_bounds(grid, number + 1), *channels)
+                        each.list_prefetches(prefetches, grid.bounds(number + 1), *channels)
                 prefetches.spread_over(bounds.pixels * args.row_count * chunk.vectors * args.points)
 
                 with code.loop(0, args.points) as point, code.loop(0, chunk.panel_count) as index:

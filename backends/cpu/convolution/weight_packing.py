@@ -79,7 +79,7 @@ class _SpatialMatrices:
 
     def reorder(self, weight: View, *, transposed: bool, packs: bool) -> Launch:
         context, problem = self._context, self._panels.problem
-        by_filter, by_channel, by_row, by_column = weight.strides
+        by_filter, by_channel, *by_side = weight.strides
         columns = problem.channels // problem.groups
         term_stride, column_stride, group_stride = by_channel, by_filter, by_filter * columns
         if transposed and problem.is_gemm:
@@ -88,8 +88,9 @@ class _SpatialMatrices:
                 by_channel,
                 by_filter * problem.depth,
             )
-        down, across = (np.array(axis.taps, np.int64) for axis in problem.phase)
-        terms = outer_sum(np.arange(problem.depth) * term_stride, down * by_row, across * by_column)
+        sides = zip(problem.phase, by_side, strict=True)
+        taps = (np.array(axis.taps, np.int64) * stride for axis, stride in sides)
+        terms = outer_sum(np.arange(problem.depth) * term_stride, *taps)
         runs = _runs(terms, 1 if column_stride == 1 else context.lanes)
 
         slices = []
@@ -127,7 +128,7 @@ class _SpatialMatrices:
                 operands = [taps, points] if kind is TransformKind.WEIGHT else [points, taps]
                 pairs.append((operands, pitch))
         kernel = WinogradTransform(context.dtype, panels.winograd_m, kind)
-        record = _TransformRecord[Field](kernel, pairs, len(pairs), panels.problem.depth)
+        record = _TransformRecord[Field](kernel, pairs, len(pairs), panels.terms)
         threads = context.threads_for(self._copies * panels.packed_elements)
         return [Launch(TransformMatrices(context.dtype), record, threads)]
 
@@ -242,7 +243,7 @@ class _TransformRecord(NamedTuple, Generic[F]):
     kernel: F
     pairs: F  # for each matrix, its source and target `Squares`, and its pitch
     pair_count: F
-    depth: F
+    terms: F  # the rows of a point's matrix, each of which stands for 3 x 3 taps
 
 
 @dataclass(frozen=True)
@@ -252,10 +253,10 @@ class TransformMatrices(Kernel):
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
         args = code.record(_TransformRecord[Int], address)
-        first, last = thread_range(args.pair_count * args.depth, thread, threads)
+        first, last = thread_range(args.pair_count * args.terms, thread, threads)
         with code.loop(0, args.pair_count) as index:
-            pair, passed = code.words(args.pairs) + index * 2, index * args.depth
-            start, stop = (first - passed).maximum(0), (last - passed).minimum(args.depth)
+            pair, passed = code.words(args.pairs) + index * 2, index * args.terms
+            start, stop = (first - passed).maximum(0), (last - passed).minimum(args.terms)
             operands = (code.record(Squares[Int], pair[0], end) for end in range(2))
             words = [
                 word

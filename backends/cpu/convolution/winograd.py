@@ -4,6 +4,7 @@ Along one axis, m outputs of three taps are a product of polynomials, found from
 points: 0, pairs of opposite numbers, and infinity. In two dimensions, a block of 4 x 4 outputs
 takes 36 products for each pair of channels instead of 144. See Lavin and Gray, "Fast Algorithms for
 Convolutional Neural Networks" (2016). Throughout this package, m = 1 stands for direct convolution.
+In a volume it runs over the last two sides, and the taps along the others join the channels' sum.
 
 This file has the transforms. The products between them are ordinary microkernel calls.
 
@@ -29,6 +30,7 @@ from backends.sizes import ceiling_division
 from backends.stride_phases import Phase, PhaseAxis
 
 F = TypeVar("F")
+M = TypeVar("M")
 
 TAPS = 3
 
@@ -41,29 +43,31 @@ def sizes_for(phase: Phase) -> tuple[int, ...]:
     """The values of m that can compute this phase."""
     fits = all(
         axis.input_step == 1 and np.diff(axis.offsets).tolist() == [1] * (TAPS - 1)
-        for axis in phase
+        for axis in phase[-2:]
     )
-    return (1, *_POINTS) if fits else (1,)
+    return (1, *_POINTS) if fits and all(axis.taps for axis in phase) else (1,)
 
 
 def point_count(winograd_m: int) -> int:
     return (winograd_m + TAPS - 1) ** 2 if winograd_m > 1 else 1
 
 
+def block_shape(winograd_m: M, sides: int) -> tuple[M | int, ...]:
+    return *(1,) * (sides - 2), winograd_m, winograd_m
+
+
 def patches(phase: Phase, winograd_m: int) -> Phase:
     """The phase with blocks as positions, whose window is the input patch of m + 2 pixels."""
     if winograd_m == 1:
         return phase
-    down, across = (
-        _by_block(axis, winograd_m, winograd_m + TAPS - 1, axis.offsets[0]) for axis in phase
-    )
-    return down, across
+    extent = winograd_m + TAPS - 1
+    return *phase[:-2], *(_by_block(x, winograd_m, extent, x.offsets[0]) for x in phase[-2:])
 
 
 def blocks(phase: Phase, winograd_m: int) -> Phase:
     """The phase with blocks as positions, whose window is the block's own m pixels."""
-    down, across = (_by_block(axis, winograd_m, winograd_m, 0) for axis in phase)
-    return down, across
+    sizes = block_shape(winograd_m, len(phase))
+    return tuple(_by_block(axis, size, size, 0) for axis, size in zip(phase, sizes, strict=True))
 
 
 def _by_block(axis: PhaseAxis, winograd_m: int, extent: int, lowest: int) -> PhaseAxis:

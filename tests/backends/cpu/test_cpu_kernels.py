@@ -13,7 +13,7 @@ import pytest
 import graphc as mx
 from backends.cpu import jit
 from backends.cpu.convolution.microkernels import Operation, max_panel_vectors, microkernels_for
-from backends.cpu.convolution.register_epilogue import RegisterEpilogue
+from backends.cpu.convolution.register_epilogue import RegisterEpilogue, Varies
 from backends.cpu.elementwise import Access, Elementwise, Kind
 from backends.cpu.jit import object_code
 from backends.cpu.runner import Worker
@@ -106,7 +106,7 @@ def test_layers_of_other_sizes_share_kernels():
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     "register_epilogue",
-    [None, RegisterEpilogue(RECTIFIED_SUM, (4, 0))],
+    [None, RegisterEpilogue(RECTIFIED_SUM, (Varies.AS_THE_OUTPUT, Varies.NEVER))],
     ids=["tile", "register_epilogue"],
 )
 @pytest.mark.sampled(3)
