@@ -312,7 +312,7 @@ REFUSED = {
     ),
     "integers are too large for float32": (
         18,
-        "i = ArgMax(x) big = Constant<value_ints=[16777217]>() y = Equal(i, big)",
+        "big = Constant<value_ints=[16777217]>() y = Pow(x, big)",
     ),
 }
 

@@ -203,3 +203,32 @@ def test_an_exported_take_that_raises_does_so_for_the_same_indices(dtype, tmp_pa
         for index in -1, 4:
             with pytest.raises(error, match="'rows'"):
                 run(path, {"x": DATA, "i": np.array([3, index, 1], dtype)})
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int8", "uint8"])
+def test_a_cast_to_narrower_integers_keeps_the_low_bits(dtype, tmp_path):
+    to = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    path = write_text(tmp_path, f"(int64[4] i) => ({dtype}[] y) {{y = Cast<to={to}>(i)}}")
+    values = np.array([2**40 + 1, -(2**33) - 3, 2**31 + 200, -7])
+    assert run_graphc(path, {"i": values})[0].tolist() == values.astype(dtype).tolist()
+
+
+# The importer holds `k` in float32, as it is computed from `x`, and `i` in float64.
+MIXED_WIDTHS = {
+    "Equal": ("bool", "y = Equal(k, i)"),
+    "And": ("bool", "a = Less(x, half) b = Less(i, large) y = And(a, b)"),
+    "Concat": ("int64", "y = Concat<axis=0>(k, i)"),
+    "Where": ("int64", "a = Less(x, half) y = Where(a, k, i)"),
+    "Where with a constant": ("int64", "a = Less(x, half) y = Where(a, k, large)"),
+    "Clip": ("int64", "y = Clip(k, large)"),
+    "Pad": ("int64", f"{ints('widths', 1, 1)} y = Pad(k, widths, large)"),
+}
+
+
+@pytest.mark.parametrize("name", MIXED_WIDTHS)
+def test_integers_of_any_origin_combine_exactly(name, tmp_path):
+    kind, body = MIXED_WIDTHS[name]
+    text = f"(float[3] x, int64[3] i) => ({kind}[] y) {{k = Cast<to=7>(x) {body}}}"
+    path = write_text(tmp_path, text, large=LARGE, half=np.float32(0.5))
+    inputs = {"x": np.float32([-2.5, 0, 2**24]), "i": np.array([-2, LARGE + 2, LARGE])}
+    assert run_graphc(path, inputs)[0].tolist() == run_runtime(path, inputs)[0].tolist()

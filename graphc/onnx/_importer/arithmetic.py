@@ -3,9 +3,8 @@
 import functools
 from dataclasses import replace
 
-from graphc._composites.indexing import FLOAT32_INTEGERS
 from graphc._frontend.operators.rules import require
-from graphc.onnx._importer.builder import Builder
+from graphc.onnx._importer.builder import Builder, exceeds_float32
 from graphc.onnx._importer.converters import converter
 from graphc.onnx._importer.values import Constant, Tensor, Value, number
 
@@ -57,8 +56,8 @@ def as_scalar(operand: Operand, beside: Value) -> float | None:
     if isinstance(operand, Constant):
         if operand.is_stored or operand.array.size != 1 or operand.array.ndim > len(beside.shape):
             return None
-        if operand.array.dtype.kind in "iu" and abs(operand.array.item()) > FLOAT32_INTEGERS:
-            return None  # as a tensor, it is checked against the type
+        if exceeds_float32(operand):
+            return None  # as a tensor, it is held exactly or refused
     return number(operand, "operand")
 
 
@@ -162,6 +161,8 @@ def _converted(builder: Builder, x: Value) -> Tensor:
         return combine(builder, "not_equal", x, 0)
     if wanted.kind == "f":
         return builder.cast(x, wanted.name)
-    if wanted.itemsize < 8:  # an integer that does not fit wraps around
-        return builder.cast(builder.cast(x, wanted.name), builder.dtype_of(x))
+    if wanted.itemsize < 8:
+        # An integer that does not fit keeps its low bits, but the float that holds it would not.
+        source = builder.cast(x, "int64") if builder.input_types[0].name == "int64" else x
+        return builder.cast(builder.cast(source, wanted.name), builder.dtype_of(x))
     return builder.apply("trunc", x)

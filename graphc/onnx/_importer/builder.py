@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from graphc._composites.indexing import FLOAT32_INTEGERS
 from graphc._frontend.network.building import assemble_layer
 from graphc._frontend.network.inference import type_rule
 from graphc._frontend.network.layers import Entry, Layer
@@ -16,6 +17,13 @@ from graphc._ir.types import COMPUTE_DTYPES, Size
 from graphc.base import MXNetError
 from graphc.onnx._importer.values import Constant, OpenSizeError, Tensor, Value
 from graphc.onnx._naming import Names
+
+
+def exceeds_float32(value: Value) -> bool:
+    """Whether it is a constant with integers that float32 may not hold."""
+    if not (isinstance(value, Constant) and value.is_concrete and value.array.dtype.kind in "iu"):
+        return False
+    return bool((np.abs(value.array.astype("float64")) > FLOAT32_INTEGERS).any())
 
 
 class Variables:
@@ -79,6 +87,7 @@ class Builder:
     name: str  # of the node's first output
     version: int  # the opset in which the operator last changed
     outputs_read: Sequence[bool]  # for each output, whether a node or the graph reads it
+    input_types: Sequence[np.dtype[Any]]  # ONNX's, for the inputs that are given
     output_type: np.dtype[Any]  # ONNX's, for the first output
     layers: list[Layer] = field(default_factory=list)  # those made so far
     _names: Names = field(default_factory=Names)
@@ -87,11 +96,17 @@ class Builder:
     def output_count(self) -> int:
         return len(self.outputs_read)
 
+    @property
+    def _gives_integers(self) -> bool:
+        return self.output_type.kind in "iub"
+
     def apply(self, function: str, *operands: Value | None, **attributes: Any) -> Tensor:
         """A layer of graphc's operator `function`. Operands that are None are left out."""
         present = [operand for operand in operands if operand]
         dtype = self.dtype_of(*present)
         tensors = [self.tensor(operand, dtype) for operand in present]
+        if self._gives_integers and dtype == "float64":
+            tensors = [self.cast(x, dtype) if x.dtype == "float32" else x for x in tensors]
         name = self._names.claim(f"{self.name}/{function.strip('_').lower()}")
         try:
             layer = assemble_layer(function, name, [x.entry for x in tensors], attributes, {})
@@ -110,8 +125,13 @@ class Builder:
         return Tensor(Entry(layer, 0), shape.value, output_type.value)
 
     def dtype_of(self, *operands: Value) -> str:
-        """The type in which a layer on these operands computes."""
+        """The type in which a layer on these operands computes.
+
+        Integers and bools are held in floats, so the operands of one node can differ in width.
+        """
         held = [x.dtype for x in operands if isinstance(x, Tensor)]
+        if self._gives_integers and ("float64" in held or any(map(exceeds_float32, operands))):
+            return "float64"
         given = [x.array.dtype.name for x in operands if isinstance(x, Constant)]
         return next(
             x for x in (*held, *given, self.output_type.name, "float32") if x in COMPUTE_DTYPES

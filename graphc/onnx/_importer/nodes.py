@@ -58,7 +58,10 @@ def convert_node(
     converter = CONVERTERS.get(node.op_type)
     settings = converter.keywords(node, schema) if converter else {}
     outputs_read = [name in read for name in node.output]
-    builder = Builder(variables, node.output[0], schema.since_version, outputs_read, dtypes[0])
+    input_types = [inputs[name].dtype for name in node.input if name]
+    builder = Builder(
+        variables, node.output[0], schema.since_version, outputs_read, input_types, dtypes[0]
+    )
 
     def converted() -> Sequence[Value | TensorSequence]:
         if converter is None:

@@ -14,7 +14,7 @@ from graphc._frontend.operators.rules import UNKNOWN, axes_of, axis_of, require
 from graphc._ir.types import Size, capacities, ceiling_division
 from graphc.onnx._importer.arithmetic import choose, combine
 from graphc.onnx._importer.arrangement import reshape
-from graphc.onnx._importer.builder import Builder
+from graphc.onnx._importer.builder import Builder, exceeds_float32
 from graphc.onnx._importer.converters import converter
 from graphc.onnx._importer.values import (
     Constant,
@@ -188,9 +188,6 @@ def _gather_at_run_time(builder: Builder, x: Value, indices: Tensor, axis: int) 
     is_in_range = combine(builder, "greater_equal", combine(builder, "plus", given, size), 0)
     shift = combine(builder, "mul", combine(builder, "mul", is_negative, is_in_range), size)
     rows = builder.cast(combine(builder, "plus", given, shift), "int64")
-    if isinstance(x, Constant) and x.is_concrete and x.array.dtype.kind in "iu":
-        is_wide = np.abs(x.array).max(initial=0) > FLOAT32_INTEGERS
-        x = builder.tensor(x, "float64" if is_wide else None)
     return builder.apply("take", x, rows, axis=axis, mode="raise")
 
 
@@ -305,6 +302,8 @@ def _pad(
     for axis, before, after in zip(named, amounts, amounts[len(named) :], strict=False):
         x = cut(builder, x, {axis: slice(max(-before, 0), after if after < 0 else None)})
         widths[axis] = max(before, 0), max(after, 0)
+    if isinstance(value, Value) and exceeds_float32(value):
+        x = builder.cast(x, "float64")
     if mode != "wrap":
         return pad(builder, x, widths, mode, 0 if value is None else number(value, "value"))
     for axis, (before, after) in enumerate(widths):
