@@ -39,8 +39,8 @@ def gradient_dtype(dtype: str) -> str:
 
 
 def convert(x: Node, dtype: str) -> Node:
-    if isinstance(x.primitive, Convert) and (x.inputs[0].dtype, x.dtype) == (dtype, "float64"):
-        is_lossless = np.dtype(dtype).itemsize < 8
-        if is_lossless:
-            return x.inputs[0]
+    """A round trip through float64 is left out, since that holds every narrower type exactly."""
+    is_widened = isinstance(x.primitive, Convert) and x.dtype == "float64"
+    if is_widened and x.inputs[0].dtype == dtype and np.dtype(dtype).itemsize < 8:
+        return x.inputs[0]
     return x if x.dtype == dtype else x.graph.add(Convert(), [x], x.shape, dtype)
