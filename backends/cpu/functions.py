@@ -3,6 +3,9 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
 from backends.cpu.values import DOUBLE, FLOAT, INT32, Float, Mask, call_external
 from backends.formula import Function
 
@@ -51,8 +54,28 @@ def _tanh(x: Float) -> Float:
 
 
 def _erf(x: Float) -> Float:
-    """LLVM has no intrinsic for it, so this calls the C library for each lane."""
-    name, result = "erf" if x.element is DOUBLE else "erff", x.raw
+    if x.element is DOUBLE:
+        return _for_each_lane("erf", x)  # LLVM has no intrinsic for it
+    near_zero = x * _approximated(x * x, lambda y: math.erf(y**0.5) / y**0.5, (0, 1), degree=6)
+    # From 4 on, the result rounds to 1.
+    size = x.intrinsic("fabs")
+    logarithm = _approximated(size.minimum(4), lambda y: math.log(math.erfc(y)), (1, 4), degree=9)
+    return (size > 1).choose((-_exp(logarithm) + 1).intrinsic("copysign", x), near_zero)
+
+
+def _approximated(
+    x: Float, function: Callable[[float], float], interval: tuple[float, float], degree: int
+) -> Float:
+    """By Chebyshev interpolation, expanded around the interval's start."""
+    start, stop = interval
+    shifted = np.vectorize(lambda y: function(start + y))
+    series = Chebyshev.interpolate(shifted, degree, (0, stop - start))
+    return _polynomial(x - start, list(map(float, series.convert(kind=Polynomial).coef)))
+
+
+def _for_each_lane(name: str, x: Float) -> Float:
+    """Calls a function of the C library."""
+    result = x.raw
     for lane in range(x.raw.type.count):
         value = call_external(x.builder, name, x.element.raw, [x.lane(lane).raw])
         result = x.builder.insert_element(result, value, INT32(lane))

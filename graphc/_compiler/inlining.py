@@ -5,13 +5,14 @@ the backward pass keeps anyway.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from graphc._compiler.options import Optimizations
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import Elementwise, Generator, Reduce
 from graphc._ir.primitives.roots import FusionRoot
+from graphc._ir.program import Phase
 
 # With one reader, inlining adds no work. These limits bound the size of a kernel, and how many
 # tensors stay live until it runs.
@@ -20,6 +21,9 @@ _MAX_TENSORS = 3
 # With several readers, each repeats the work and reads the operands.
 _MAX_REPEATED_COST = 10
 _MAX_REPEATED_TENSORS = 1
+# That allows a norm and one vectorised transcendental function, as in GELU or SiLU. It is for a
+# value that would be saved for the backward pass beside the tensor that it comes from.
+_MAX_REMATERIALIZED_COST = 30
 
 
 class _Expression(NamedTuple):
@@ -27,7 +31,7 @@ class _Expression(NamedTuple):
     tensors: frozenset[Node]  # the full-sized ones that it reads from memory
 
 
-def choose_inlined(nodes: Collection[Node], options: Optimizations) -> frozenset[Node]:
+def choose_inlined(nodes: Mapping[Node, Phase], options: Optimizations) -> frozenset[Node]:
     """`nodes` are all the live nodes, in topological order."""
     readers: dict[Node, set[Node]] = defaultdict(set)
     for node in nodes:
@@ -43,7 +47,7 @@ def choose_inlined(nodes: Collection[Node], options: Optimizations) -> frozenset
         expression = _expression(node, inlined)
         if options.fuse_stores and _is_better_stored(node, expression, readers):
             continue
-        if _is_worth_inlining(expression, len(readers[node])):
+        if _is_worth_inlining(node, expression, readers, nodes):
             inlined[node] = expression
     return frozenset(inlined)
 
@@ -93,10 +97,24 @@ def _is_better_stored(
     return bool(produced) and all(readers[x] <= expression.nodes for x in intermediates)
 
 
-def _is_worth_inlining(expression: _Expression, readers: int) -> bool:
+def _is_worth_inlining(
+    node: Node,
+    expression: _Expression,
+    readers: Mapping[Node, set[Node]],
+    phases: Mapping[Node, Phase],
+) -> bool:
     if len(expression.nodes) > _MAX_NODES or len(expression.tensors) > _MAX_TENSORS:
         return False
-    if readers == 1:
+    if len(readers[node]) == 1:
         return True
+    if len(expression.tensors) > _MAX_REPEATED_TENSORS:
+        return False
+
+    def is_saved(x: Node) -> bool:
+        return phases[x] is Phase.FORWARD and any(phases[y] is Phase.BACKWARD for y in readers[x])
+
     cost = sum(n.primitive.cost for n in expression.nodes if isinstance(n.primitive, Elementwise))
-    return cost <= _MAX_REPEATED_COST and len(expression.tensors) <= _MAX_REPEATED_TENSORS
+    if cost <= _MAX_REPEATED_COST:
+        return True
+    sources = (expression.nodes | expression.tensors) - {node}
+    return cost <= _MAX_REMATERIALIZED_COST and is_saved(node) and any(map(is_saved, sources))

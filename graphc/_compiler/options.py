@@ -9,12 +9,14 @@ class Optimizations:
 
     Attributes:
         pool_first: Average pooling moves ahead of a 1x1 convolution, which then has fewer pixels.
-        share_concats: A concat's inputs are made inside its output, instead of being copied there.
-        share_statistics: BatchNorms over concats measure each feature map once between them.
+        share_concats: A concat's inputs are written straight into its output, and not copied there.
+        split_concats: A convolution over a concat with a skip connection becomes a sum of
+            convolutions over its parts, so the skip is not stored a second time.
+        share_statistics: BatchNorms over concats share the statistics of each feature map.
         fuse_elementwise: Chains of elementwise work, and reductions of them, become one kernel.
         fuse_loads: Convolution and pooling compute elementwise inputs as they load them.
         fuse_stores: Elementwise work and statistics run as their input is stored.
-        overwrite: A result takes the place of an operand that nothing reads again.
+        overwrite: A result is written over an operand that nothing reads again.
         reuse_memory: Regions that are not in use at the same time share bytes of the arena.
         recompute: Under a `memory_budget` that needs it, values are computed again and not kept.
         keep_packs: On the CPU, an executor without gradients keeps its weights in the order that
@@ -27,6 +29,7 @@ class Optimizations:
 
     pool_first: bool = True
     share_concats: bool = True
+    split_concats: bool = True
     share_statistics: bool = True
     fuse_elementwise: bool = True
     fuse_loads: bool = True

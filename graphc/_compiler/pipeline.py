@@ -5,13 +5,17 @@ from dataclasses import dataclass, field
 from backends.backend import Backend
 from graphc._compiler.budget import Budget
 from graphc._compiler.budget_pass import meet_budget
+from graphc._compiler.distribution import split_concats
 from graphc._compiler.executable import Executable, assign_buffers
+from graphc._compiler.factoring import factor_sums
 from graphc._compiler.fusion import fuse
 from graphc._compiler.gradients import differentiate
+from graphc._compiler.hoisting import hoist_slices
 from graphc._compiler.lowering import lower
 from graphc._compiler.options import Optimizations
 from graphc._compiler.reordering import pool_first
 from graphc._compiler.sharing import nest_concats, share_statistics
+from graphc._compiler.ungrouping import ungroup_channels
 from graphc._ir.program import Program
 from graphc._support.collector import collector_paused
 
@@ -28,14 +32,23 @@ def compile(program: Program, target: Backend, options: CompileOptions) -> Execu
     switches, stages = options.optimizations, {"primitives": program}
     if switches.pool_first:
         program = pool_first(program)
+    if switches.fuse_elementwise:
+        program = ungroup_channels(program)
     if switches.share_concats:
         program = nest_concats(program)
+    if switches.split_concats:
+        program = split_concats(program)
     if switches.share_statistics:
         program = share_statistics(program)
     stages["shared"] = program
     if program.requests:
         program = differentiate(program)
-    stages["gradients"] = program = program.simplified()
+    program = program.simplified()
+    if switches.fuse_loads:
+        program = hoist_slices(program)
+    if switches.fuse_stores:
+        program = factor_sums(program)
+    stages["gradients"] = program
     fused = fuse(program, switches)
     # Weights that are being trained change too often to be kept packed.
     lowered = lower(fused, target, keeps_packs=switches.keep_packs and not program.requests)

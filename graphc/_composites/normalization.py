@@ -9,12 +9,21 @@ from graphc._composites.padding import pad_axis
 from graphc._ir.attributes import Reduction
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Range, along, reshape, slice_of
-from graphc._ir.primitives.elementwise import add, divide, multiply, power, reduce, sqrt, subtract
-from graphc._ir.types import capacity
+from graphc._ir.primitives.elementwise import (
+    add,
+    broadcast,
+    divide,
+    multiply,
+    power,
+    reduce,
+    sqrt,
+    subtract,
+)
+from graphc._ir.types import capacity, product
 
 
 class Normalized(NamedTuple):
-    """The statistics have the output's rank, and broadcast to it."""
+    """The statistics broadcast to the output, except in `group_norm`."""
 
     output: Node
     mean: Node
@@ -60,20 +69,29 @@ def batch_norm(
 
 def instance_norm(x: Node, gamma: Node, beta: Node, eps: float) -> Normalized:
     """Over each channel of each sample of (batch, channel, ...)."""
-    return _standardize(x, range(2, len(x.shape)), gamma, beta, [1], eps)
+    mean, variance = moments(x, range(2, len(x.shape)))
+    deviation = sqrt(add(variance, eps))
+    # With a scale and a shift for each sample, the backward pass needs only two sums over `x`.
+    scale = divide(_aligned(gamma, x, [1]), deviation)
+    shift = broadcast(_aligned(beta, x, [1]), mean.shape)
+    return Normalized(add(multiply(subtract(x, mean), scale), shift), mean, deviation)
+
+
+def group_norm(x: Node, groups: int, gamma: Node, beta: Node, eps: float) -> Normalized:
+    """Over each group of channels of each sample. `gamma` and `beta` have a value for each group.
+
+    The statistics are (batch, group, 1).
+    """
+    grouped = reshape(x, (x.shape[0], groups, product(x.shape[1:]) // groups))
+    output, mean, deviation = instance_norm(grouped, gamma, beta, eps)
+    return Normalized(reshape(output, x.shape), mean, deviation)
 
 
 def layer_norm(x: Node, gamma: Node, beta: Node, axes: Sequence[int], eps: float) -> Normalized:
     """Over `axes`, whose sizes `gamma` and `beta` have."""
-    return _standardize(x, axes, gamma, beta, axes, eps)
-
-
-def _standardize(
-    x: Node, axes: Sequence[int], gamma: Node, beta: Node, parameter_axes: Sequence[int], eps: float
-) -> Normalized:
     mean, variance = moments(x, axes)
     deviation = sqrt(add(variance, eps))
-    scale, shift = (_aligned(parameter, x, parameter_axes) for parameter in (gamma, beta))
+    scale, shift = (_aligned(parameter, x, axes) for parameter in (gamma, beta))
     standard = multiply(subtract(x, mean), divide(1, deviation))
     return Normalized(add(multiply(standard, scale), shift), mean, deviation)
 

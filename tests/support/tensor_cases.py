@@ -106,6 +106,13 @@ TENSOR_CASES |= {
         lambda x, g, b: standardised(x, (2, 3), 1e-3) * g[:, None, None] + b[:, None, None],
         IMAGE | {"g": (3,), "b": (3,)},
     ),
+    "GroupNorm": Case(
+        S.GroupNorm(x, g, b, num_groups=2),
+        lambda x, g, b: (
+            standardised(x.reshape(2, 2, -1), 2, 1e-5) * g[:, None] + b[:, None]
+        ).reshape(x.shape),
+        {"x": (2, 6, 2, 3), "g": (2,), "b": (2,)},
+    ),
     "LayerNorm": several(
         {"x": (2, 4, 4), "g": (4,), "b": (4,)},
         (S.LayerNorm(x, g, b), lambda x, g, b: standardised(x, -1, 1e-5) * g + b),

@@ -17,10 +17,8 @@ from graphc._frontend.operators.rules import (
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import reshape
 from graphc._ir.primitives.custom import without_gradient
-from graphc._ir.primitives.elementwise import (
-    divide,
-)
-from graphc._ir.types import Shape
+from graphc._ir.primitives.elementwise import divide
+from graphc._ir.types import Shape, capacity
 
 
 @operator("BatchNorm", "BatchNorm_v1")
@@ -106,6 +104,48 @@ class InstanceNorm(Operator):
     def expand(self, context: Expansion, *inputs: Node) -> Node:
         data, gamma, beta = inputs
         return normalization.instance_norm(data, gamma, beta, self.eps).output
+
+
+@operator("GroupNorm")
+class GroupNorm(Operator):
+    """Normalises each group of channels of each sample by its own mean and variance.
+
+    As in MXNet 1.x, gamma and beta have one value for each group. `output_mean_var` adds the mean
+    and the deviation as outputs.
+    """
+
+    inputs = ("data", "gamma", "beta")
+
+    num_groups: int = 1
+    eps: float = 1e-5
+    output_mean_var: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.num_groups > 0, f"num_groups must be at least 1, not {self.num_groups}")
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return ("output", "mean", "std") if self.output_mean_var else ("output",)
+
+    def infer_shapes(self, inputs: Sequence[PartialShape], outputs: Sequence[PartialShape]) -> None:
+        (data, gamma, beta), (output, *statistics) = inputs, outputs
+        same_shape([data, output], "the output")
+        gamma.unify((self.num_groups,), "gamma")
+        beta.unify((self.num_groups,), "beta")
+        if shape := data.value:
+            require(len(shape) > 2, "the data needs an axis after the channels")
+            require(
+                capacity(shape[1]) % self.num_groups == 0,
+                f"num_groups={self.num_groups} must divide the data's {shape[1]} channels",
+            )
+            for operand in statistics:
+                operand.unify((shape[0], self.num_groups), "a statistic")
+
+    def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
+        data, gamma, beta = inputs
+        output, *statistics = normalization.group_norm(data, self.num_groups, gamma, beta, self.eps)
+        extras = statistics if self.output_mean_var else ()
+        return [output, *(without_gradient(reshape(x, x.shape[:2])) for x in extras)]
 
 
 @operator("LayerNorm")

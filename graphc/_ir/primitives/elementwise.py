@@ -220,8 +220,11 @@ _COSTS = {
     Function.COPY: 0,
     Function.DIVIDE: 3,
     Function.SQRT: 4,
-    **dict.fromkeys((Function.POWER, Function.EXP, Function.LOG, Function.TANH), 12),
-    **dict.fromkeys((Function.SIN, Function.COS, Function.ARCTAN, Function.ERF), 12),
+    **dict.fromkeys((Function.EXP, Function.TANH, Function.ERF), 12),
+    # On a CPU, these call the C library for each lane.
+    **dict.fromkeys(
+        (Function.POWER, Function.LOG, Function.SIN, Function.COS, Function.ARCTAN), 100
+    ),
 }
 
 # For each operand, (head, result, *operands) -> its gradient. Ties go to the left operand.

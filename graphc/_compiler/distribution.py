@@ -1,0 +1,79 @@
+"""Distributes a convolution over a concat that holds a skip connection.
+
+    convolve(concat(a, b), w) = convolve(a, w[:, :n]) + convolve(b, w[:, n:])
+
+A concat stores its parts as they are, and keeps them all alive together. Without it, a skip is read
+through its norm and activation from the tensor that the backward pass keeps anyway, and each part
+and its gradient has a lifetime of its own. The price is one more pass over the result.
+"""
+
+from collections import defaultdict
+from itertools import groupby
+from math import prod
+
+from backends.sizes import Size, capacities
+from graphc._ir.graph import Node
+from graphc._ir.primitives.arrangement import Concat, Range, Slice, along, concat, slice_of
+from graphc._ir.primitives.elementwise import add
+from graphc._ir.primitives.windowed import Convolve
+from graphc._ir.program import Program
+
+_MAX_RESULT_RATIO = 8  # a skip that is so much smaller than the result is not worth the pass
+
+
+def split_concats(program: Program) -> Program:
+    readers: dict[Node, set[Node]] = defaultdict(set)
+    for node in program.phases():
+        for operand in node.inputs:
+            readers[operand].add(node)
+
+    def is_skip(part: Node, joined: Node) -> bool:
+        """A nested concat is no skip: its region grows, as in a dense block."""
+        source = part.inputs[0] if isinstance(part.primitive, Slice) else part
+        largest_result = max(map(_elements, readers[joined]))
+        return (
+            len(readers[source]) > 1
+            and not isinstance(source.primitive, Concat)
+            and _elements(part) * _MAX_RESULT_RATIO >= largest_result
+        )
+
+    def rule(node: Node, inputs: list[Node]) -> Node | None:
+        if not isinstance(node.primitive, Convolve):
+            return None
+        joined = node.inputs[0]
+        is_channel_concat = isinstance(joined.primitive, Concat) and joined.primitive.axis == 1
+        # Any other kind of reader would need the concat to be stored anyway.
+        if not is_channel_concat or not all(_distributes(x, joined) for x in readers[joined]):
+            return None
+        data, weight = inputs
+        parts: list[Node] = []
+        pairs = zip(joined.inputs, data.inputs, strict=True)
+        for are_skips, run in groupby(pairs, lambda pair: is_skip(pair[0], joined)):
+            copies = [copy for _, copy in run]
+            parts += copies if are_skips else [concat(copies, 1)]
+        return _sum_of_convolutions(node.primitive, parts, weight, node) if parts[1:] else None
+
+    return program.rewrite(rule)
+
+
+def _distributes(reader: Node, joined: Node) -> bool:
+    primitive = reader.primitive
+    return (
+        isinstance(primitive, Convolve) and primitive.groups == 1 and reader.inputs[1] is not joined
+    )
+
+
+def _sum_of_convolutions(primitive: Convolve, parts: list[Node], weight: Node, like: Node) -> Node:
+    axis = 0 if primitive.transposed else 1
+    total: Node | None = None
+    start: Size = 0
+    for part in parts:
+        share = slice_of(weight, along(weight.shape, axis, Range(start, part.shape[1])))
+        term = part.graph.add(primitive, [part, share], like.shape)
+        total, start = add(total, term) if total else term, start + part.shape[1]
+    assert total
+    return total
+
+
+def _elements(node: Node) -> int:
+    return prod(capacities(node.shape))
