@@ -1,7 +1,7 @@
 """Splits a convolution, or its weight gradient, into instructions on blocks of the weight.
 
 Kernels copy a weight into scratch to reorder it, so the size of a block bounds that scratch.
-Blocks follow from shapes alone, and so do the bits of the result.
+Blocks follow from shapes and `max_bytes`. The epilogue has no say, since they affect rounding.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ _CHANNEL_MULTIPLE = 64  # so that blocks fill whole vectors and cache lines
 
 
 class _Block(NamedTuple):
-    """As a matrix product has them: columns are the result's channels, and terms the input's."""
+    """As the forward GEMM has them: columns are the result's channels, and terms the input's."""
 
     groups: range
     columns: range  # within a group, like the terms

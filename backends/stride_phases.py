@@ -27,10 +27,10 @@ class PhaseAxis(NamedTuple):
     offsets: tuple[int, ...]
 
 
-Phase = tuple[PhaseAxis, ...]
+StridePhase = tuple[PhaseAxis, ...]
 
 
-def phases_of(window: Window, output: tuple[int, ...], *, transposed: bool) -> list[Phase]:
+def phases_of(window: Window, output: tuple[int, ...], *, transposed: bool) -> list[StridePhase]:
     """`output` has the sides of what the phases write together."""
     return list(product(*phases_by_axis(window, output, transposed=transposed)))
 

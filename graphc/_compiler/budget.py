@@ -28,7 +28,7 @@ class Budget:
     limit: Limit = None
     # Arrays that count at these sizes or more, whether or not a program uses them.
     arrays: Mapping[ArrayKey, int] = field(default_factory=dict)
-    # What other executables need of the same arena. One gains nothing by needing less.
+    # Other executables make the shared arena this large, so shrinking below it saves nothing.
     shared_arena_bytes: int = 0
 
     @property
@@ -54,7 +54,10 @@ class Budget:
         return self.limit_bytes - sum(self.array_bytes(*executables).values())
 
     def working_bytes(self, executable: Executable) -> int:
-        """How much working memory the compiler should aim for."""
+        """How much working memory the compiler should aim for.
+
+        "min" aims at none, so the search fails to fit and returns the smallest plan that it found.
+        """
         spare_bytes = 0 if self.limit == "min" else self.spare_bytes(executable)
         return max(spare_bytes, self.shared_arena_bytes)
 
@@ -63,7 +66,7 @@ class Budget:
         return arena_bytes + executable.pack_bytes <= self.working_bytes(executable)
 
     def check(self, *executables: Executable) -> None:
-        """Raises MemoryBudgetError unless these fit together."""
+        """Raises MemoryBudgetError unless these fit together. Packs do not count: they can go."""
         largest = max(executables, key=lambda executable: executable.arena_bytes)
         if self.limit_bytes and largest.arena_bytes > self.spare_bytes(*executables):
             problem = f"The plan does not fit memory_budget, {exact_bytes(self.limit_bytes)}."

@@ -21,7 +21,7 @@ from graphc._support.collector import collector_paused
 def meet_budget(baseline: Executable, budget: Budget) -> Executable:
     """An executable that the budget admits, or else the smallest that can be found."""
     if baseline.pack_bytes and not budget.admits(baseline):
-        lowered = lower(baseline.fused, baseline.target)
+        lowered = lower(baseline.fused, baseline.target, keeps_packs=False)
         assignment = assign_buffers(lowered, baseline.optimizations)
         baseline = replace(baseline, lowered=lowered, assignment=assignment)
     may_recompute = baseline.optimizations.recompute and baseline.optimizations.reuse_memory

@@ -59,8 +59,8 @@ def differentiate(program: Program) -> Program:
             continue
         if _argument(node):
             store_gradient(node, gradient)
-        # The last input goes first. A weight's gradient is the last reader of the saved data, which
-        # is then freed before the data's gradient is allocated.
+        # The last input goes first. A weight's gradient is often the last reader of the saved data,
+        # which is then freed before the data's gradient is allocated.
         for index, operand in reversed(list(enumerate(node.inputs))):
             if operand in gradients and isinstance(node.primitive, Slice):
                 gradients[operand] = node.primitive.add_gradient(gradient, gradients[operand])

@@ -1,7 +1,7 @@
 """Translates between a fused program and `planner.eviction`, which chooses what to recompute.
 
     describe the program:
-        step          = a fusion group; it costs a launch, the bytes that it moves and its flops
+        step          = a fusion group; it costs a launch, its arena traffic and its root's flops
         value         = a node that a group stores
         storage       = the values that share memory, such as a concat and its inputs
         recomputation = a clone of the value's group, cut down to that one result
@@ -9,8 +9,9 @@
         before each group, insert the clones of the values to recompute there
 
 Only values of the forward pass are recomputed. Bound arrays, reductions such as batch statistics,
-the results of host calls and what an update reads are always kept, with all else in their storage.
-A clone draws the same random numbers as its original, since those follow from a counter.
+the results of impure host calls (`Custom` layers) and what an update reads are always kept, with
+all else in their storage. A clone draws the same random numbers as its original, since those follow
+from a counter.
 """
 
 from collections.abc import Iterator, Sequence
@@ -34,8 +35,8 @@ _COST_OF_A_KERNEL = 100_000
 
 class _StorageKey(NamedTuple):
     owner: Tensor
-    # A gradient that overwrites a forward value cannot be evicted. It gets a storage of its own,
-    # so that the forward value still can.
+    # Gradients cannot be evicted. Those that overwrite a forward value are keyed apart from it, so
+    # that they do not pin it too.
     is_forward: bool
 
 

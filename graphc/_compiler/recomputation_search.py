@@ -1,4 +1,4 @@
-"""Searches for the least recomputation that brings a program's arena under a limit.
+"""Searches for a little recomputation that brings a program's arena under a limit.
 
 The simulation in `planner.eviction` proposes what to recompute under a cap on live bytes. It is
 quick, but it knows no offsets and only estimates in-place writes, so the real arena may be larger
@@ -18,8 +18,8 @@ than the peak that it predicts. A promising proposal is therefore lowered and as
     bisect for the lowest cap that has a proposal
     from there towards higher caps, assign buffers for each proposal that might be the smallest
 
-A higher cap usually recomputes less, so the first proposal that fits is taken. The caps do not
-depend on the limit, so a limit below the smallest plan's size finds no other plan by luck.
+A higher cap usually recomputes less, so the first proposal that fits is taken. Every limit tries
+the same caps, so the size that an error reports as the smallest agrees with which limits succeed.
 """
 
 import math
@@ -80,6 +80,7 @@ class _CapSearch:
 
     def smallest(self) -> Executable:
         levels = range(1, self._first_level(1) + 1)
+        # This assumes that once a cap fails, all lower ones do.
         # Levels count from 1, so the index of the first that fails is the last that succeeds.
         level = bisect_left(levels, True, key=lambda level: self._proposal(level) is None)
         while level >= self._first_level(self._best.arena_bytes):

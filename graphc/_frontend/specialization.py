@@ -72,7 +72,9 @@ class Specialization:
         self._executables: dict[Mode, Executable] = {}
         # Whoever trains will predict too, so a budget that forbids it is refused from the start.
         self._add(self.main_mode, *([] if settings.limit is None else [_INFERENCE]))
-        if self.budget.limit_bytes:  # as without a budget, the plan is the main mode's
+        # Inference was compiled only as that check. Under "min" it stays, since it may be what sets
+        # the arena's size.
+        if self.budget.limit_bytes:
             self._executables = {self.main_mode: self._executables[self.main_mode]}
 
     def _hold(self, held_bytes: ArrayBytes, reserved_bytes: ArrayBytes) -> None:

@@ -21,7 +21,7 @@ from backends.cpu.convolution.microkernels import Operation, max_panel_vectors, 
 from backends.cpu.convolution.tiling import Tile, candidate_tiles, packed_extents
 from backends.cpu.lowering import Resources
 from backends.sizes import ceiling_division, round_up
-from backends.stride_phases import Phase
+from backends.stride_phases import StridePhase
 
 # The time to handle one vector:
 _PACKING = 5  # of input, through the prologue
@@ -29,7 +29,7 @@ _STORING = 6  # of output, through the epilogue
 _TRANSFORMING = 5  # at one point of a Winograd transform
 _STORING_ACCUMULATORS = 3
 _RELOADING = 1  # of weights from the L2 cache
-_SPILLING = 3  # of what does not fit there
+_CACHE_MISS = 3  # of what does not fit that cache
 _REMOTE_ACCESS = 40  # of what is in the cache of another core
 _STREAMING = 20  # of weights from memory
 
@@ -38,18 +38,18 @@ _MAX_CHUNK_CHANNELS = 256
 _MAX_GRADIENT_CHUNK_CHANNELS = 1024
 _MAX_TRANSFORMED_WEIGHT_BYTES = 24 * 2**20
 _MIN_WINOGRAD_CHANNELS = 8
-_MIN_PIXELS_PER_COPY = 64
+_MIN_PIXELS_PER_SPLIT = 64
 
 
 @dataclass(frozen=True)
 class Problem:
-    """The shapes of one stride phase. `channels` are the result's, and only GEMM has groups."""
+    """The shapes of one stride phase. Only GEMM has groups."""
 
     operation: Operation
-    phase: Phase
+    phase: StridePhase
     images: int
     input_channels: int
-    channels: int
+    output_channels: int
     groups: int
     tensors: tuple[int, int]  # how many images are read for the input, and touched for the result
 
@@ -89,7 +89,7 @@ class Blocking(NamedTuple):
     panel_vectors: int  # the most that a panel has
     chunks: int
     threads: int
-    copies: int = 1  # of a weight's gradient, each summed over its own range of the tiles
+    splits: int = 1  # of K in a weight gradient: each sums its own range of the tiles
 
 
 @lru_cache(maxsize=4096)
@@ -117,69 +117,84 @@ def _convolution_blockings(
     resources: Resources, problem: Problem, winograd_sizes: Iterable[int]
 ) -> Iterator[tuple[float, Blocking]]:
     threads = _threads(resources, problem)
-    min_chunks = ceiling_division(problem.channels, _MAX_CHUNK_CHANNELS)
+    min_chunks = ceiling_division(problem.output_channels, _MAX_CHUNK_CHANNELS)
     widest = max_panel_vectors(resources.target, problem.operation)
     for winograd_m in winograd_sizes:
         tiles = _Tiles(problem, winograd_m)
         few = tiles.count[tiles.count < 2 * threads].tolist()
         multiples = {1, threads, *(ceiling_division(threads, count) for count in few)}
         candidates = {
-            _ChannelSplit.of(resources, problem, widest, round_up(min_chunks, n)) for n in multiples
+            _Chunking.of(resources, problem, widest, round_up(min_chunks, n)) for n in multiples
         }
-        for split in candidates:
-            times = _convolution_time(resources, problem, tiles, split, threads)
+        for chunking in candidates:
+            times = _convolution_time(resources, problem, tiles, chunking, threads)
             # More chunks give the threads more work items, but each then touches only part of a
             # pixel's channels, which is slower. So they are ruled out where tiles are plentiful.
-            if split.chunks > min_chunks:
+            if chunking.chunks > min_chunks:
                 times[tiles.count >= 4 * threads] = np.inf
             best = int(times.argmin())
-            used = min(threads, int(tiles.count[best]) * split.chunks)
-            yield times[best], Blocking(winograd_m, tiles.at(best), *split[:2], used)
+            used = min(threads, int(tiles.count[best]) * chunking.chunks)
+            yield (
+                times[best],
+                Blocking(winograd_m, tiles.at(best), chunking.panel_vectors, chunking.chunks, used),
+            )
 
 
 def _weight_gradient_blockings(
     resources: Resources, problem: Problem
 ) -> Iterator[tuple[float, Blocking]]:
-    """The threads form teams, which split the chunks. A team's members split the tiles.
+    """The threads form teams, which divide the chunks. A team's members divide the tiles.
 
-    Each member sums into its own copy of the gradient, so threads = teams * copies.
+    Each member has its own partial sum of the gradient, so threads = teams * splits.
     """
     threads = _threads(resources, problem)
     widest = max_panel_vectors(resources.target, problem.operation)
-    min_chunks = ceiling_division(problem.channels, _MAX_GRADIENT_CHUNK_CHANNELS)
+    min_chunks = ceiling_division(problem.output_channels, _MAX_GRADIENT_CHUNK_CHANNELS)
     cache_bytes = resources.target.cache_bytes
     for winograd_m in _winograd_sizes(resources, problem):
         tiles = _Tiles(problem, winograd_m)
-        # A team needs a panel of its own, so narrower panels allow more teams and fewer copies.
-        for whole in {_ChannelSplit.of(resources, problem, width, 1) for width in (widest, 2, 1)}:
-            copies = min(threads, max(1, problem.pixels // _MIN_PIXELS_PER_COPY))
-            copy_bytes = _weight_bytes(resources, problem, winograd_m, whole)
-            if copy_bytes > cache_bytes:
-                copies = max(1, min(copies, threads // whole.panels))
-            teams = min(threads // copies, whole.panels)
-            split = _ChannelSplit.of(
-                resources, problem, whole.panel_vectors, round_up(min_chunks, teams)
+        # A team needs a panel of its own, so narrower panels allow more teams and fewer splits.
+        for unchunked in {_Chunking.of(resources, problem, n, 1) for n in (widest, 2, 1)}:
+            splits = min(threads, max(1, problem.pixels // _MIN_PIXELS_PER_SPLIT))
+            partial_bytes = _weight_bytes(resources, problem, winograd_m, unchunked)
+            if partial_bytes > cache_bytes:
+                splits = max(1, min(splits, threads // unchunked.panels))
+            teams = min(threads // splits, unchunked.panels)
+            chunking = _Chunking.of(
+                resources, problem, unchunked.panel_vectors, round_up(min_chunks, teams)
             )
-            times = _weight_gradient_time(resources, problem, tiles, split, copies, teams)
-            # The extra copies should fit in the threads' caches, to keep scratch small. Each byte
-            # beyond that counts as a unit of time, which all but rules the candidate out.
-            times += max((copies - 1) * copy_bytes - threads * cache_bytes, 0)
+            times = _weight_gradient_time(resources, problem, tiles, chunking, splits, teams)
+            # The extra partial sums should fit in the threads' caches, to keep scratch small. Each
+            # byte beyond that counts as a unit of time, which all but rules the candidate out.
+            times += max((splits - 1) * partial_bytes - threads * cache_bytes, 0)
             best = int(times.argmin())
             yield (
                 times[best],
-                Blocking(winograd_m, tiles.at(best), *split[:2], copies * teams, copies),
+                Blocking(
+                    winograd_m,
+                    tiles.at(best),
+                    chunking.panel_vectors,
+                    chunking.chunks,
+                    splits * teams,
+                    splits,
+                ),
             )
 
 
 def _threads(resources: Resources, problem: Problem) -> int:
-    return resources.threads_for(problem.pixels * problem.channels * (1 + problem.terms(1) // 16))
+    """Sixteen terms of a sum take about as long as copying an element."""
+    return resources.threads_for(
+        problem.pixels * problem.output_channels * (1 + problem.terms(1) // 16)
+    )
 
 
 def _winograd_sizes(resources: Resources, problem: Problem) -> Iterator[int]:
-    narrowest = min(problem.depth, problem.channels // problem.groups)
+    narrowest = min(problem.depth, problem.output_channels // problem.groups)
     may_transform = resources.uses_winograd and narrowest >= _MIN_WINOGRAD_CHANNELS
     for winograd_m in winograd.sizes_for(problem.phase) if may_transform else (1,):
-        weights = winograd.point_count(winograd_m) * problem.terms(winograd_m) * problem.channels
+        weights = (
+            winograd.point_count(winograd_m) * problem.terms(winograd_m) * problem.output_channels
+        )
         if winograd_m == 1 or weights * resources.item_bytes <= _MAX_TRANSFORMED_WEIGHT_BYTES:
             yield winograd_m
 
@@ -205,7 +220,7 @@ class _Tiles:
         return Tile(tuple(int(np.asarray(each)[index]) for each in self._shapes.extents))
 
 
-class _ChannelSplit(NamedTuple):
+class _Chunking(NamedTuple):
     """A way to cut the result's channels into panels and chunks."""
 
     panel_vectors: int
@@ -216,9 +231,9 @@ class _ChannelSplit(NamedTuple):
     row_multiple: int
 
     @staticmethod
-    def of(resources: Resources, problem: Problem, widest: int, chunks: int) -> "_ChannelSplit":
+    def of(resources: Resources, problem: Problem, widest: int, chunks: int) -> "_Chunking":
         """Narrows the panels if there are too few for so many chunks."""
-        columns, lanes = problem.channels // problem.groups, resources.lanes
+        columns, lanes = problem.output_channels // problem.groups, resources.lanes
         vectors = ceiling_division(columns, lanes)
         panel_vectors = min(widest, ceiling_division(problem.groups * vectors, chunks))
         microkernels = microkernels_for(
@@ -232,7 +247,7 @@ class _ChannelSplit(NamedTuple):
         read = ceiling_division(problem.depth * ceiling_division(problem.groups, chunks), lanes)
         input_vectors = read if problem.is_gemm else chunk_vectors
         microkernel = microkernels[0]
-        return _ChannelSplit(
+        return _Chunking(
             microkernel.vectors,
             chunks,
             panels,
@@ -242,64 +257,73 @@ class _ChannelSplit(NamedTuple):
         )
 
 
-def _weight_vectors(problem: Problem, winograd_m: int, split: _ChannelSplit) -> int:
+def _weight_vectors(problem: Problem, winograd_m: int, chunking: _Chunking) -> int:
     """The size of one chunk's packed weight."""
-    factors = split.vectors, winograd.point_count(winograd_m), problem.terms(winograd_m)
+    factors = chunking.vectors, winograd.point_count(winograd_m), problem.terms(winograd_m)
     return prod(factors) * problem.operation.has_weights
 
 
 def _weight_bytes(
-    resources: Resources, problem: Problem, winograd_m: int, split: _ChannelSplit
+    resources: Resources, problem: Problem, winograd_m: int, chunking: _Chunking
 ) -> int:
     return (
-        _weight_vectors(problem, winograd_m, split) * split.chunks * resources.target.vector_bytes
+        _weight_vectors(problem, winograd_m, chunking)
+        * chunking.chunks
+        * resources.target.vector_bytes
     )
 
 
-def _product_time(problem: Problem, split: _ChannelSplit) -> float:
+def _product_time(problem: Problem, chunking: _Chunking) -> float:
     """Of one multiply-add. In a narrow panel it needs a load of its own, which is slower."""
-    return {1: 1.25, 2: 1.03}.get(split.panel_vectors, 1.0) if problem.is_gemm else 2.0
+    return {1: 1.25, 2: 1.03}.get(chunking.panel_vectors, 1.0) if problem.is_gemm else 2.0
 
 
-def _spill_time(resources: Resources, problem: Problem, tiles: _Tiles, split: _ChannelSplit) -> Any:
+def _cache_miss_time(
+    resources: Resources, problem: Problem, tiles: _Tiles, chunking: _Chunking
+) -> Any:
     """The penalty for a tile that, with what is being prefetched, takes over half the cache."""
     inputs, results = problem.tensors
-    vectors = (tiles.packed * (1 + inputs) + tiles.transformed_input) * split.input_vectors
-    vectors = vectors + (tiles.pixels * (1 + results) + tiles.transformed) * split.vectors
+    vectors = (tiles.packed * (1 + inputs) + tiles.transformed_input) * chunking.input_vectors
+    vectors = vectors + (tiles.pixels * (1 + results) + tiles.transformed) * chunking.vectors
     capacity = resources.target.cache_bytes // resources.target.vector_bytes // 2
-    too_many = np.maximum(vectors - 3 * capacity, 0)  # so much scratch would enlarge the plan
-    return np.maximum(vectors - capacity, 0) * _SPILLING + too_many * 100.0
+    # Several times the cache would be scratch enough to enlarge the plan, so it is all but banned.
+    too_many = np.maximum(vectors - 3 * capacity, 0)
+    return np.maximum(vectors - capacity, 0) * _CACHE_MISS + too_many * 100.0
 
 
-def _packing_time(tiles: _Tiles, split: _ChannelSplit) -> Any:
-    return (tiles.packed * _PACKING + tiles.transformed_input * _TRANSFORMING) * split.input_vectors
+def _packing_time(tiles: _Tiles, chunking: _Chunking) -> Any:
+    return (
+        tiles.packed * _PACKING + tiles.transformed_input * _TRANSFORMING
+    ) * chunking.input_vectors
 
 
 def _convolution_time(
-    resources: Resources, problem: Problem, tiles: _Tiles, split: _ChannelSplit, threads: int
+    resources: Resources, problem: Problem, tiles: _Tiles, chunking: _Chunking, threads: int
 ) -> Any:
-    packing = _packing_time(tiles, split)
-    storing = (tiles.pixels * _STORING + tiles.transformed * _TRANSFORMING) * split.vectors
-    sums = round_up(tiles.blocks, split.row_multiple) * tiles.points * split.vectors
+    packing = _packing_time(tiles, chunking)
+    storing = (tiles.pixels * _STORING + tiles.transformed * _TRANSFORMING) * chunking.vectors
+    sums = round_up(tiles.blocks, chunking.row_multiple) * tiles.points * chunking.vectors
     products = sums * (
-        problem.terms(tiles.winograd_m) * _product_time(problem, split) + _STORING_ACCUMULATORS
+        problem.terms(tiles.winograd_m) * _product_time(problem, chunking) + _STORING_ACCUMULATORS
     )
 
-    weights = _weight_vectors(problem, tiles.winograd_m, split)
+    weights = _weight_vectors(problem, tiles.winograd_m, chunking)
     stay_cached = (
-        _weight_bytes(resources, problem, tiles.winograd_m, split)
+        _weight_bytes(resources, problem, tiles.winograd_m, chunking)
         <= resources.target.cache_bytes // 2
     )
-    item = products + storing + weights * (_RELOADING if stay_cached else _SPILLING) + _WORK_ITEM
-    item = item + _spill_time(resources, problem, tiles, split)
-    items = ceiling_division(tiles.count * split.chunks, threads)
+    item = products + storing + weights * (_RELOADING if stay_cached else _CACHE_MISS) + _WORK_ITEM
+    item = item + _cache_miss_time(resources, problem, tiles, chunking)
+    items = ceiling_division(tiles.count * chunking.chunks, threads)
     # The chunks of one tile share its packed input, if they read the same channels.
     packs = (
-        ceiling_division(items, split.chunks) if problem.is_gemm and problem.groups == 1 else items
+        ceiling_division(items, chunking.chunks)
+        if problem.is_gemm and problem.groups == 1
+        else items
     )
     # Threads that share a tile read what other cores wrote, and write what other cores will read.
-    remote = (tiles.count < threads) * tiles.packed * split.input_vectors * _REMOTE_ACCESS
-    streaming = weights * np.minimum(items, split.chunks) * _STREAMING
+    remote = (tiles.count < threads) * tiles.packed * chunking.input_vectors * _REMOTE_ACCESS
+    streaming = weights * np.minimum(items, chunking.chunks) * _STREAMING
     return items * item + packs * packing + remote + streaming
 
 
@@ -307,18 +331,18 @@ def _weight_gradient_time(
     resources: Resources,
     problem: Problem,
     tiles: _Tiles,
-    split: _ChannelSplit,
-    copies: int,
+    chunking: _Chunking,
+    splits: int,
     teams: int,
 ) -> Any:
-    packing = _packing_time(tiles, split)
+    packing = _packing_time(tiles, chunking)
     packing = (
-        packing + (tiles.pixels * _PACKING + tiles.transformed * _TRANSFORMING) * split.vectors
+        packing + (tiles.pixels * _PACKING + tiles.transformed * _TRANSFORMING) * chunking.vectors
     )
-    sums = _weight_vectors(problem, tiles.winograd_m, split)
+    sums = _weight_vectors(problem, tiles.winograd_m, chunking)
     stay_cached = sums * resources.target.vector_bytes <= resources.target.cache_bytes // 2
-    adding = _STORING_ACCUMULATORS + (_RELOADING if stay_cached else 2 * _SPILLING)
-    item = packing + sums * (tiles.blocks * _product_time(problem, split) + adding) + _WORK_ITEM
-    item = item + _spill_time(resources, problem, tiles, split)
-    chunks = ceiling_division(split.chunks, teams)
-    return chunks * (ceiling_division(tiles.count, copies) * item + 2 * sums * _STREAMING)
+    adding = _STORING_ACCUMULATORS + (_RELOADING if stay_cached else 2 * _CACHE_MISS)
+    item = packing + sums * (tiles.blocks * _product_time(problem, chunking) + adding) + _WORK_ITEM
+    item = item + _cache_miss_time(resources, problem, tiles, chunking)
+    chunks = ceiling_division(chunking.chunks, teams)
+    return chunks * (ceiling_division(tiles.count, splits) * item + 2 * sums * _STREAMING)

@@ -51,7 +51,7 @@ from backends.instructions import (
     channels_last,
 )
 from backends.sizes import capacities, ceiling_division
-from backends.stride_phases import Phase, phases_of
+from backends.stride_phases import StridePhase, phases_of
 from backends.views import View, dense_strides
 
 _POOLINGS = {
@@ -147,7 +147,7 @@ class _PhasePlan:
     The scratch holds a tile buffer for each input, one for the result, and the prefetch list.
     """
 
-    def __init__(self, context: LoweringContext, operands: _Operands, phase: Phase) -> None:
+    def __init__(self, context: LoweringContext, operands: _Operands, phase: StridePhase) -> None:
         self._context, self._operands, self._phase = context, operands, phase
         prologues, epilogue = operands.prologues, operands.epilogue
         images, channels, input_channels = capacities((*epilogue.shape[:2], prologues[0].shape[1]))

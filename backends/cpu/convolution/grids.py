@@ -14,10 +14,10 @@ from backends.cpu.builder import Builder
 from backends.cpu.convolution.tiling import Tile
 from backends.cpu.values import Int
 from backends.sizes import Size
-from backends.stride_phases import Phase
+from backends.stride_phases import StridePhase
 
 
-def grid_record(images: Size, phase: Phase, tile: Tile) -> Field:
+def grid_record(images: Size, phase: StridePhase, tile: Tile) -> Field:
     return images, *(axis.positions for axis in phase), *tile.extents
 
 

@@ -1,7 +1,7 @@
 """Cuts the result's channels into panels, and groups neighbouring panels into chunks.
 
 A panel is the few vectors of channels that one microkernel call computes. A chunk is the channels
-that are computed for a tile before its epilogue runs.
+that a thread computes from one packed tile before it moves on.
 
 A packed weight has a matrix for each panel and each Winograd point, in the order of their use. A
 matrix has a row for each term of the sum, and each row is padded to whole vectors.
@@ -63,11 +63,11 @@ class PanelLayout:
         *,
         is_gradient: bool = False,
     ) -> None:
-        """Microkernels write a gradient's matrices, whose rows are padded to fit register tiles."""
+        """If `is_gradient`, microkernels write the matrices, so rows are padded for them."""
         self.problem, self.winograd_m = problem, blocking.winograd_m
         self.terms = problem.terms(self.winograd_m)
         self.points = winograd.point_count(self.winograd_m)
-        columns = problem.channels // problem.groups
+        columns = problem.output_channels // problem.groups
         microkernels = microkernels_for(
             resources.target, resources.dtype, problem.operation, columns, blocking.panel_vectors
         )

@@ -16,7 +16,7 @@ from backends.cpu.convolution.tiling import Tile
 from backends.cpu.values import DOUBLE, Float, Int
 from backends.formula import Formula, Function
 from backends.instructions import Epilogue, Scalar
-from backends.stride_phases import Phase
+from backends.stride_phases import StridePhase
 from backends.views import View
 
 F = TypeVar("F")
@@ -119,7 +119,7 @@ class RegisterEpilogue:
 
 
 def register_epilogue_record(
-    epilogue: Epilogue, phase: Phase, tile: Tile
+    epilogue: Epilogue, phase: StridePhase, tile: Tile
 ) -> RegisterEpilogueRecord[Field]:
     view = epilogue.outputs[0].view
     sides = list(zip(phase, view.strides[2:], strict=True))

@@ -14,7 +14,7 @@ from backends.cpu.lowering import Resources
 from backends.cpu.target import CACHE_LINE_BYTES
 from backends.forking import cached_property
 from backends.sizes import ceiling_division, round_up
-from backends.stride_phases import Phase, PhaseAxis
+from backends.stride_phases import PhaseAxis, StridePhase
 from backends.views import dense_strides
 
 _MAX_PIXELS = 1024
@@ -44,13 +44,13 @@ class Tile(NamedTuple):
         pairs = zip(self.extents, strides, strict=True)
         return outer_sum(*(np.arange(extent) * stride for extent, stride in pairs))
 
-    def how_many(self, images: int, phase: Phase) -> int:
+    def how_many(self, images: int, phase: StridePhase) -> int:
         wholes = images, *(axis.positions for axis in phase)
         return prod(map(ceiling_division, wholes, self.extents))
 
 
 @lru_cache(maxsize=256)
-def candidate_tiles(images: int, phase: Phase) -> Tile:
+def candidate_tiles(images: int, phase: StridePhase) -> Tile:
     """Tiles that cut an axis about evenly, as one tile whose extents are arrays."""
     wholes = images, *(axis.positions for axis in phase)
     tiles: list[tuple[int, ...]] = []
@@ -74,7 +74,7 @@ def _even_lengths(whole: int, limit: int) -> list[int]:
     return sorted({ceiling_division(whole, count) for count in counts})
 
 
-def packed_extents(phase: Phase, tile: Tile) -> list[Any]:
+def packed_extents(phase: StridePhase, tile: Tile) -> list[Any]:
     """Those of the input that is packed for a tile, whose own extents may be arrays."""
     images, *sides = tile.extents
     return [
@@ -125,7 +125,7 @@ class TileLayout:
     plane of its own instead, and the vectors run along its rows.
     """
 
-    phase: Phase
+    phase: StridePhase
     tile: Tile
     pitch: int
     planes: int = 1
@@ -133,7 +133,11 @@ class TileLayout:
 
     @staticmethod
     def of(
-        resources: Resources, phase: Phase, tile: Tile, channels: int, may_be_planar: bool = False
+        resources: Resources,
+        phase: StridePhase,
+        tile: Tile,
+        channels: int,
+        may_be_planar: bool = False,
     ) -> "TileLayout":
         across, lanes = _packed_axis(phase[-1], tile.extents[-1]), resources.lanes
         if may_be_planar and 2 * channels <= lanes <= across.length and across.step == 1:

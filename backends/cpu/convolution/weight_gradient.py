@@ -1,38 +1,39 @@
-"""A convolution's gradient with respect to its weight, as a matrix product that sums over pixels:
+"""A convolution's gradient with respect to its weight, as a split-K GEMM that sums over pixels:
 
     dW[(channel, tap), filter] = sum over pixels of data[pixel + tap, channel] * dY[pixel, filter]
 
-Pixels are cut into tiles. The columns of dW are cut into panels, each as wide as a microkernel, and
-neighbouring panels form a chunk. The threads form a grid of teams by copies: each team takes a
-range of the chunks, and each thread of a team sums a range of the tiles into its own copy of dW.
-Small weights get one team. Large ones get more teams, and so fewer copies.
+So M is (channel, tap), N is the filters and K is the pixels. The window slides over A, the data,
+and B is dY. At stride 1 the same sum can be had with the operands swapped, and usually is: the
+flipped window slides over dY as A, M is (filter, tap), and N is the data's channels. All below
+holds either way.
+
+K is cut into tiles of pixels. N is cut into panels, each as wide as a microkernel, and neighbouring
+panels form a chunk. Threads form teams, which divide the chunks. The threads of a team divide the
+tiles (split-K), and each has its own partial sum of dW. A large weight, or few pixels, gets more
+teams and fewer splits.
 
     on each thread:                                                 `WeightGradientTiles`
-        for each chunk of its team, for each tile in its range:
-            A = the data under the tile's windows, through its prologue and padded
-            B = the tile of dY, through its prologue
+        for each chunk of its team, for each tile of its split:
+            pack A: what lies under the tile's windows, through its prologue and padded
+            pack B: the tile itself, through its prologue
             for each panel of the chunk:
-                copy[(channel, tap), panel] += sum over the tile's pixels of    the microkernel
+                partial[(channel, tap), panel] += sum over the tile's pixels of     microkernel
                     A[pixel + tap, channel] * B[pixel, panel]
     barrier
-    add up the copies in order, and reorder them into the weight's layout       `weight_packing`
+    add the partial sums in order, and reorder them into the weight's layout    `weight_packing`
 
-A and B are buffers in the thread's scratch. No im2col matrix is built: the microkernel finds
-A[pixel + tap, channel] by adding entries of two tables of offsets. It is the forward pass's
-microkernel with those tables exchanged.
+A and B are packed into the thread's scratch, unless A can be read in place (`inputs`). No im2col
+matrix is built: the microkernel finds A[pixel + tap, channel] by adding entries of two tables of
+offsets. It is the forward pass's microkernel, which takes pixels as M and (channel, tap) as K.
 
-Two choices change this:
-
-- With stride 1, the operands are exchanged unless that would leave more lanes idle. The flipped
-  window then slides over dY, and the product is dW[(filter, tap), channel].
-- With stride 1 and 3 x 3 adjacent taps, `blocking` may choose Winograd's F(m x m, 3 x 3). Tiles
-  then consist of m x m blocks of pixels. After packing, each block of A and of B is transformed to
-  (m + 2) ** 2 points, and the microkernel runs once for each point, summing over the blocks:
-  copy[point, channel, panel] += A[point, block, channel] * B[point, block, panel]. One more stage,
-  before the copies are added, transforms each from points to 3 x 3 taps.
+With stride 1 and 3 x 3 adjacent taps, `blocking` may choose Winograd's F(m x m, 3 x 3). Tiles then
+consist of m x m blocks of pixels. After packing, each block of A and of B is transformed to
+(m + 2) ** 2 points, and the microkernel runs once for each point, summing over the blocks:
+partial[point, channel, panel] += A[point, block, channel] * B[point, block, panel]. One more stage
+transforms each partial sum from points to 3 x 3 taps, which leaves less to add.
 
 The instruction has no epilogue here. `backends.splitting` has moved any into a Map, and has cut a
-large weight into blocks, each of which is lowered on its own.
+large weight into pieces, each of which is lowered on its own.
 """
 
 from dataclasses import dataclass
@@ -52,12 +53,12 @@ from backends.cpu.convolution.panels import ChunkRecord, PanelLayout, PanelRecor
 from backends.cpu.convolution.prefetch import PrefetchList, list_bytes, list_capacity
 from backends.cpu.convolution.side_order import with_best_side_order
 from backends.cpu.convolution.tiling import TileLayout
-from backends.cpu.convolution.weight_packing import unpack
+from backends.cpu.convolution.weight_packing import sum_and_unpack
 from backends.cpu.convolution.winograd import TransformKind
 from backends.cpu.lowering import LoweringContext
 from backends.cpu.values import Int
 from backends.instructions import WeightGradient
-from backends.sizes import capacities, round_up
+from backends.sizes import capacities, capacity, round_up
 from backends.stride_phases import phases_of
 
 F = TypeVar("F")
@@ -65,18 +66,25 @@ F = TypeVar("F")
 
 def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient) -> list[Stage]:
     instruction = with_best_side_order(instruction)
-    # The window slides over A, and the channels of B go across the lanes.
     resources, a, b = context.resources, instruction.data, instruction.gradient
-    channels, filters = capacities((a.shape[1], b.shape[1]))
-    operation, groups = convolution_kind(channels, filters, instruction.groups)
-    transposed = operation is Operation.GEMM and _should_exchange_operands(context, instruction)
-    if transposed:
-        # From here on `channels` are those of A, and `filters` those of B.
-        a, b, channels, filters = b, a, filters, channels
-    images, _, *image_size = capacities(b.shape)
-    (phase,) = phases_of(instruction.window, tuple(image_size), transposed=transposed)
+    operation, groups = convolution_kind(*capacities((a.shape[1], b.shape[1])), instruction.groups)
+    swaps_operands = operation is Operation.GEMM and _should_swap_operands(context, instruction)
+    if swaps_operands:
+        a, b = b, a
+    images, b_channels, *sides = capacities(b.shape)
+    # A transposed window of stride 1 is the flipped one.
+    (phase,) = phases_of(instruction.window, tuple(sides), transposed=swaps_operands)
     tensors = count_tensors(a.operands), count_tensors(b.operands)
-    problem = Problem(operation, phase, images, channels, filters, groups, tensors)
+    # The convolution that would take A to B, and so have a weight of the shape of dW.
+    problem = Problem(
+        operation,
+        phase,
+        images,
+        input_channels=capacity(a.shape[1]),
+        output_channels=b_channels,
+        groups=groups,
+        tensors=tensors,
+    )
     blocking = winograd_m, tile, *_ = block_weight_gradient(resources, problem)
     panels = PanelLayout(resources, problem, blocking, is_gradient=True)
 
@@ -98,7 +106,7 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     prefetch_capacity = list_capacity(resources, tensors, [layout.elements for layout in layouts])
     thread_bytes = b_buffer.end * context.item_bytes + list_bytes(prefetch_capacity)
     packed_bytes = panels.packed_elements * context.item_bytes
-    packed = context.reserve(blocking.copies * packed_bytes)
+    packed = context.reserve(blocking.splits * packed_bytes)
     record = _WeightGradientRecord[Field](
         grid=grid_record(b.shape[0], patches, tile),
         inputs=[each.record() for each in inputs],
@@ -107,10 +115,10 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         points=panels.points,
         pixel_offsets=inputs[0].pixel_offsets(),
         window_offsets=inputs[0].window_offsets(problem.depth),
-        row_count=panels.terms,
+        row_count=panels.terms,  # M here is the forward pass's K
         packed=packed,
         packed_bytes=packed_bytes,
-        copies=blocking.copies,
+        splits=blocking.splits,
         scratch=context.reserve(blocking.threads * thread_bytes),
         thread_bytes=thread_bytes,
         list_offset_bytes=b_buffer.end * context.item_bytes,
@@ -119,12 +127,18 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     weight = instruction.destination
     return [
         [Launch(WeightGradientTiles(context.dtype, len(phase)), record, blocking.threads)],
-        *unpack(context, panels, weight, packed, blocking.copies, transposed=transposed),
+        *sum_and_unpack(
+            context, panels, weight, packed, blocking.splits, transposed=swaps_operands
+        ),
     ]
 
 
-def _should_exchange_operands(context: LoweringContext, instruction: WeightGradient) -> bool:
-    """Whether to slide the window over the gradient, so that the data's channels fill the lanes."""
+def _should_swap_operands(context: LoweringContext, instruction: WeightGradient) -> bool:
+    """Whether the data is at least as good a B as the gradient is.
+
+    B's pixels are the length of the sums, and its channels go across the lanes. A tie swaps, since
+    the data is the one that usually has a prologue, and B is packed with no halo to compute twice.
+    """
     if max(instruction.window.stride) > 1:
         return False
 
@@ -146,9 +160,9 @@ class _WeightGradientRecord(NamedTuple, Generic[F]):
     pixel_offsets: F  # in A, of each pixel's window (or each Winograd block)
     window_offsets: F  # from there, of each (channel, tap) (or each channel)
     row_count: F  # of dW, which is the length of `window_offsets`
-    packed: F  # the copies of dW, `packed_bytes` each, as a matrix for each panel and point
+    packed: F  # each split's partial sum, `packed_bytes` long: a matrix for each panel and point
     packed_bytes: F
-    copies: F
+    splits: F
     scratch: F
     thread_bytes: F
     list_offset_bytes: F  # of the prefetch list, in a thread's scratch
@@ -167,17 +181,17 @@ class WeightGradientTiles(Kernel):
         scratch = args.scratch + thread * args.thread_bytes
         a, b = (InputEmitter(code, args.inputs, index, scratch) for index in range(2))
         prefetches = PrefetchList(code, scratch + args.list_offset_bytes)
-        copy, team = thread % args.copies, thread // args.copies
-        packed = code.pointer(args.packed + copy * args.packed_bytes)
-        first, last = thread_range(grid.tile_count, copy, args.copies)
-        own_chunks = thread_range(args.chunk_count, team, threads // args.copies)
+        split, team = thread % args.splits, thread // args.splits
+        packed = code.pointer(args.packed + split * args.packed_bytes)
+        first, last = thread_range(grid.tile_count, split, args.splits)
+        own_chunks = thread_range(args.chunk_count, team, threads // args.splits)
         with code.loop(*own_chunks) as chunk_number:
             chunk = code.record(ChunkRecord[Int], args.chunks, chunk_number)
             reads = (
                 (a, chunk.input_channel, chunk.input_channels),
                 (b, chunk.channel, chunk.channels),
             )
-            # A thread that gets no tile still makes one pass, over no pixels, to zero its copy.
+            # A thread that gets no tile still makes one pass, over no pixels, to zero its sum.
             with code.loop(first, last.maximum(first + 1)) as number:
                 origins, (images, *sides) = grid.bounds(number)
                 bounds = TileBounds(origins, [(number < last).choose(images, 0), *sides])

@@ -5,7 +5,7 @@ Each panel (a few vectors of the result's channels) has a matrix with a row for 
     for each (panel, run of adjacent elements of the weight) in this thread's range:
         for each vector of the panel's columns:
             pack:   matrix[(channel, tap), columns] = weight[columns, channel, tap]
-            unpack: weight[columns, channel, tap] = the sum of that over the matrix's copies
+            unpack: weight[columns, channel, tap] = the sum of that over the splits of K
 
 A weight's columns are usually far apart. Then a square of lanes by lanes is moved at once, and
 transposed in registers.
@@ -13,7 +13,7 @@ transposed in registers.
 Winograd's method adds a stage after packing or before unpacking, between those spatial matrices
 and a matrix for each point:
 
-    for each (copy, panel, channel) in this thread's range:
+    for each (split, panel, channel) in this thread's range:
         transform 3 x 3 taps to (m + 2) x (m + 2) points, or back
 """
 
@@ -43,22 +43,22 @@ def pack(
     *,
     transposed: bool,
 ) -> list[Stage]:
-    spatial = _SpatialMatrices(context, panels, packed, copies=1)
+    spatial = _SpatialMatrices(context, panels, packed, splits=1)
     reorder = [spatial.reorder(weight, transposed=transposed, packs=True)]
     return [reorder, spatial.transform(TransformKind.WEIGHT)]
 
 
-def unpack(
+def sum_and_unpack(
     context: LoweringContext,
     panels: PanelLayout,
     weight: View,
     packed: Address,
-    copies: int,
+    splits: int,
     *,
     transposed: bool,
 ) -> list[Stage]:
-    """Sums so many copies of the packed matrices into the weight."""
-    spatial = _SpatialMatrices(context, panels, packed, copies)
+    """Adds the partial sums of a split-K weight gradient, in their own type, into `weight`."""
+    spatial = _SpatialMatrices(context, panels, packed, splits)
     reorder = [spatial.reorder(weight, transposed=transposed, packs=False)]
     return [spatial.transform(TransformKind.WEIGHT_GRADIENT), reorder]
 
@@ -67,20 +67,20 @@ class _SpatialMatrices:
     """The matrices by (channel, tap). For direct convolution they are the packed ones."""
 
     def __init__(
-        self, context: LoweringContext, panels: PanelLayout, packed: Address, copies: int
+        self, context: LoweringContext, panels: PanelLayout, packed: Address, splits: int
     ) -> None:
-        self._context, self._panels, self._packed, self._copies = context, panels, packed, copies
+        self._context, self._panels, self._packed, self._copies = context, panels, packed, splits
         self._offsets = [panel.packed_offset for panel in panels.all]
         self._address, self._elements = packed, panels.packed_elements
         if panels.winograd_m > 1:
             sizes = (panels.problem.terms(1) * panel.pitch for panel in panels.all)
             *self._offsets, self._elements = accumulate(sizes, initial=0)
-            self._address = context.reserve(copies * self._elements * context.item_bytes)
+            self._address = context.reserve(splits * self._elements * context.item_bytes)
 
     def reorder(self, weight: View, *, transposed: bool, packs: bool) -> Launch:
         context, problem = self._context, self._panels.problem
         by_filter, by_channel, *by_side = weight.strides
-        columns = problem.channels // problem.groups
+        columns = problem.output_channels // problem.groups
         term_stride, column_stride, group_stride = by_channel, by_filter, by_filter * columns
         if transposed and problem.is_gemm:
             term_stride, column_stride, group_stride = (
@@ -117,11 +117,11 @@ class _SpatialMatrices:
         if panels.winograd_m == 1:
             return []
         pairs = []
-        for copy in range(self._copies):
+        for split in range(self._copies):
             for panel, offset in zip(panels.all, self._offsets, strict=True):
                 pitch, point = panel.pitch, panel.point_stride
-                spatial = self._address + (copy * self._elements + offset) * context.item_bytes
-                start = (copy * panels.packed_elements + panel.packed_offset) * context.item_bytes
+                spatial = self._address + (split * self._elements + offset) * context.item_bytes
+                start = (split * panels.packed_elements + panel.packed_offset) * context.item_bytes
                 taps = Squares[Field](spatial, TAPS * TAPS * pitch, TAPS * pitch, pitch)
                 by_row = (panels.winograd_m + TAPS - 1) * point
                 points = Squares[Field](self._packed + start, pitch, by_row, point)
@@ -160,8 +160,8 @@ class _ReorderRecord(NamedTuple, Generic[F]):
     slices: F
     slice_count: F
     matrices: F
-    copies: F
-    copy_stride: F
+    splits: F
+    split_stride: F
 
 
 @dataclass(frozen=True)
@@ -233,9 +233,9 @@ class ReorderWeights(Kernel):
 
 def _sums(code: Builder, args: _ReorderRecord[Int], rows: list[Pointer[Float]]) -> list[Float]:
     totals = [code.variable(row.load(code.lanes)) for row in rows]
-    with code.loop(1, args.copies) as copy:
+    with code.loop(1, args.splits) as split:
         for total, row in zip(totals, rows, strict=True):
-            total.value += (row + copy * args.copy_stride).load(code.lanes)
+            total.value += (row + split * args.split_stride).load(code.lanes)
     return [total.value for total in totals]
 
 

@@ -27,7 +27,7 @@ from numpy.polynomial.polynomial import polyfromroots
 from backends.cpu.builder import Builder, Kernel
 from backends.cpu.values import Float
 from backends.sizes import ceiling_division
-from backends.stride_phases import Phase, PhaseAxis
+from backends.stride_phases import PhaseAxis, StridePhase
 
 F = TypeVar("F")
 M = TypeVar("M")
@@ -39,7 +39,7 @@ TAPS = 3
 _POINTS = {2: (1.0,), 4: (0.75, 1.5)}
 
 
-def sizes_for(phase: Phase) -> tuple[int, ...]:
+def sizes_for(phase: StridePhase) -> tuple[int, ...]:
     """The values of m that can compute this phase."""
     fits = all(
         axis.input_step == 1 and np.diff(axis.offsets).tolist() == [1] * (TAPS - 1)
@@ -56,7 +56,7 @@ def block_shape(winograd_m: M, sides: int) -> tuple[M | int, ...]:
     return *(1,) * (sides - 2), winograd_m, winograd_m
 
 
-def patches(phase: Phase, winograd_m: int) -> Phase:
+def patches(phase: StridePhase, winograd_m: int) -> StridePhase:
     """The phase with blocks as positions, whose window is the input patch of m + 2 pixels."""
     if winograd_m == 1:
         return phase
@@ -64,7 +64,7 @@ def patches(phase: Phase, winograd_m: int) -> Phase:
     return *phase[:-2], *(_by_block(x, winograd_m, extent, x.offsets[0]) for x in phase[-2:])
 
 
-def blocks(phase: Phase, winograd_m: int) -> Phase:
+def blocks(phase: StridePhase, winograd_m: int) -> StridePhase:
     """The phase with blocks as positions, whose window is the block's own m pixels."""
     sizes = block_shape(winograd_m, len(phase))
     return tuple(_by_block(axis, size, size, 0) for axis, size in zip(phase, sizes, strict=True))
