@@ -27,17 +27,17 @@ from backends.sizes import Shape, capacities, ceiling_division, round_up
 
 _MAX_BLOCKS = 256  # roughly; each takes time to plan
 # Each block reads the whole input again, which should cost little beside its products.
-_MIN_COLUMNS = 256
+_MIN_OUTPUTS = 256
 _WIDEST_VECTOR = 16
 _CHANNEL_MULTIPLE = 64  # so that blocks fill whole vectors and cache lines
 
 
 class _Block(NamedTuple):
-    """As the forward GEMM has them: columns are the result's channels, and terms the input's."""
+    """Ranges of groups, and of each group's output and input channels."""
 
     groups: range
-    columns: range  # within a group, like the terms
-    terms: range
+    outputs: range
+    inputs: range
 
 
 def split_by_weight(
@@ -55,23 +55,25 @@ def _split_convolution(
     """Where a sum is split too, its parts meet in scratch, and then a Map runs the epilogue."""
     data, epilogue, groups = instruction.data, instruction.epilogue, instruction.groups
     images, channels, *sides = epilogue.shape
-    columns, terms = (size // groups for size in capacities((channels, data.shape[1])))
+    outputs, inputs = (size // groups for size in capacities((channels, data.shape[1])))
     limit = _max_elements(instruction.weight.shape, instruction.dtype, max_bytes)
     pixels = prod(capacities((images, *sides)))
-    may_split_terms = pixels * min(columns, _MIN_COLUMNS) <= limit
-    blocks = _blocks(groups, columns, terms, instruction.window.kernel, limit, may_split_terms)
+    may_split_inputs = pixels * min(outputs, _MIN_OUTPUTS) <= limit
+    blocks = _blocks(groups, outputs, inputs, instruction.window.kernel, limit, may_split_inputs)
     if len(blocks) == 1:
         yield instruction
         return
     sums = None
-    if len(blocks[0].terms) < terms:
+    if len(blocks[0].inputs) < inputs:
         sums = scratch.reserve(
-            (images, len(blocks[0].columns), *sides), channels_last(len(epilogue.shape))
+            (images, len(blocks[0].outputs), *sides), channels_last(len(epilogue.shape))
         )
     for block in blocks:
-        written = _channels(block.groups, block.columns, columns)
-        read = _channels(block.groups, block.terms, terms)
-        filters, inner = (read, block.columns) if instruction.transposed else (written, block.terms)
+        written = _channels(block.groups, block.outputs, outputs)
+        read = _channels(block.groups, block.inputs, inputs)
+        filters, inner = (
+            (read, block.outputs) if instruction.transposed else (written, block.inputs)
+        )
         piece = replace(
             instruction,
             data=data.slice(1, *read),
@@ -82,10 +84,10 @@ def _split_convolution(
         if sums is None:
             yield piece
             continue
-        total = sums.slice(1, 0, len(block.columns))
+        total = sums.slice(1, 0, len(block.outputs))
         adding = Epilogue(total.shape, (total,), ADDITION, (Output(total),))
-        yield replace(piece, epilogue=adding if block.terms.start else Epilogue.storing(total))
-        if block.terms.stop == terms:
+        yield replace(piece, epilogue=adding if block.inputs.start else Epilogue.storing(total))
+        if block.inputs.stop == inputs:
             yield Map(instruction.dtype, piece.epilogue.reading(total))
 
 
@@ -94,28 +96,28 @@ def _split_weight_gradient(
 ) -> Iterator[Instruction]:
     """The pieces only store. A Map runs any other epilogue, block by block."""
     epilogue, groups = instruction.epilogue, instruction.groups
-    filters, terms, *kernel = capacities(epilogue.shape)
-    columns = filters // groups
+    filters, inputs, *kernel = capacities(epilogue.shape)
+    outputs = filters // groups
     limit = _max_elements(epilogue.shape, instruction.dtype, max_bytes)
-    blocks = _blocks(groups, columns, terms, kernel, limit, may_split_terms=True)
+    blocks = _blocks(groups, outputs, inputs, kernel, limit, may_split_inputs=True)
     products = None
     if not epilogue.only_stores or epilogue.outputs[0].view.dtype != instruction.dtype:
         first = blocks[0]
-        shape = len(first.groups) * len(first.columns), len(first.terms), *kernel
+        shape = len(first.groups) * len(first.outputs), len(first.inputs), *kernel
         products = scratch.reserve(shape)
     for block in blocks:
-        written = _channels(block.groups, block.columns, columns)
+        written = _channels(block.groups, block.outputs, outputs)
         piece = replace(
             instruction,
-            data=instruction.data.slice(1, *_channels(block.groups, block.terms, terms)),
+            data=instruction.data.slice(1, *_channels(block.groups, block.inputs, inputs)),
             gradient=instruction.gradient.slice(1, *written),
             groups=len(block.groups),
-            epilogue=epilogue.slice(0, *written).slice(1, block.terms.start, len(block.terms)),
+            epilogue=epilogue.slice(0, *written).slice(1, block.inputs.start, len(block.inputs)),
         )
         if products is None:
             yield piece
             continue
-        own = products.slice(0, 0, piece.epilogue.shape[0]).slice(1, 0, len(block.terms))
+        own = products.slice(0, 0, piece.epilogue.shape[0]).slice(1, 0, len(block.inputs))
         yield replace(piece, epilogue=Epilogue.storing(own))
         yield Map(instruction.dtype, piece.epilogue.reading(own))
 
@@ -125,18 +127,23 @@ def _max_elements(weight: Shape, dtype: str, max_bytes: int) -> int:
 
 
 def _blocks(
-    groups: int, columns: int, terms: int, kernel: Sequence[int], limit: int, may_split_terms: bool
+    groups: int,
+    outputs: int,
+    inputs: int,
+    kernel: Sequence[int],
+    limit: int,
+    may_split_inputs: bool,
 ) -> list[_Block]:
     """Each has about `limit` elements: whole groups, or parts of one. The first is the largest."""
 
     def copied(count: int) -> int:
-        """Elements for each term. Columns are padded to vectors, except in a depthwise weight."""
-        return prod(kernel) * (1 if columns == terms == 1 else round_up(count, _WIDEST_VECTOR))
+        """Elements for each input. Outputs are padded to vectors, except in a depthwise weight."""
+        return prod(kernel) * (1 if outputs == inputs == 1 else round_up(count, _WIDEST_VECTOR))
 
-    by_group = _ranges(groups, limit // (copied(columns) * terms))
-    by_column = _ranges(columns, max(limit // (prod(kernel) * terms), _MIN_COLUMNS))
-    by_term = _ranges(terms, limit // copied(len(by_column[0])) if may_split_terms else terms)
-    return [_Block(*ranges) for ranges in product(by_group, by_column, by_term)]
+    by_group = _ranges(groups, limit // (copied(outputs) * inputs))
+    by_output = _ranges(outputs, max(limit // (prod(kernel) * inputs), _MIN_OUTPUTS))
+    by_input = _ranges(inputs, limit // copied(len(by_output[0])) if may_split_inputs else inputs)
+    return [_Block(*ranges) for ranges in product(by_group, by_output, by_input)]
 
 
 def _ranges(count: int, limit: int) -> list[range]:

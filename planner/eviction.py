@@ -239,7 +239,10 @@ class _Simulation:
             heappush(self._heap, (score, storage))
 
     def _lowest_scoring(self) -> int:
-        """The top of the heap is scored afresh, and goes back into the heap if its score rose."""
+        """The top of the heap is scored afresh, and goes back into the heap if its score rose.
+
+        A score that fell since it was queued goes unnoticed, so this is approximately the lowest.
+        """
         while self._heap:
             queued_score, storage = heappop(self._heap)
             if self._queued_scores.get(storage) != queued_score:

@@ -53,7 +53,7 @@ class Budget:
             return sys.maxsize
         return self.limit_bytes - sum(self.array_bytes(*executables).values())
 
-    def working_bytes(self, executable: Executable) -> int:
+    def allowance_bytes(self, executable: Executable) -> int:
         """How much working memory the compiler should aim for.
 
         "min" aims at none, so the search fails to fit and returns the smallest plan that it found.
@@ -63,7 +63,7 @@ class Budget:
 
     def admits(self, executable: Executable) -> bool:
         arena_bytes = max(executable.arena_bytes, self.shared_arena_bytes)
-        return arena_bytes + executable.pack_bytes <= self.working_bytes(executable)
+        return arena_bytes + executable.pack_bytes <= self.allowance_bytes(executable)
 
     def check(self, *executables: Executable) -> None:
         """Raises MemoryBudgetError unless these fit together. Packs do not count: they can go."""

@@ -27,4 +27,4 @@ def meet_budget(baseline: Executable, budget: Budget) -> Executable:
     may_recompute = baseline.optimizations.recompute and baseline.optimizations.reuse_memory
     if budget.admits(baseline) or not may_recompute:
         return baseline
-    return recompute_within(baseline, budget.working_bytes(baseline))
+    return recompute_within(baseline, budget.allowance_bytes(baseline))

@@ -29,7 +29,7 @@ class ExecutableCache:
         """What `compile(build(), target, options)` gives. Equal keys must mean equal programs."""
         budget, cache = options.budget, self._executables
         baseline_key = key, target, options.optimizations
-        # Arrays matter only as they use up a number of bytes, which "min" is not.
+        # Arrays' sizes affect the result only under a numeric limit, so "min" omits them.
         arrays = frozenset(budget.arrays.items()) if budget.limit_bytes else None
         fitted_key = baseline_key, budget.limit, arrays, budget.shared_arena_bytes
 

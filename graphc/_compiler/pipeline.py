@@ -28,7 +28,10 @@ class CompileOptions:
 
 @collector_paused()
 def compile(program: Program, target: Backend, options: CompileOptions) -> Executable:  # noqa: A001
-    """If the budget cannot be met, the executable is the smallest found. `Budget.check` tells."""
+    """If the budget cannot be met, the executable is the smallest found. `Budget.check` tells.
+
+    `ExecutableCache` passes no budget and calls `meet_budget` itself, to reuse the earlier passes.
+    """
     switches, stages = options.optimizations, {"primitives": program}
     if switches.pool_first:
         program = pool_first(program)

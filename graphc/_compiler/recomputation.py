@@ -9,9 +9,9 @@
         before each group, insert the clones of the values to recompute there
 
 Only values of the forward pass are recomputed. Bound arrays, reductions such as batch statistics,
-the results of impure host calls (`Custom` layers) and what an update reads are always kept, with
-all else in their storage. A clone draws the same random numbers as its original, since those follow
-from a counter.
+the results of impure host calls (`Custom` layers) and the inputs of running statistics are always
+kept, with all else in their storage. A clone draws the same random numbers as its original, since
+those follow from a counter.
 """
 
 from collections.abc import Iterator, Sequence
@@ -93,8 +93,9 @@ class RecomputationProblem:
         for node, group in self._producers.items():
             if group.phase is not Phase.FORWARD or not node.primitive.is_recomputable:
                 yield self._numbers[node]
-        # When the runtime replays a forward pass it skips the update phase. It would skip a clone
-        # in that phase too, although the backward pass might read the clone's result.
+        # The update phase writes state, such as running statistics. The runtime skips it when a
+        # backward pass reruns the forward pass to restore the arena. It would skip a clone in that
+        # phase too, although the backward pass might read the clone's result.
         for group, step in zip(self._program.groups, steps, strict=True):
             if group.phase is Phase.UPDATE:
                 yield from step.reads

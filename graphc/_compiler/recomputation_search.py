@@ -40,13 +40,13 @@ _SLACK_LEVELS = 4
 _MAX_EXTRA_WORK = 3
 
 
-def recompute_within(baseline: Executable, limit_bytes: int) -> Executable:
+def recompute_within(baseline: Executable, arena_limit_bytes: int) -> Executable:
     """An executable whose arena is within the limit, or else the smallest that can be found.
 
     The `baseline` recomputes nothing.
     """
     search = _CapSearch(baseline)
-    return search.first_within(limit_bytes) or search.smallest()
+    return search.first_within(arena_limit_bytes) or search.smallest()
 
 
 class _CapSearch:
@@ -64,14 +64,14 @@ class _CapSearch:
         self._arena_bytes = {uncapped.before_steps: baseline.arena_bytes}  # by evaluated proposal
         self._best = baseline
 
-    def first_within(self, limit_bytes: int) -> Executable | None:
-        target_bytes = limit_bytes
-        for level in count(self._first_level(limit_bytes)):
+    def first_within(self, arena_limit_bytes: int) -> Executable | None:
+        target_bytes = arena_limit_bytes
+        for level in count(self._first_level(arena_limit_bytes)):
             proposal = self._proposal(level)
             if proposal is None:
                 break
             if proposal.peak_bytes <= target_bytes:
-                excess_bytes = self._evaluate(proposal) - limit_bytes
+                excess_bytes = self._evaluate(proposal) - arena_limit_bytes
                 if excess_bytes <= 0:
                     return self._best
                 # The next proposal will probably be underestimated by as much as this one.

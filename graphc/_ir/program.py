@@ -17,7 +17,11 @@ from graphc._support.text import printable
 
 
 class Phase(IntEnum):
-    """The parts of a step. A forward pass that is only replayed leaves out UPDATE."""
+    """The parts of a step.
+
+    UPDATE writes auxiliary states, such as running statistics, and is not the optimiser's update.
+    A forward pass that is only replayed leaves it out.
+    """
 
     FORWARD = 0
     UPDATE = 1

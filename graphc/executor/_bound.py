@@ -67,8 +67,8 @@ class BoundNetwork:
         """What it holds beyond its plan, since it shares memory that was made for other shapes."""
         planned = self.specialization.array_bytes()
         extra = sum(max(x._data.nbytes - planned.get(key, 0), 0) for key, x in self.arrays.items())
-        working_bytes = self.specialization.total_bytes - sum(planned.values())
-        return extra + max(len(self.arena.memory) + len(self.arena.packs) - working_bytes, 0)
+        allowance_bytes = self.specialization.total_bytes - sum(planned.values())
+        return extra + max(len(self.arena.memory) + len(self.arena.packs) - allowance_bytes, 0)
 
     def prepare(self, mode: Mode) -> LoadedExecutable:
         """Compiles a mode and allocates for it, as far as that is still to do."""

@@ -47,11 +47,11 @@ class Problem:
 
     operation: Operation
     phase: StridePhase
-    images: int
+    batch: int
     input_channels: int
     output_channels: int
     groups: int
-    tensors: tuple[int, int]  # how many images are read for the input, and touched for the result
+    tensors: tuple[int, int]  # how many of full size the prologue reads, and the epilogue touches
 
     @property
     def is_gemm(self) -> bool:
@@ -69,7 +69,7 @@ class Problem:
 
     @property
     def pixels(self) -> int:
-        return self.images * prod(axis.positions for axis in self.phase)
+        return self.batch * prod(axis.positions for axis in self.phase)
 
     def may_be_planar(self, winograd_m: int) -> bool:
         """Whether the packed input may have a plane for each channel, instead of channels last.
@@ -205,9 +205,9 @@ class _Tiles:
     def __init__(self, problem: Problem, winograd_m: int) -> None:
         phase = winograd.patches(problem.phase, winograd_m)
         self.winograd_m, self.points = winograd_m, winograd.point_count(winograd_m)
-        self._shapes = shapes = candidate_tiles(problem.images, phase)
+        self._shapes = shapes = candidate_tiles(problem.batch, phase)
         self.blocks = shapes.pixels  # Winograd blocks in a tile, or else pixels
-        self.count: Any = shapes.how_many(problem.images, phase)  # tiles in the whole result
+        self.count: Any = shapes.how_many(problem.batch, phase)  # tiles in the whole result
         packed = packed_extents(phase, shapes)
         self.packed = prod(packed)
         self.pixels = self.blocks * winograd_m**2

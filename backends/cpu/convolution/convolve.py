@@ -226,7 +226,7 @@ class _PhasePlan:
             points=panels.points,
             pixel_offsets=inputs[0].pixel_offsets(),
             window_offsets=inputs[0].window_offsets(panels.problem.depth),
-            term_count=panels.terms,
+            term_count=panels.weight_rows,
             b=self._b,
             is_packed=int(operands.weight is not None),
             list_offset_bytes=self._list_offset_bytes,

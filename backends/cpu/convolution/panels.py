@@ -4,7 +4,7 @@ A panel is the few vectors of channels that one microkernel call computes. A chu
 that a thread computes from one packed tile before it moves on.
 
 A packed weight has a matrix for each panel and each Winograd point, in the order of their use. A
-matrix has a row for each term of the sum, and each row is padded to whole vectors.
+matrix has a row for each term of the forward sum, and each row is padded to whole vectors.
 """
 
 from dataclasses import replace
@@ -65,7 +65,7 @@ class PanelLayout:
     ) -> None:
         """If `is_gradient`, microkernels write the matrices, so rows are padded for them."""
         self.problem, self.winograd_m = problem, blocking.winograd_m
-        self.terms = problem.terms(self.winograd_m)
+        self.weight_rows = problem.terms(self.winograd_m)
         self.points = winograd.point_count(self.winograd_m)
         columns = problem.output_channels // problem.groups
         microkernels = microkernels_for(
@@ -80,7 +80,8 @@ class PanelLayout:
                 channels, remaining = remaining[:pitch], remaining[pitch:]
                 reads = range(group * problem.depth, (group + 1) * problem.depth)
                 matrix = (
-                    round_up(self.terms, microkernel.row_multiple if is_gradient else 1) * pitch
+                    round_up(self.weight_rows, microkernel.row_multiple if is_gradient else 1)
+                    * pitch
                 )
                 self.all.append(
                     Panel(

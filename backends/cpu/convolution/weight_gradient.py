@@ -75,7 +75,8 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     # A transposed window of stride 1 is the flipped one.
     (phase,) = phases_of(instruction.window, tuple(sides), transposed=swaps_operands)
     tensors = count_tensors(a.operands), count_tensors(b.operands)
-    # The convolution that would take A to B, and so have a weight of the shape of dW.
+    # Names from here on refer to the convolution from A to B, whose weight has the shape of dW.
+    # After a swap its "input" is dY, and its "output gradient" is the data.
     problem = Problem(
         operation,
         phase,
@@ -105,8 +106,8 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     )
     prefetch_capacity = list_capacity(resources, tensors, [layout.elements for layout in layouts])
     thread_bytes = b_buffer.end * context.item_bytes + list_bytes(prefetch_capacity)
-    packed_bytes = panels.packed_elements * context.item_bytes
-    packed = context.reserve(blocking.splits * packed_bytes)
+    partial_bytes = panels.packed_elements * context.item_bytes
+    partials = context.reserve(blocking.splits * partial_bytes)
     record = _WeightGradientRecord[Field](
         grid=grid_record(b.shape[0], patches, tile),
         inputs=[each.record() for each in inputs],
@@ -115,9 +116,9 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         points=panels.points,
         pixel_offsets=inputs[0].pixel_offsets(),
         window_offsets=inputs[0].window_offsets(problem.depth),
-        row_count=panels.terms,  # M here is the forward pass's K
-        packed=packed,
-        packed_bytes=packed_bytes,
+        row_count=panels.weight_rows,
+        partials=partials,
+        partial_bytes=partial_bytes,
         splits=blocking.splits,
         scratch=context.reserve(blocking.threads * thread_bytes),
         thread_bytes=thread_bytes,
@@ -128,7 +129,7 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     return [
         [Launch(WeightGradientTiles(context.dtype, len(phase)), record, blocking.threads)],
         *sum_and_unpack(
-            context, panels, weight, packed, blocking.splits, transposed=swaps_operands
+            context, panels, weight, partials, blocking.splits, transposed=swaps_operands
         ),
     ]
 
@@ -160,8 +161,8 @@ class _WeightGradientRecord(NamedTuple, Generic[F]):
     pixel_offsets: F  # in A, of each pixel's window (or each Winograd block)
     window_offsets: F  # from there, of each (channel, tap) (or each channel)
     row_count: F  # of dW, which is the length of `window_offsets`
-    packed: F  # each split's partial sum, `packed_bytes` long: a matrix for each panel and point
-    packed_bytes: F
+    partials: F  # each split's partial sum, `partial_bytes` long: a matrix for each panel and point
+    partial_bytes: F
     splits: F
     scratch: F
     thread_bytes: F
@@ -182,7 +183,7 @@ class WeightGradientTiles(Kernel):
         a, b = (InputEmitter(code, args.inputs, index, scratch) for index in range(2))
         prefetches = PrefetchList(code, scratch + args.list_offset_bytes)
         split, team = thread % args.splits, thread // args.splits
-        packed = code.pointer(args.packed + split * args.packed_bytes)
+        partial = code.pointer(args.partials + split * args.partial_bytes)
         first, last = thread_range(grid.tile_count, split, args.splits)
         own_chunks = thread_range(args.chunk_count, team, threads // args.splits)
         with code.loop(*own_chunks) as chunk_number:
@@ -214,7 +215,7 @@ class WeightGradientTiles(Kernel):
                         b=(b.buffer.at_point(point) + panel.channel).address,
                         b_pitch=b.buffer.record.pitch,
                         b_continues=code.word(0),
-                        result=(packed + panel.packed_offset + point * panel.point_stride).address,
+                        result=(partial + panel.packed_offset + point * panel.point_stride).address,
                         result_pitch=panel.pitch,
                         accumulate=number - first,  # the first tile overwrites
                         argmax_offset=code.word(0),

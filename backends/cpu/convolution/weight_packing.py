@@ -128,7 +128,7 @@ class _SpatialMatrices:
                 operands = [taps, points] if kind is TransformKind.WEIGHT else [points, taps]
                 pairs.append((operands, pitch))
         kernel = WinogradTransform(context.dtype, panels.winograd_m, kind)
-        record = _TransformRecord[Field](kernel, pairs, len(pairs), panels.terms)
+        record = _TransformRecord[Field](kernel, pairs, len(pairs), panels.weight_rows)
         threads = context.threads_for(self._copies * panels.packed_elements)
         return [Launch(TransformMatrices(context.dtype), record, threads)]
 
