@@ -11,6 +11,7 @@ from backends.instructions import (
     MatMul,
     Pool,
     PoolGradient,
+    Resample,
     ScatterAdd,
     WeightGradient,
 )
@@ -40,6 +41,8 @@ def flop_count(instruction: Instruction, sizes: Sizes) -> int:
             return 2 * elements(epilogue.shape) * elements(left.shape[-1:])
         case ScatterAdd(updates=updates):
             return elements(updates.shape)
+        case Resample(result=result, matrix=matrix):
+            return 2 * elements(result.shape) // matrix.shape[0] * len(matrix.weights)
         case Gather() | HostCall():
             return 0
     return elements(instruction.pooled.shape)  # at least: the bins are known only at run time

@@ -25,6 +25,7 @@ from typing import Any, TypeVar, cast
 
 from backends.formula import IDENTITY, Formula
 from backends.sizes import Shape, Size, resized
+from backends.sparse import SparseMatrix
 from backends.views import View, picked
 
 PER_CHANNEL = (0, 2, 3)  # the axes of an image that a reduction for each channel runs over
@@ -340,6 +341,21 @@ class ScatterAdd:
 
 
 @dataclass(frozen=True)
+class Resample:
+    """Along `axis`, result[i] is the sum of matrix[i, j] * data[j] over the entries of row i.
+
+    A sum starts at 0, takes its terms in the order of j, and rounds each step to the instruction's
+    type. The views have any rank, and `axis` is not symbolic.
+    """
+
+    dtype: str
+    data: View
+    axis: int
+    matrix: SparseMatrix
+    result: View
+
+
+@dataclass(frozen=True)
 class HostCall:
     """Gives NumPy arrays of the operands, of any types, to a function, and stores what it returns.
 
@@ -364,6 +380,7 @@ Instruction = (
     | RoiPool
     | Gather
     | ScatterAdd
+    | Resample
     | HostCall
 )
 

@@ -32,6 +32,7 @@ from backends.instructions import (
     Prologue,
     Random,
     Reduction,
+    Resample,
     RoiPool,
     Scalar,
     ScatterAdd,
@@ -39,6 +40,7 @@ from backends.instructions import (
     Window,
 )
 from backends.sizes import Shape, Sizes, SymbolicSize, evaluate
+from backends.sparse import SparseMatrix
 from backends.views import View
 
 Array = NDArray[Any]
@@ -146,6 +148,8 @@ class _Interpreter:
                 _gather(self.array(table), self.array(indices), mode, self.array(result))
             case ScatterAdd(updates=updates, indices=indices, mode=mode, result=result):
                 _scatter_add(self.array(updates), self.array(indices), mode, self.array(result))
+            case Resample(data=data, axis=axis, matrix=matrix, result=result):
+                _resample(self.array(data), axis, matrix, self.array(result))
             case Pool(data=data, window=window, pooling=pooling, epilogue=epilogue):
                 self.store(
                     epilogue, _pool(self.load(data), window, pooling, self.shape(epilogue.shape))
@@ -327,6 +331,16 @@ def _scatter_add(updates: Array, indices: Array, mode: IndexMode, result: Array)
     places, rows = _rows(indices, result.shape[1], mode)
     result[...] = 0
     np.add.at(result, rows, updates[places])
+
+
+def _resample(data: Array, axis: int, matrix: SparseMatrix, result: Array) -> None:
+    old, new = np.moveaxis(data, axis, -1), np.moveaxis(result, axis, -1)
+    weights, lengths = matrix.weights.astype(data.dtype), np.diff(matrix.starts)
+    new[...] = 0
+    for tap in range(matrix.longest_row):
+        (rows,) = np.nonzero(lengths > tap)
+        entries = matrix.starts[rows] + tap
+        new[..., rows] += weights[entries] * old[..., matrix.columns[entries]]
 
 
 _Bins = Iterator[tuple[Any, Any]]

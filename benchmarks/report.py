@@ -11,6 +11,7 @@ from benchmarks.batches import time_varying_batches
 from benchmarks.networks import NETWORKS, weight_gradients
 from benchmarks.processes import Result, measure, measure_training, take_turns
 from benchmarks.products import SHAPES, time_batched_products
+from benchmarks.resizing import RESIZINGS, time_resizing
 from benchmarks.sizes import time_changing_sizes
 from benchmarks.tables import Row, mebibytes, print_table
 
@@ -131,6 +132,25 @@ def products(networks: Sequence[str]) -> Iterator[Row]:
     yield shapes, *(f"{x * 1000:.1f} ms" for x in seconds), f"{ratio:.2f}"
 
 
+def resizing(networks: Sequence[str]) -> Iterator[Row]:
+    columns = "graphc", "PyTorch", "Speed over PyTorch's"
+    yield (
+        "Input",
+        "New side",
+        "Corners",
+        "Place",
+        *(f"{passes}: {column}" for passes in ("Forward", "With backward") for column in columns),
+    )
+    for case in RESIZINGS:
+        figures = []
+        for is_train in False, True:
+            *seconds, ratio = time_resizing(case, is_train)
+            figures += [*(f"{x * 1000:.1f} ms" for x in seconds), f"{ratio:.2f}"]
+        corners = "aligned" if case.align_corners else "not aligned"
+        place = "between convolutions" if case.is_between_convolutions else "alone"
+        yield " x ".join(map(str, case.shape)), str(case.side), corners, place, *figures
+
+
 def updates(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "Optimiser", "Forward and backward", "Update", "Added"
     for name in networks or ["densenet-121"]:
@@ -163,6 +183,7 @@ def main() -> None:
         batches,
         sizes,
         products,
+        resizing,
         updates,
         ranks,
     )

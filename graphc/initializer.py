@@ -150,11 +150,11 @@ class Initializer:
     _init_gamma = _init_one
 
     def _init_bilinear(self, name: str, arr: NDArray) -> None:
-        if arr.ndim != 4:
+        if arr.ndim not in (4, 5):
             raise ValueError(
-                f"a bilinear kernel has 4 axes, but {name!r} has the shape {arr.shape}"
+                f"a bilinear kernel has 4 axes or 5, but {name!r} has the shape {arr.shape}"
             )
-        arr[:] = np.outer(_tent(arr.shape[2]), _tent(arr.shape[3]))
+        arr[:] = math.prod(np.ix_(*map(_tent, arr.shape[2:])))
 
     def _init_loc_bias(self, name: str, arr: NDArray) -> None:
         arr[:] = np.eye(2, 3).ravel()  # the affine map that moves nothing

@@ -12,6 +12,7 @@ from backends.cpu.indexing import lower_indexing
 from backends.cpu.lowering import MIN_ELEMENTS_PER_THREAD, LoweringContext, Resources
 from backends.cpu.maps import lower_map
 from backends.cpu.matmul import lower_matmul
+from backends.cpu.resampling import lower_resample
 from backends.cpu.roi_pooling import lower_roi_pool
 from backends.cpu.runner import Worker, assemble
 from backends.cpu.target import Target, host_target, host_threads
@@ -22,6 +23,7 @@ from backends.instructions import (
     Instruction,
     Map,
     MatMul,
+    Resample,
     RoiPool,
     ScatterAdd,
     WeightGradient,
@@ -113,6 +115,8 @@ def _lower_piece(context: LoweringContext, instruction: Instruction) -> list[Sta
             return lower_matmul(context, instruction)
         case Gather() | ScatterAdd():
             return lower_indexing(context, instruction)
+        case Resample():
+            return lower_resample(context, instruction)
         case RoiPool():
             return lower_roi_pool(context, instruction)
         case HostCall():

@@ -12,6 +12,7 @@ from backends.cuda.indexing import lower_gather, lower_scatter_add
 from backends.cuda.installation import dotted
 from backends.cuda.launches import VECTOR_BYTES, Kernel, Launch, LoweringContext, Tile
 from backends.cuda.matmul import lower_matmul
+from backends.cuda.resampling import lower_resample
 from backends.cuda.roi_pool import lower_roi_pool
 from backends.cuda.routine import GraphRoutine, RelocatableCall
 from backends.cuda.windows import (
@@ -30,6 +31,7 @@ from backends.instructions import (
     MatMul,
     Pool,
     PoolGradient,
+    Resample,
     RoiPool,
     ScatterAdd,
     WeightGradient,
@@ -155,5 +157,7 @@ def _lower_piece(context: LoweringContext, instruction: Instruction) -> None:
             lower_scatter_add(context, instruction)
         case Pool() | PoolGradient():
             lower_pooling(context, instruction)
+        case Resample():
+            lower_resample(context, instruction)
         case RoiPool():
             lower_roi_pool(context, instruction)

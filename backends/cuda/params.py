@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from backends.noise import Seed
 from backends.sizes import SymbolicSize, capacities, capacity
@@ -59,11 +60,23 @@ class Address:
         return offset * self.view.item_bytes if isinstance(offset, int) else 0
 
 
+@dataclass(frozen=True)
+class Table:
+    """An array of constants, which linking copies to the device. A kernel gets its address."""
+
+    content: bytes
+    dtype: str
+
+    @staticmethod
+    def of(numbers: ArrayLike, dtype: str) -> Table:
+        return Table(np.asarray(numbers, dtype).tobytes(), dtype)
+
+
 class Relocation(NamedTuple):
     """A word of a packed struct that linking sets to the address of `target`."""
 
     position_bytes: int
-    target: Address | SymbolicSize | Seed
+    target: Address | Table | SymbolicSize | Seed
 
 
 @dataclass(frozen=True)
@@ -98,13 +111,13 @@ class Struct:
         """The struct's bytes, with zeros in place of addresses."""
         packed, relocations = bytearray(), []
         for leaf in self.leaves():
-            if isinstance(leaf, Address | SymbolicSize | Seed):
+            if isinstance(leaf, Address | Table | SymbolicSize | Seed):
                 relocations.append(Relocation(len(packed), leaf))
             packed += _pack(leaf, dtype)
         return bytes(packed), tuple(relocations)
 
 
-Leaf = int | SymbolicSize | float | Divisor | Address | Seed
+Leaf = int | SymbolicSize | float | Divisor | Address | Table | Seed
 Member = Leaf | Constant | Struct
 
 
@@ -116,6 +129,8 @@ def _declaration(name: str, member: Member) -> str:
             return f"{member.declaration(name.title().replace('_', ''))} {name};"
         case Address(view, is_written):
             return f"{'' if is_written else 'const '}{CPP_TYPES[view.dtype]}* {name};"
+        case Table(dtype=dtype):
+            return f"const {CPP_TYPES[dtype]}* {name};"
         case Seed():
             return f"const unsigned* {name};"
         case int():
@@ -131,6 +146,8 @@ def _magnitude(leaf: Leaf) -> int:
         case Address(view):
             axes = zip(capacities(view.shape), view.strides, strict=True)
             return sum((size - 1) * abs(stride) for size, stride in axes)
+        case Table(content, dtype):
+            return len(content) // np.dtype(dtype).itemsize
         case Divisor(value):
             return value
         case int() | SymbolicSize():
@@ -150,5 +167,5 @@ def _pack(leaf: Leaf, dtype: str) -> bytes:
             # Rounded up, the reciprocal errs by less than 1 / value on any dividend below 2 ** 31.
             shift = 31 + (value - 1).bit_length()
             return struct.pack("qII", value, -(-(1 << shift) // value), shift)
-        case Address() | SymbolicSize() | Seed():
+        case Address() | Table() | SymbolicSize() | Seed():
             return bytes(WORD_BYTES)

@@ -8,7 +8,7 @@ import numpy as np
 
 from backends.cuda.driver import Call, Gpu
 from backends.cuda.launches import Launch
-from backends.cuda.params import WORD_BYTES, Address, Relocation
+from backends.cuda.params import WORD_BYTES, Address, Relocation, Table
 from backends.devices import Memory, address_of
 from backends.noise import Seed
 from backends.sizes import Sizes, SymbolicSize, evaluate
@@ -38,18 +38,26 @@ class GraphRoutine:
     ) -> None:
         self._gpu, self._buffers = gpu, dict(buffers)
         self._starts = {name: address_of(memory) for name, memory in buffers.items()}
-        targets = (target for call in calls for _, target in call.relocations)
-        entries = dict.fromkeys(x for x in targets if isinstance(x, SymbolicSize | Seed))
+        targets = dict.fromkeys(target for call in calls for _, target in call.relocations)
+        self._constants = {x: self._uploaded(x) for x in targets if isinstance(x, Table)}
+        entries = [x for x in targets if isinstance(x, SymbolicSize | Seed)]
         self._table = gpu.allocate(len(entries) * WORD_BYTES)
         self._entries = {x: address_of(self._table) + n * WORD_BYTES for n, x in enumerate(entries)}
         self._sent: list[int] = []
         self._replay = gpu.record([self._relocated(call) for call in calls]) if calls else None
+
+    def _uploaded(self, table: Table) -> Memory:
+        memory = self._gpu.allocate(len(table.content))
+        self._gpu.copy(np.frombuffer(table.content, np.uint8), memory)
+        return memory
 
     def _relocated(self, relocatable: RelocatableCall) -> Call:
         argument = bytearray(relocatable.call.argument)
         for position_bytes, target in relocatable.relocations:
             if isinstance(target, Address):
                 address = self._starts[target.view.buffer] + target.offset_bytes
+            elif isinstance(target, Table):
+                address = address_of(self._constants[target])
             else:
                 address = self._entries[target]
             struct.pack_into("Q", argument, position_bytes, address)

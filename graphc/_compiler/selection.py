@@ -75,6 +75,8 @@ def _choose_layout(group: Group, operands: Iterable[Operand], locations: Locatio
     if group.is_recomputed:
         return locations.orders[group.stored[0]]
     if group.root and isinstance(group.root.primitive, FusionRoot):
+        if group.root.primitive.keeps_layout:
+            return order_like([locations.locate(group.root.inputs[0])], rank)
         return channels_last(rank) if group.root.primitive.is_channels_last else row_major(rank)
     return order_like((view for view in views_among(operands) if not _is_broadcast(view)), rank)
 

@@ -2,5 +2,6 @@
 
 from backends.formula import Function
 from backends.instructions import IndexMode, Pooling, Reduction, Window
+from backends.sparse import SparseMatrix
 
-__all__ = ["Function", "IndexMode", "Pooling", "Reduction", "Window"]
+__all__ = ["Function", "IndexMode", "Pooling", "Reduction", "SparseMatrix", "Window"]

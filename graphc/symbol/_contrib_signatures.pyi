@@ -8,6 +8,18 @@ from graphc.symbol._symbol import Symbol
 
 _Tensor = TypeVar("_Tensor", Symbol, NDArray)
 
+def BilinearResize2D(
+    data: _Tensor | None = None, like: _Tensor | None = None, height: int = 1, width: int = 1,
+    scale_height: float | None = None, scale_width: float | None = None, mode: Literal['size',
+    'odd_scale', 'like', 'to_even_down', 'to_even_up', 'to_odd_down', 'to_odd_up'] = 'size',
+    align_corners: bool = True, name: str | None = None, **keywords: Any
+) -> _Tensor:
+    """Resizes images by bilinear interpolation. `mode` says how a side of n gets its new size.
+
+    `size` gives `height` and `width` or, if there is a `scale_height`, n times the scale, rounded
+    down. `odd_scale` scales too, but makes an odd n into (n - 1) * scale + 1. `like` gives the
+    sides of that input. The others add or remove one element, if that makes n even or odd."""
+
 def MultiProposal(
     cls_prob: _Tensor | None = None, bbox_pred: _Tensor | None = None,
     im_info: _Tensor | None = None, rpn_pre_nms_top_n: int = 6000, rpn_post_nms_top_n: int = 300,

@@ -53,10 +53,10 @@ def Convolution(
     dilate: Sequence[int] | int = (), pad: Sequence[int] | int = (), num_filter: int = ...,
     num_group: int = 1, workspace: int = 1024, no_bias: bool = False,
     cudnn_tune: Literal['off', 'limited_workspace', 'fastest'] | None = None,
-    cudnn_off: bool = False, layout: Literal['NCHW', 'NCW'] | None = None, name: str | None = None,
-    **keywords: Any
+    cudnn_off: bool = False, layout: Literal['NCHW', 'NCW', 'NCDHW'] | None = None,
+    name: str | None = None, **keywords: Any
 ) -> _Tensor:
-    """Convolves (batch, channels, height, width) or (batch, channels, width) with learnt filters.
+    """Convolves (batch, channels, *sides) with learnt filters, over one, two or three sides.
 
     The weight is (num_filter, channels / num_group, *kernel). `workspace` and the cuDNN
     attributes are accepted and have no effect."""
@@ -85,8 +85,8 @@ def Deconvolution(
     target_shape: Sequence[int] | int = (), num_filter: int = ..., num_group: int = 1,
     workspace: int = 512, no_bias: bool = True,
     cudnn_tune: Literal['off', 'limited_workspace', 'fastest'] | None = None,
-    cudnn_off: bool = False, layout: Literal['NCHW', 'NCW'] | None = None, name: str | None = None,
-    **keywords: Any
+    cudnn_off: bool = False, layout: Literal['NCHW', 'NCW', 'NCDHW'] | None = None,
+    name: str | None = None, **keywords: Any
 ) -> _Tensor:
     """The transpose of a Convolution: each element of the data adds a filter to the output.
 
@@ -127,6 +127,16 @@ def FullyConnected(
     **keywords: Any
 ) -> _Tensor:
     """data @ weight.T + bias, over all axes after the first or, without `flatten`, the last."""
+
+def GroupNorm(
+    data: _Tensor | None = None, gamma: _Tensor | None = None, beta: _Tensor | None = None,
+    num_groups: int = 1, eps: float = 1e-05, output_mean_var: bool = False, name: str | None = None,
+    **keywords: Any
+) -> _Tensor:
+    """Normalises each group of channels of each sample by its own mean and variance.
+
+    As in MXNet 1.x, gamma and beta have one value for each group. `output_mean_var` adds the mean
+    and the deviation as outputs."""
 
 def InstanceNorm(
     data: _Tensor | None = None, gamma: _Tensor | None = None, beta: _Tensor | None = None,
@@ -207,7 +217,7 @@ def Pooling(
     pool_type: Literal['max', 'avg', 'sum'] = 'max', global_pool: bool = False,
     cudnn_off: bool = False, pooling_convention: Literal['valid', 'full'] = 'valid',
     stride: Sequence[int] | int = (), pad: Sequence[int] | int = (), p_value: int | None = None,
-    count_include_pad: bool | None = None, layout: Literal['NCHW', 'NCW'] | None = None,
+    count_include_pad: bool | None = None, layout: Literal['NCHW', 'NCW', 'NCDHW'] | None = None,
     name: str | None = None, **keywords: Any
 ) -> _Tensor:
     """The maximum, average or sum of each window, or with `global_pool` of each whole map.
@@ -286,14 +296,14 @@ def UpSampling(
     multi_input_mode: Literal['concat', 'sum'] = 'concat', workspace: int = 512,
     name: str | None = None, **keywords: Any
 ) -> _Tensor:
-    """Makes images `scale` times as high and wide.
+    """Makes each side of images or volumes `scale` times as long.
 
     `nearest` repeats elements. It takes any number of inputs, brings the others to the size that
     the first gets, and concatenates their channels or sums them.
 
-    `bilinear` takes `data` and a `weight` of (channels, 1, k, k), where k is 2 * scale, less 1 for
-    an odd scale. It is a depthwise Deconvolution, so it interpolates only if the weight is such a
-    filter. `num_filter` must be the number of channels, or left out."""
+    `bilinear` takes `data` and a `weight` of (channels, 1, k, k), with a third k for volumes. That
+    is 2 * scale, less 1 for an odd scale. It is a depthwise Deconvolution, so it interpolates only
+    if the weight is such a filter. `num_filter` must be the number of channels, or left out."""
 
 def abs(
     data: _Tensor | None = None, name: str | None = None, **keywords: Any
@@ -599,6 +609,21 @@ def identity(
     data: _Tensor | None = None, name: str | None = None, **keywords: Any
 ) -> _Tensor:
     """Its input."""
+
+def interpolate(
+    data: _Tensor | None = None, size: Sequence[int] | int | None = None,
+    scale_factor: Sequence[float] | float | None = None, mode: Literal['nearest', 'nearest-exact',
+    'linear', 'bilinear', 'bicubic', 'trilinear'] = 'nearest', align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None, antialias: bool = False, name: str | None = None,
+    **keywords: Any
+) -> _Tensor:
+    """Resizes the one to three sides of (batch, channel, *sides), as PyTorch's `interpolate` does.
+
+    Give the new `size` or a `scale_factor`, once or for each side. A scaled size is rounded down.
+    `linear` takes one side, `bilinear` and `bicubic` two, and `trilinear` three. With
+    `align_corners`, the centres of the first and last elements stay in place, and without it their
+    outer edges do. `antialias` widens the filter along a side that shrinks. MXNet has no such
+    operator."""
 
 def log(
     data: _Tensor | None = None, name: str | None = None, **keywords: Any

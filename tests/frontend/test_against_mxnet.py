@@ -43,6 +43,8 @@ DIFFERENT = (
     "Deconvolution 2 to 2 (2, 2) {'dilate': (2, 3), 'stride': (2, 2)}",
     "Deconvolution between BatchNorms",
     "UpSampling bilinear by an odd scale",
+    "UpSampling of volumes",
+    "UpSampling bilinear of volumes",
     "Pooling max {'kernel': (1, 1), 'pad': (1, 0)}",
     "Pooling max {'kernel': (2, 2), 'stride': (2, 3), 'pad': (1, 1), 'pooling_convention': 'full'}",
     "SoftmaxOutput smoothed",

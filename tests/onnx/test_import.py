@@ -117,13 +117,10 @@ def test_images_may_have_open_sides(tmp_path):
         check_import(path, {"x": noise(*shape)})
 
 
-@pytest.mark.parametrize(
-    "node",
-    ['Resize<mode="linear">(x, "", scales)', 'Conv<auto_pad="SAME_LOWER", strides=[2, 2]>(x, w)'],
-)
-def test_what_depends_on_open_sides_needs_them_given(node, tmp_path):
+def test_what_depends_on_open_sides_needs_them_given(tmp_path):
+    node = 'Conv<auto_pad="SAME_LOWER", strides=[2, 2]>(x, w)'
     text = f"(float[N, 2, H, W] x) => (float[] y) {{y = {node}}}"
-    path = write_text(tmp_path, text, w=noise(3, 2, 3, 3), scales=np.float32([1, 1, 2, 2]))
+    path = write_text(tmp_path, text, w=noise(3, 2, 3, 3))
     with pytest.raises(mx.MXNetError, match="leaves open"):
         import_model(path)
     check_import(path, {"x": noise(3, 2, 4, 5)}, shapes={"x": (None, 2, 4, 5)})
@@ -139,12 +136,11 @@ def test_what_depends_on_open_sides_needs_them_given(node, tmp_path):
         "MaxPool<kernel_shape=[2, 2], pads=[0, 0, 1, 1]>(x)",
         'Conv<auto_pad="SAME_LOWER", strides=[2, 2]>(x, w)',
         "Conv<pads=[1, 1, 0, 0], strides=[2, 2]>(x, w)",
-        'Resize(x, "", scales)',
     ],
 )
 def test_sides_that_were_built_in_cannot_change(node, tmp_path):
     text = f"(float[N, 2, 6, 6] x) => (float[] y) {{y = {node}}}"
-    path = write_text(tmp_path, text, w=noise(3, 2, 3, 3), scales=np.float32([1, 1, 1.5, 1.5]))
+    path = write_text(tmp_path, text, w=noise(3, 2, 3, 3))
     check_import(path, {"x": noise(3, 2, 6, 6)})
     with pytest.raises(mx.MXNetError, match="x/size_2_fixed_at_import"):
         import_model(path)[0].plan(x=(1, 2, 9, 6))

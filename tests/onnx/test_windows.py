@@ -133,7 +133,7 @@ def test_interpolation_has_a_gradient_and_nothing_to_learn(tmp_path):
         (1, 2, 3, 2),
         scales=np.float32([1, 1, 2, 1.5]),
     )
-    symbol, tables, _ = imported = import_model(path)
+    _, parameters, _ = imported = import_model(path)
     values, head = {"x": noise(1, 2, 3, 2)}, noise(1, 2, 6, 3, seed=1)
     executor = bind_imported(imported, values, mx.cpu(), "write")
     executor.forward(is_train=True)
@@ -143,7 +143,4 @@ def test_interpolation_has_a_gradient_and_nothing_to_learn(tmp_path):
         return np.vdot(run_runtime(path, {"x": x})[0], head)
 
     assert_close(executor.grad_dict["x"], central_differences(weighted, values, "x", step=1))
-    assert tables
-    for name in tables:
-        assert not executor.grad_dict[name].asnumpy().any()
-        assert symbol.attr_dict()[name]["lr_mult"] == "0"
+    assert not parameters

@@ -25,9 +25,8 @@ _Tensor = TypeVar("_Tensor", Symbol, NDArray)
 
 
 def filled(text, indent=""):
-    return textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent).replace(
-        "~", " "
-    )
+    wrapper = textwrap.TextWrapper(100, indent, indent, break_on_hyphens=False)
+    return wrapper.fill(text).replace("~", " ")
 
 
 def annotation(kind):
@@ -55,7 +54,7 @@ def stub(name, function, definition):
             parameters.append(f"{key}: {annotation(field.type)} = {default}")
         else:
             parameters.append(f"{key}: {'str' if key == 'name' else '_Tensor'} | None = None")
-    listing = ", ".join(parameter.replace(" ", "~") for parameter in parameters)
+    listing = ", ".join(x.replace(" ", "~") if len(x) < 96 else x for x in parameters)
     summary = textwrap.indent(f'"""{inspect.getdoc(function)}"""', "    ")
     return f"def {name}(\n{filled(listing, '    ')}\n) -> _Tensor:\n{summary}\n"
 

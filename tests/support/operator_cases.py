@@ -197,6 +197,46 @@ CASES |= {
         lambda x, w: oracle.deconvolve(x, w, (2, 2), (1, 1), num_group=3),
         {"x": (2, 3, 2, 3), "w": (3, 1, 4, 4)},
     ),
+    "UpSampling of volumes": Case(
+        S.UpSampling(x, y, scale=2, sample_type="nearest"),
+        lambda x, y: oracle.join(oracle.enlarge(x, 2), oracle.enlarge(y, 4)),
+        {"x": (2, 3, 2, 2, 4), "y": (2, 2, 1, 1, 2)},
+    ),
+    "UpSampling bilinear of volumes": Case(
+        S.UpSampling(x, w, scale=2, sample_type="bilinear"),
+        lambda x, w: oracle.stamp_doubled(x, w),
+        {"x": (2, 2, 2, 1, 3), "w": (2, 1, 4, 4, 4)},
+    ),
+    "interpolate trilinear": Case(
+        S.interpolate(S.tanh(x), scale_factor=(2, 0.5, 1.5), mode="trilinear"),
+        lambda x: oracle.interpolate(np.tanh(x), (4, 2, 3)),
+        {"x": (2, 3, 2, 4, 2)},
+    ),
+    "interpolate nearest": Case(
+        S.interpolate(x, size=(5, 2)),
+        lambda x: x[:, :, [0, 0, 1, 1, 2]][..., [0, 2]],
+        {"x": (2, 4, 3, 5)},
+    ),
+    "ONNX's Resize": Case(
+        S._internal._graphc_resize(x, axes=(-1,), sizes=(7,), mode="linear"),
+        lambda x: oracle.interpolate(x, (7,)),
+        {"x": (2, 3, 4)},
+    ),
+    "BilinearResize2D": Case(
+        S.contrib.BilinearResize2D(x, height=5, width=3),
+        lambda x: oracle.interpolate(x, (5, 3), align_corners=True),
+        {"x": (2, 3, 3, 4)},
+    ),
+    "BilinearResize2D like another": Case(
+        S.contrib.BilinearResize2D(x, y, mode="like", align_corners=False) + y,
+        lambda x, y: oracle.interpolate(x, (4, 7)) + y,
+        {"x": (2, 2, 3, 2), "y": (2, 2, 4, 7)},
+    ),
+    "BilinearResize2D to one row": Case(
+        S.contrib.BilinearResize2D(x, scale_height=0.4, scale_width=1.7, align_corners=False),
+        lambda x: oracle.interpolate(x[:, :, :1], (1, 6)),
+        {"x": (2, 2, 3, 4)},
+    ),
     "UpSampling bilinear by an odd scale": Case(
         S.UpSampling(weight=w, data=x, scale=3, sample_type="bilinear"),
         lambda x, w: oracle.deconvolve(x, w, (3, 3), (1, 1), num_group=2),

@@ -44,7 +44,35 @@ def deconvolve(x, weight, stride=(1, 1), pad=(0, 0), dilate=(1, 1), adj=(0, 0), 
 
 
 def enlarge(x, factor):
-    return x.repeat(factor, axis=2).repeat(factor, axis=3)
+    return np.kron(x, np.ones([factor] * (x.ndim - 2)))
+
+
+def stamp_doubled(x, weight):
+    """A depthwise deconvolution of volumes, at a stride of 2 and with a padding of 1."""
+    canvas = np.zeros((*x.shape[:2], *(2 * side + 2 for side in x.shape[2:])))
+    for tap in np.ndindex(weight.shape[2:]):
+        places = (slice(t, t + 2 * side, 2) for t, side in zip(tap, x.shape[2:], strict=True))
+        canvas[:, :, *places] += x * weight[:, 0, *tap].reshape(-1, 1, 1, 1)
+    return canvas[:, :, 1:-1, 1:-1, 1:-1]
+
+
+def _linear_weights(old, new, align_corners):
+    """Of each old element, in each new one."""
+    centres = (np.arange(new) + 0.5) * old / new - 0.5
+    positions = np.linspace(0, old - 1, new) if align_corners else centres
+    return np.maximum(1 - abs(positions.clip(0, old - 1) - np.arange(old)[:, None]), 0)
+
+
+def interpolate(x, sides, align_corners=False):
+    for side in sides:
+        x = np.tensordot(x, _linear_weights(x.shape[2], side, align_corners), (2, 0))
+    return x
+
+
+def interpolation_gradient(head, sides):
+    for side in sides:
+        head = np.tensordot(head, _linear_weights(side, head.shape[2], False), (2, 1))
+    return head
 
 
 def normalize(x, gamma, beta, mean=None, variance=None, eps=1e-3, axis=1):

@@ -21,6 +21,7 @@ from graphc._frontend.operators import (  # noqa: F401
     normalization,
     pooling,
     reductions,
+    resizing,
     slicing,
     suppression,
     upsampling,

@@ -34,6 +34,11 @@ class FusionRoot(Primitive, ABC):
         """Whether its result is an image, to be stored that way. Others are row-major."""
         return False
 
+    @property
+    def keeps_layout(self) -> bool:
+        """Whether its result is stored as its first input is, which must have no prologue."""
+        return False
+
     def limited_counts(self, node: Node) -> Iterator[Count]:
         """The sizes that back ends make tables for, which must not be absurd."""
         yield from ()

@@ -24,6 +24,7 @@ from graphc._ir.primitives.arrangement import Range, along, concat, reshape, sli
 from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.elementwise import constant, full, greater, maximum, multiply, select
 from graphc._ir.types import Shape, capacities, product
+from graphc.onnx._exporter.resizing import as_onnx_resize
 
 Rule = TypeVar("Rule", bound=Callable[..., Node | None])
 _RULES: dict[str, Callable[..., Node | None]] = {}
@@ -122,6 +123,9 @@ def _pooling(layer: Pooling, context: Expansion, x: Node) -> Node | None:
     if layer.pool_type == "avg":
         settings["count_include_pad"] = int(layer.count_include_pad is not False)
     return _node(kind, context, x, **settings)
+
+
+_rule("_graphc_resize", "_graphc_interpolate", "_contrib_BilinearResize2D")(as_onnx_resize)
 
 
 @_rule("BatchNorm")

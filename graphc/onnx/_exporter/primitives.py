@@ -22,9 +22,11 @@ from graphc._ir.primitives.convert import Convert
 from graphc._ir.primitives.elementwise import Constant, Elementwise, Iota, Reduce
 from graphc._ir.primitives.indexing import Gather
 from graphc._ir.primitives.matmul import MatMul
+from graphc._ir.primitives.resampling import Resample
 from graphc._ir.primitives.windowed import Convolve, Pool, PoolGradient
 from graphc._ir.types import Shape, Size, SymbolicSize, capacities, capacity
 from graphc.onnx._exporter.operators import OnnxGather, OnnxOperator
+from graphc.onnx._exporter.resizing import OnnxResize, write_resample, write_resize
 from graphc.onnx._exporter.writer import Writer
 
 _FUNCTIONS = {
@@ -93,6 +95,10 @@ def write_primitive(writer: Writer, node: Node, inputs: Sequence[str]) -> str | 
             return _gather(writer, node, axis, rule, *inputs)
         case Gather(mode) if len(node.shape) == 2 and mode is not IndexMode.SKIP:
             return _gather(writer, node, 0, mode.value, *inputs)
+        case OnnxResize(settings):
+            return write_resize(writer, node, settings, *inputs)
+        case Resample() as resampling:
+            return write_resample(writer, node, resampling, *inputs)
         case Convolve() as convolution:
             return _convolve(writer, node, convolution, inputs)
         case Pool(window, pooling):

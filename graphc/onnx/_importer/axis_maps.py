@@ -22,6 +22,7 @@ from graphc._frontend.operators.matrices import BatchDot, Dot
 from graphc._frontend.operators.normalization import LRN, BatchNorm, InstanceNorm, LayerNorm
 from graphc._frontend.operators.pooling import Pooling
 from graphc._frontend.operators.reductions import _Reducing
+from graphc._frontend.operators.resizing import Resize
 from graphc._frontend.operators.slicing import Assign, Slice
 from graphc._frontend.operators.upsampling import UpSampling
 from graphc._ir.types import Shape
@@ -64,6 +65,8 @@ def _of_first_inputs(operator: Operator, shapes: Sequence[Shape], rank: int) -> 
             return [staying(axes[1:])]
         case Pooling() | UpSampling():
             return [staying(axes[2:])]
+        case Resize():
+            return [staying(operator.axes)]
         case FullyConnected():
             return [staying(axes[1:] if operator.flatten else axes[-1:])]
         case Dot():
