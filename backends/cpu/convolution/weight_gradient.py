@@ -67,7 +67,8 @@ F = TypeVar("F")
 def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient) -> list[Stage]:
     instruction = with_best_side_order(instruction)
     resources, a, b = context.resources, instruction.data, instruction.gradient
-    operation, groups = convolution_kind(*capacities((a.shape[1], b.shape[1])), instruction.groups)
+    channels, filters = capacities((a.shape[1], b.shape[1]))
+    operation, groups = convolution_kind(channels, filters, instruction.groups)
     swaps_operands = operation is Operation.GEMM and _should_swap_operands(context, instruction)
     if swaps_operands:
         a, b = b, a
