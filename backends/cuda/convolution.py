@@ -15,24 +15,23 @@ from backends.cuda.gemm import (
     tiling_to_fill,
 )
 from backends.cuda.launches import BUSY_BLOCKS, LoweringContext
-from backends.cuda.params import Divisor, Member
-from backends.cuda.windows import window_structs
+from backends.cuda.params import Constant, Divisor, Member
+from backends.cuda.windows import window_members
 from backends.formula import IDENTITY
 from backends.instructions import (
-    CHANNELS_LAST,
     Convolve,
     Epilogue,
     Output,
     Reduction,
     WeightGradient,
+    channels_last,
+    spatial_axes,
 )
-from backends.sizes import capacities, capacity
+from backends.sizes import capacities, capacity, ceiling_division
 from backends.stride_phases import phases_by_axis
 from backends.views import View
 
 _FILES = ("taps", "convolution")
-# The order in memory of partial sums, which have the split as a fifth axis.
-_SPLIT_OUTERMOST = (4, *CHANNELS_LAST)
 
 
 def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
@@ -40,11 +39,12 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     groups, transposed = instruction.groups, instruction.transposed
     weight = _weight_by_group(instruction)
     _, channels, input_channels, *taps = capacities(weight.shape)
-    height, width = capacities(epilogue.shape[2:])
-    by_axis = phases_by_axis(window, (height, width), transposed=transposed)
+    rank, sides = len(epilogue.shape), capacities(epilogue.shape[2:])
+    by_axis = phases_by_axis(window, sides, transposed=transposed)
     phases = [len(along) for along in by_axis]
-    down, across = (along[0] for along in by_axis)  # every phase gets the grid of the largest
-    pixels = epilogue.shape[0] * down.positions * across.positions
+    largest = [along[0] for along in by_axis]  # every phase gets the grid of the largest
+    pixels_per_image = prod(along.positions for along in largest)
+    pixels = epilogue.shape[0] * pixels_per_image
 
     gemm_count = groups * prod(phases)
     tiling = tiling_to_fill(context, capacity(pixels), channels, gemm_count)
@@ -57,32 +57,42 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     input_lanes = Lanes(1, context.vector_width(input_channels))
     # A bound weight has its taps innermost, and vector loads need the channels there.
     if prod(taps) > 1:
-        weight = copy_to_scratch(context, weight, (0, 3, 4, 2, 1))
+        weight = copy_to_scratch(context, weight, (0, *range(3, rank + 1), 2, 1))
     is_k_major = prod(taps) == 1 and not transposed
     weight_lanes = input_lanes._replace(axis=2) if is_k_major else lanes
 
-    partial_sums = (
-        context.scratch.reserve((*epilogue.shape, splits), _SPLIT_OUTERMOST) if splits > 1 else None
-    )
+    order = _split_outermost(rank)
+    partial_sums = context.scratch.reserve((*epilogue.shape, splits), order) if splits > 1 else None
     tile_epilogue = Epilogue.storing(partial_sums) if partial_sums else _with_split_axis(epilogue)
-    pixel_tiles = tiling.tiles_m * prod(phases)
-    partials = reserve_partials(context, tile_epilogue, _SPLIT_OUTERMOST, pixel_tiles)
+
+    # Starting a tile at each image adds blocks. The tile and the splits were chosen without them,
+    # so that the bits of the result do not depend on the epilogue.
+    reduces_each_image = tile_epilogue.reduced_axes == spatial_axes(rank)
+    pixel_tiles = tiling.tiles_m * prod(phases)  # that one reduction runs over
+    by_image: dict[str, Member] = {}
+    if reduces_each_image:
+        pixel_tiles = ceiling_division(pixels_per_image, tiling.tile_m) * prod(phases)
+        blocks = capacity(epilogue.shape[0]) * pixel_tiles * tiling.tiles_n * groups
+        by_image = {"tiles_per_image": Divisor(pixel_tiles), "pixels_per_image": pixels_per_image}
+    partials = reserve_partials(context, tile_epilogue, order, pixel_tiles)
     members: dict[str, Member] = {
         **tiling.members,
-        **window_structs(window, data, transposed=transposed),
+        **window_members(
+            window,
+            data,
+            transposed=transposed,
+            output_size=sides,
+            phases=[Divisor(count) for count in phases],
+            positions=[Divisor(along.positions) for along in largest],
+            position_step=[along.input_step for along in largest],
+        ),
+        **by_image,
+        "reduces_each_image": Constant(reduces_each_image),
         "groups": Divisor(groups),
         "split_count": Divisor(splits),
         "pixels": pixels,
-        "height": height,
-        "width": width,
         "channels": channels,
         "input_channels": Divisor(input_channels),
-        "phases_down": Divisor(phases[0]),
-        "phases_across": Divisor(phases[1]),
-        "pixels_down": Divisor(down.positions),
-        "pixels_across": Divisor(across.positions),
-        "input_step_down": down.input_step,
-        "input_step_across": across.input_step,
         "left": prologue_struct(context, data, input_lanes, is_k_major=True),
         "right": prologue_struct(context, weight, weight_lanes, is_k_major=is_k_major),
         "epilogue": epilogue_struct(context, tile_epilogue, lanes, partials),
@@ -90,13 +100,18 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     context.launch(
         gemm_template(context, "Convolve", *_FILES), (blocks * splits, 1), THREADS, members
     )
-    merge_partials(context, tile_epilogue, _SPLIT_OUTERMOST, partials, pixel_tiles)
+    merge_partials(context, tile_epilogue, order, partials, pixel_tiles)
     if partial_sums:
-        reduce_split_k(context, partial_sums, epilogue, CHANNELS_LAST, lanes)
+        reduce_split_k(context, partial_sums, epilogue, channels_last(rank), lanes)
+
+
+def _split_outermost(rank: int) -> tuple[int, ...]:
+    """The order in memory of partial sums, which have the split after an image's `rank` axes."""
+    return (rank, *channels_last(rank))
 
 
 def _weight_by_group(instruction: Convolve) -> View:
-    """With the axes (group, output channel, input channel, tap row, tap column)."""
+    """With the axes (group, output channel, input channel, *kernel)."""
     weight, groups = instruction.weight, instruction.groups
     filters = capacity(weight.shape[0]) // groups
     grouped = replace(
@@ -104,7 +119,8 @@ def _weight_by_group(instruction: Convolve) -> View:
         shape=(groups, filters, *weight.shape[1:]),
         strides=(filters * weight.strides[0], *weight.strides),
     )
-    return grouped.with_axes(0, 2, 1, 3, 4) if instruction.transposed else grouped
+    taps = range(3, len(grouped.shape))
+    return grouped.with_axes(0, 2, 1, *taps) if instruction.transposed else grouped
 
 
 def _with_split_axis(epilogue: Epilogue) -> Epilogue:
@@ -117,16 +133,16 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     groups, destination = instruction.groups, instruction.destination
     all_filters, channels, *taps = capacities(destination.shape)
     filters, rows = all_filters // groups, channels * prod(taps)
-    down, across = capacities(gradient.shape[2:])
-    pixels = gradient.shape[0] * down * across
+    rank, sides = len(gradient.shape), capacities(gradient.shape[2:])
+    pixels = gradient.shape[0] * prod(sides)
 
     # Tiles have 128 rows, unless there are few of them and the last would be half empty.
     tiling = choose_tiling(context, rows, filters, is_tall=rows > 512 or (rows - 1) % 128 >= 64)
     blocks = tiling.tiles_m * tiling.tiles_n * groups
     splits = count_splits(blocks, capacity(pixels), BUSY_BLOCKS)
-    total = destination.with_axes(0, 1, 2, 3, None)
+    total = destination.with_axes(*range(rank), None)
     partial_sums = (
-        context.scratch.reserve((*destination.shape, splits), _SPLIT_OUTERMOST)
+        context.scratch.reserve((*destination.shape, splits), _split_outermost(rank))
         if splits > 1
         else total
     )
@@ -136,15 +152,15 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     )
     members: dict[str, Member] = {
         **tiling.members,
-        **window_structs(instruction.window, data, transposed=False),
+        **window_members(
+            instruction.window, data, transposed=False, positions=[Divisor(side) for side in sides]
+        ),
         "tiles_m": Divisor(tiling.tiles_m),
         "groups": Divisor(groups),
         "split_count": Divisor(splits),
         "pixels": pixels,
         "channels": Divisor(channels),
         "filters": filters,
-        "pixels_down": Divisor(down),
-        "pixels_across": Divisor(across),
         "left": prologue_struct(context, data, lanes, is_k_major=False),
         "right": prologue_struct(context, gradient, filter_lanes, is_k_major=False),
         "epilogue": epilogue_struct(context, Epilogue.storing(partial_sums), ONE_LANE, {}),
@@ -154,8 +170,8 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     )
     if splits > 1:
         by_split, result = (
-            partial_sums.with_axes(4, 0, 1, 2, 3),
-            destination.with_axes(None, 0, 1, 2, 3),
+            partial_sums.with_axes(rank, *range(rank)),
+            destination.with_axes(None, *range(rank)),
         )
         adding = Epilogue(
             by_split.shape, (by_split,), IDENTITY, (Output(result, Reduction.SUM),), (0,)

@@ -81,7 +81,10 @@ class Relocation(NamedTuple):
 
 @dataclass(frozen=True)
 class Struct:
-    """A member that is a struct has a type of its own, named as the member but in CamelCase."""
+    """A member that is a struct has a type of its own, named as the member but in CamelCase.
+
+    A tuple of structs is an array, so they must all have the same declaration.
+    """
 
     members: Mapping[str, Member]
     methods: str = ""
@@ -90,6 +93,8 @@ class Struct:
         for member in self.members.values():
             if isinstance(member, Struct):
                 yield from member.leaves()
+            elif isinstance(member, tuple):
+                yield from (leaf for element in member for leaf in element.leaves())
             elif not isinstance(member, Constant):
                 yield member
 
@@ -118,7 +123,7 @@ class Struct:
 
 
 Leaf = int | SymbolicSize | float | Divisor | Address | Table | Seed
-Member = Leaf | Constant | Struct
+Member = Leaf | Constant | Struct | tuple[Struct, ...]
 
 
 def _declaration(name: str, member: Member) -> str:
@@ -127,6 +132,9 @@ def _declaration(name: str, member: Member) -> str:
             return f"static constexpr int {name} = {value:d};"
         case Struct():
             return f"{member.declaration(name.title().replace('_', ''))} {name};"
+        case tuple():
+            (element,) = {_declaration(name, element) for element in member}
+            return f"{element.removesuffix(';')}[{len(member)}];"
         case Address(view, is_written):
             return f"{'' if is_written else 'const '}{CPP_TYPES[view.dtype]}* {name};"
         case Table(dtype=dtype):

@@ -6,7 +6,7 @@ from backends.cuda.formulas import Lanes, prologue_struct
 from backends.cuda.launches import LoweringContext, Template
 from backends.cuda.params import Address, Divisor, Member
 from backends.formula import ADDITION, IDENTITY
-from backends.instructions import CHANNELS_LAST, Epilogue, Output, RoiPool, Scalar
+from backends.instructions import Epilogue, Output, RoiPool, Scalar, channels_last
 from backends.sizes import Size, capacities, capacity
 from backends.views import View
 
@@ -32,7 +32,7 @@ def lower_roi_pool(context: LoweringContext, instruction: RoiPool) -> None:
             context,
             Template("Direct<Params, RoiPool>", _FILES),
             epilogue,
-            CHANNELS_LAST,
+            channels_last(4),
             _CHANNEL,
             search,
         )

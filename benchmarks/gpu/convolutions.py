@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import graphc as mx
-from backends.instructions import CHANNELS_LAST, Convolve, Window
+from backends.instructions import Convolve, Window, channels_last
 from backends.sizes import capacities
 from backends.views import View, dense_strides
 from benchmarks.networks import Network, Shape, weight_gradients
@@ -47,10 +47,12 @@ class Layer:
     def views(self) -> dict[str, View]:
         """As a step has them: images with their channels last, and the weight as it is bound."""
         return {
-            "data": View("data", 0, self.data, dense_strides(self.data, CHANNELS_LAST), "float32"),
+            "data": View(
+                "data", 0, self.data, dense_strides(self.data, channels_last(4)), "float32"
+            ),
             "weight": View("weight", 0, self.weight, dense_strides(self.weight), "float32"),
             "output": View(
-                "output", 0, self.output, dense_strides(self.output, CHANNELS_LAST), "float32"
+                "output", 0, self.output, dense_strides(self.output, channels_last(4)), "float32"
             ),
         }
 

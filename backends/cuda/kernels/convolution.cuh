@@ -8,79 +8,127 @@
 // A block takes one tile of M x N and one split of K. The split is the last coordinate that it
 // gives its epilogue, which stores partial sums if there are several.
 
-// The weight has the axes (group, output channel, input channel, tap row, tap column).
+// Pixels are numbered in row-major order, through all the images. The channel is left at 0.
+template <class Params>
+DEVICE ImageCoords<Params> unravel_pixel(const Params& params, Index pixel) {
+  ImageCoords<Params> coords{};
+  UNROLLED for (int axis = Params::spatial_rank - 1; axis >= 0; --axis) {
+    coords[2 + axis] = params.axes[axis].positions.divmod(pixel);
+  }
+  coords[0] = pixel;
+  return coords;
+}
+
+// An entry of the data's matrix. In place of the padding, or of an entry that the matrix lacks, it
+// reads the first pixel.
+template <class Params, int Rank>
+DEVICE Predicated<Rank> data_entry(const Params& params, Coords<Rank> input, bool is_in_matrix) {
+  const bool is_inside = is_in_matrix && is_in_image(params, input);
+  UNROLLED for (int axis = 0; axis < Rank; ++axis) {
+    if (axis != 1) input[axis] = is_inside ? input[axis] : 0;
+  }
+  return {input, is_inside};
+}
+
+// The weight has the axes (group, output channel, input channel, tap along each side).
 //
 // Transposed, this is the gradient with respect to the data. Output pixels whose coordinates are
 // equal modulo the stride form a phase. They use the same taps, so a block takes pixels of one
 // phase, and multiplies no zeros. A forward convolution has a single phase.
+//
+// A block has one set of accumulators for each channel. So if the epilogue reduces each image
+// apart, each image starts a new tile. No sum over K depends on which row of which tile it is in.
 template <class Params, template <int, int> class Mma>
 struct Convolve : BlockGemm<Params, Mma> {
   using Gemm = BlockGemm<Params, Mma>;
   using typename Gemm::Shared;
+  static constexpr int sides = Params::spatial_rank;
 
   DEVICE static void run(const Params& params, Shared& shared) {
     Index number = blockIdx.x;
     const Index first_n = params.tiles_n.divmod(number) * Params::tile_n;
     const Index group = params.groups.divmod(number), split = params.split_count.divmod(number);
+    Index kept_image = 0;
+    if constexpr (Params::reduces_each_image) {
+      kept_image = number;
+      number = params.tiles_per_image.divmod(kept_image);
+    }
     const Index pixel_tile = number;
-    const Index phase_across = params.phases_across.divmod(number);
-    const Index phase_down = params.phases_down.divmod(number);
-    const Index first_pixel = number * Params::tile_m, pixels = params.pixels;
+    Index phase[sides];
+    UNROLLED for (int axis = sides - 1; axis >= 0; --axis) {
+      phase[axis] = params.axes[axis].phases.divmod(number);
+    }
+    Index first_pixel = number * Params::tile_m, end_pixel = params.pixels;
+    if constexpr (Params::reduces_each_image) {
+      const Index start = kept_image * params.pixels_per_image;
+      if (start >= end_pixel) return;  // the grid is that of the largest batch
+      first_pixel += start;
+      end_pixel = start + params.pixels_per_image;
+    }
 
-    const TapRange down = tap_range(params.down, phase_down);
-    const TapRange across = tap_range(params.across, phase_across);
-    const Index k_size = down.count * across.count * params.input_channels;
+    TapRange ranges[sides];
+    Index taps = 1;
+    UNROLLED for (int axis = 0; axis < sides; ++axis) {
+      ranges[axis] = tap_range(params.axes[axis], phase[axis]);
+      taps *= ranges[axis].count;
+    }
+    const Index k_size = taps * params.input_channels;
 
-    // Gives (image, y, x), where y and x count the pixels of this phase only.
-    auto unravel_m = [&](int m) {
-      Index pixel = first_pixel + m;
-      const Index x = params.pixels_across.divmod(pixel), y = params.pixels_down.divmod(pixel);
-      return Coords<3>{pixel, y, x};
-    };
+    // The positions count the pixels of this phase only, and the taps count within `ranges`.
+    auto unravel_m = [&](int m) { return unravel_pixel(params, first_pixel + m); };
     auto unravel_k = [&](Index k) {
-      const Index channel = params.input_channels.divmod(k);
-      return Coords<3>{channel, k / across.count, k % across.count};
+      ImageCoords<Params> tap{0, params.input_channels.divmod(k)};
+      UNROLLED for (int axis = sides - 1; axis > 0; --axis) {
+        tap[2 + axis] = k % ranges[axis].count;
+        k /= ranges[axis].count;
+      }
+      tap[2] = k;
+      return tap;
     };
-    auto locate_data = [&](int m, Index k) -> Predicated<4> {
-      const auto [image, y, x] = unravel_m(m).at;
-      const auto [channel, i, j] = unravel_k(k).at;
-      const Index input_y = down.input(i) + y * params.input_step_down;
-      const Index input_x = across.input(j) + x * params.input_step_across;
-      const bool is_inside = first_pixel + m < pixels && k < k_size &&
-                             is_within(input_y, params.down.input_size) &&
-                             is_within(input_x, params.across.input_size);
-      return {{is_inside ? image : 0, group * params.input_channels + channel,
-               is_inside ? input_y : 0, is_inside ? input_x : 0},
-              is_inside};
+    auto locate_data = [&](int m, Index k) {
+      auto input = unravel_m(m), tap = unravel_k(k);
+      input[1] = group * params.input_channels + tap[1];
+      UNROLLED for (int axis = 0; axis < sides; ++axis) {
+        const Index shift = input[2 + axis] * params.axes[axis].position_step;
+        input[2 + axis] = ranges[axis].input(tap[2 + axis]) + shift;
+      }
+      return data_entry(params, input, first_pixel + m < end_pixel && k < k_size);
     };
-    auto locate_weight = [&](int n, Index k) -> Predicated<5> {
+    auto locate_weight = [&](int n, Index k) -> Predicated<3 + sides> {
       const bool is_inside = first_n + n < params.channels && k < k_size;
-      const auto [channel, i, j] = unravel_k(k < k_size ? k : 0).at;
-      return {{group, is_inside ? first_n + n : 0, channel, down.tap(i), across.tap(j)}, is_inside};
+      auto tap = unravel_k(k < k_size ? k : 0);
+      Coords<3 + sides> coords{group, is_inside ? first_n + n : 0, tap[1]};
+      UNROLLED for (int axis = 0; axis < sides; ++axis) {
+        coords[3 + axis] = ranges[axis].tap(tap[2 + axis]);
+      }
+      return {coords, is_inside};
     };
 
     const Index column = first_n + Gemm::epilogue_column();
     const bool has_channel = column < params.channels;
     const Index channel = group * params.channels + (has_channel ? column : 0);
-    auto locate_output = [&](int m) -> Predicated<5> {
-      const auto [image, phase_y, phase_x] = unravel_m(m).at;
-      const Index y = phase_y * params.phases_down + phase_down;
-      const Index x = phase_x * params.phases_across + phase_across;
-      const bool is_inside =
-          has_channel && first_pixel + m < pixels && y < params.height && x < params.width;
-      return {{image, channel, y, x, split}, is_inside};
+    auto locate_output = [&](int m) -> Predicated<3 + sides> {
+      auto pixel = unravel_m(m);
+      Coords<3 + sides> coords{pixel[0], channel};
+      bool is_inside = has_channel && first_pixel + m < end_pixel;
+      UNROLLED for (int axis = 0; axis < sides; ++axis) {
+        coords[2 + axis] = pixel[2 + axis] * params.axes[axis].phases + phase[axis];
+        is_inside = is_inside && coords[2 + axis] < params.axes[axis].output_size;
+      }
+      coords[2 + sides] = split;
+      return {coords, is_inside};
     };
 
-    // The grid is that of the largest batch. A block past the end of a smaller one still stores its
-    // empty accumulators, since the launch that merges the partial reductions reads them all.
+    // In a reduction over the batch, a block past the end of a smaller batch still stores its empty
+    // accumulators, since the launch that merges the partial reductions reads them all.
     typename Params::Epilogue::Accumulators accumulators;
-    if (first_pixel < pixels) {
+    if (first_pixel < end_pixel) {
       Gemm::main_loop(params, locate_data, locate_weight, k_size, split, shared);
       Gemm::run_epilogue(params.epilogue, locate_output, shared, accumulators);
       params.epilogue.block_reduce(accumulators, Gemm::epilogue_group(), shared.reduce_storage);
     }
     if (has_channel && Gemm::epilogue_group().rank() == 0) {
-      params.epilogue.finish(Coords<5>{0, channel, 0, 0, 0}, pixel_tile, accumulators);
+      params.epilogue.finish(Coords<3 + sides>{kept_image, channel}, pixel_tile, accumulators);
     }
   }
 };
@@ -89,6 +137,7 @@ template <class Params, template <int, int> class Mma>
 struct WeightGradient : BlockGemm<Params, Mma> {
   using Gemm = BlockGemm<Params, Mma>;
   using typename Gemm::Shared;
+  static constexpr int sides = Params::spatial_rank;
 
   DEVICE static void run(const Params& params, Shared& shared) {
     Index split = blockIdx.x;
@@ -96,47 +145,46 @@ struct WeightGradient : BlockGemm<Params, Mma> {
     const Index first_n = params.tiles_n.divmod(split) * Params::tile_n;
     const Index group = params.groups.divmod(split), pixels = params.pixels;
 
+    // Past the last row of the matrix, the tap along the first side is too large.
     auto unravel_m = [&](int m) {
-      Index tap = first_m + m;
-      const Index channel = params.channels.divmod(tap);
-      const Index tap_column = params.across.taps.divmod(tap);
-      return Coords<3>{channel, tap, tap_column};
+      Index number = first_m + m;
+      ImageCoords<Params> tap{0, params.channels.divmod(number)};
+      UNROLLED for (int axis = sides - 1; axis > 0; --axis) {
+        tap[2 + axis] = params.axes[axis].taps.divmod(number);
+      }
+      tap[2] = number;
+      return tap;
     };
-    auto unravel_k = [&](Index pixel) {
-      const Index x = params.pixels_across.divmod(pixel), y = params.pixels_down.divmod(pixel);
-      return Coords<3>{pixel, y, x};
+    auto locate_data = [&](int m, Index pixel) {
+      auto tap = unravel_m(m), input = unravel_pixel(params, pixel);
+      const bool has_tap = tap[2] < params.axes[0].taps;
+      tap[2] = has_tap ? tap[2] : 0;
+      input[1] = group * params.channels + tap[1];
+      UNROLLED for (int axis = 0; axis < sides; ++axis) {
+        input[2 + axis] = tap_range(params.axes[axis], input[2 + axis]).input(tap[2 + axis]);
+      }
+      return data_entry(params, input, pixel < pixels && has_tap);
     };
-    auto locate_data = [&](int m, Index pixel) -> Predicated<4> {
-      const auto [channel, tap_row, tap_column] = unravel_m(m).at;
-      const auto [image, y, x] = unravel_k(pixel).at;
-      const bool has_tap = tap_row < params.down.taps;
-      const Index data_y = tap_range(params.down, y).input(has_tap ? tap_row : 0);
-      const Index data_x = tap_range(params.across, x).input(tap_column);
-      const bool is_inside = pixel < pixels && has_tap &&
-                             is_within(data_y, params.down.input_size) &&
-                             is_within(data_x, params.across.input_size);
-      return {{is_inside ? image : 0, group * params.channels + channel, is_inside ? data_y : 0,
-               is_inside ? data_x : 0},
-              is_inside};
-    };
-    auto locate_gradient = [&](int n, Index pixel) -> Predicated<4> {
+    auto locate_gradient = [&](int n, Index pixel) -> Predicated<2 + sides> {
       const bool has_filter = first_n + n < params.filters;
-      const auto [image, y, x] = unravel_k(pixel < pixels ? pixel : 0).at;
-      return {{image, group * params.filters + (has_filter ? first_n + n : 0), y, x},
-              has_filter && pixel < pixels};
+      auto coords = unravel_pixel(params, pixel < pixels ? pixel : 0);
+      coords[1] = group * params.filters + (has_filter ? first_n + n : 0);
+      return {coords, has_filter && pixel < pixels};
     };
     Gemm::main_loop(params, locate_data, locate_gradient, pixels, split, shared);
 
     // A weight's channels are neighbours in memory, so to coalesce the stores, threads run along M.
     const int m = threadIdx.x % Params::tile_m;
-    const auto [channel, tap_row, tap_column] = unravel_m(m).at;
-    if (tap_row >= params.down.taps) return;
+    auto tap = unravel_m(m);
+    if (tap[2] >= params.axes[0].taps) return;
+    Coords<3 + sides> coords;
+    UNROLLED for (int axis = 1; axis < 2 + sides; ++axis) coords[axis] = tap[axis];
+    coords[2 + sides] = split;
     const auto& epilogue = params.epilogue;
     typename Params::Epilogue::Accumulators none;
     for (int n = threadIdx.x / Params::tile_m; n < Params::tile_n && first_n + n < params.filters;
          n += Params::threads / Params::tile_m) {
-      const Index filter = group * params.filters + first_n + n;
-      const Coords<5> coords{filter, channel, tap_row, tap_column, split};
+      coords[0] = group * params.filters + first_n + n;
       epilogue.write(coords, epilogue.read(coords), {shared.result.elements[m][n]}, none);
     }
   }

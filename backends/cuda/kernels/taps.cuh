@@ -1,8 +1,14 @@
 // Which taps of a sliding window connect an output position to input positions.
 //
-// A tap is one offset within the window. Params::Down and Params::Across describe the window along
-// the rows and the columns of an image. A transposed window runs backward, as a gradient does: its
-// output is the forward pass's input.
+// A tap is one offset within the window. params.axes describes the window along each of an image's
+// Params::spatial_rank sides. A transposed window runs backward, as a gradient does: its output is
+// the forward pass's input.
+//
+// Every loop over the axes is unrolled, so arrays that they index stay in registers.
+
+// (image, channel, position along each side), or a weight's (filter, channel, tap along each side).
+template <class Params>
+using ImageCoords = Coords<2 + Params::spatial_rank>;
 
 // For i in [0, count), tap(i) reads input(i), which may lie in the padding.
 struct TapRange {
@@ -32,17 +38,49 @@ DEVICE TapRange tap_range(const Axis& axis, Index position) {
   }
 }
 
-// Calls visit(input row, input column, tap row, tap column) for each tap outside the padding, in
-// row-major order. `coords` is the output's (image, channel, row, column).
-template <class Params, class Visit>
-DEVICE void for_each_tap(const Params& params, Coords<4> coords, Visit visit) {
-  const TapRange down = tap_range(params.down, coords[2]);
-  const TapRange across = tap_range(params.across, coords[3]);
-  for (Index i = 0; i < down.count; ++i) {
-    if (!is_within(down.input(i), params.down.input_size)) continue;
-    for (Index j = 0; j < across.count; ++j) {
-      if (!is_within(across.input(j), params.across.input_size)) continue;
-      visit(down.input(i), across.input(j), down.tap(i), across.tap(j));
+// Whether an input lies outside the padding.
+template <class Params>
+DEVICE bool is_in_image(const Params& params, ImageCoords<Params> input) {
+  bool is_inside = true;
+  UNROLLED for (int axis = 0; axis < Params::spatial_rank; ++axis) {
+    is_inside = is_inside && is_within(input[2 + axis], params.axes[axis].input_size);
+  }
+  return is_inside;
+}
+
+// The loops of for_each_tap, from `Axis` inward.
+template <int Axis, class Params, class Visit>
+DEVICE void for_each_tap_from(const Params& params, const TapRange (&ranges)[Params::spatial_rank],
+                              ImageCoords<Params> input, ImageCoords<Params> tap, Visit visit) {
+  if constexpr (Axis == Params::spatial_rank) {
+    visit(input, tap);
+  } else {
+    for (Index i = 0; i < ranges[Axis].count; ++i) {
+      input[2 + Axis] = ranges[Axis].input(i);
+      if (!is_within(input[2 + Axis], params.axes[Axis].input_size)) continue;
+      tap[2 + Axis] = ranges[Axis].tap(i);
+      for_each_tap_from<Axis + 1>(params, ranges, input, tap, visit);
     }
   }
+}
+
+// Calls visit(input, tap) for each tap outside the padding, in row-major order. The input has the
+// output's image and channel, and the tap's first two coordinates are 0.
+template <class Params, class Visit>
+DEVICE void for_each_tap(const Params& params, ImageCoords<Params> output, Visit visit) {
+  TapRange ranges[Params::spatial_rank];
+  UNROLLED for (int axis = 0; axis < Params::spatial_rank; ++axis) {
+    ranges[axis] = tap_range(params.axes[axis], output[2 + axis]);
+  }
+  for_each_tap_from<0>(params, ranges, output, {}, visit);
+}
+
+// Taps are numbered in row-major order.
+template <class Params>
+DEVICE Index tap_number(const Params& params, ImageCoords<Params> tap) {
+  Index number = 0;
+  UNROLLED for (int axis = 0; axis < Params::spatial_rank; ++axis) {
+    number = number * params.axes[axis].taps + tap[2 + axis];
+  }
+  return number;
 }

@@ -48,8 +48,8 @@ FAULTS = {
     ),
     "a read of the padding": (
         "convolution",
-        "is_inside ? input_y : 0",
-        "input_y",
+        "if (axis != 1) input[axis]",
+        "if (axis == 0) input[axis]",
         "a read outside the views",
     ),
     "two blocks with one tile": (
