@@ -45,6 +45,9 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     largest = [along[0] for along in by_axis]  # every phase gets the grid of the largest
     pixels_per_image = prod(along.positions for along in largest)
     pixels = epilogue.shape[0] * pixels_per_image
+    # Along a side, a phase has the most taps, one fewer, or none. With both as divisors, the main
+    # loop need not divide by a number that only the kernel knows.
+    most_taps = [max(len(phase.taps) for phase in along) for along in by_axis]
 
     gemm_count = groups * prod(phases)
     tiling = tiling_to_fill(context, capacity(pixels), channels, gemm_count)
@@ -84,7 +87,8 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
             output_size=sides,
             phases=[Divisor(count) for count in phases],
             positions=[Divisor(along.positions) for along in largest],
-            position_step=[along.input_step for along in largest],
+            most_taps=[Divisor(max(count, 1)) for count in most_taps],
+            fewer_taps=[Divisor(max(count - 1, 1)) for count in most_taps],
         ),
         **by_image,
         "reduces_each_image": Constant(reduces_each_image),

@@ -62,7 +62,7 @@ def _run_tests(stage: Stage, seconds: float, *, has_llvm: bool) -> None:
 
 def _compare_networks(stage: Stage, seconds: float, *, has_llvm: bool) -> None:
     """Side by side, since compiling takes most of the time."""
-    names = stage.workload.networks
+    names = stage.workload.networks + stage.workload.untimed_networks
     variables = {"OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // len(names)))}
     against = ("cpu", stage.workload.checked_batch) if has_llvm else ("reference", _REFERENCE_BATCH)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import graphc as mx
 from benchmarks.networks import NETWORKS, Network
 from graphc import zoo
 
@@ -10,6 +11,7 @@ from graphc import zoo
 class Workload:
     is_emulated: bool
     networks: tuple[str, ...]  # the most important first
+    untimed_networks: tuple[str, ...]  # these are only checked
     sanitized_network: str
     timed_batch: int
     checked_batch: int
@@ -21,23 +23,40 @@ class Workload:
 
     def network(self, name: str, batch: int) -> Network:
         def model() -> zoo.Model:
-            usual = _smallest_densenet() if name == _SMALLEST else NETWORKS[name].model()
+            usual = _OWN_MODELS[name]() if name in _OWN_MODELS else NETWORKS[name].model()
             shapes = {key: (batch, *shape[1:]) for key, shape in usual.shapes.items()}
             return zoo.Model(usual.symbol, shapes)
 
         return Network(name, model)
 
 
-_SMALLEST = "densenet-bc-10"
+_SMALLEST, _VOLUMES = "densenet-bc-10", "small-3d"
 
 
 def _smallest_densenet() -> zoo.Model:
     return zoo.Model(zoo.densenet(10), {"data": (1, 3, 8, 8), "softmax_label": (1,)})
 
 
+def _volume_classifier() -> zoo.Model:
+    """Each kind of window over a volume, with statistics of each channel and of each sample."""
+    sym, ones, twos = mx.sym, (1, 1, 1), (2, 2, 2)
+    x = sym.Convolution(sym.var("data"), kernel=(1, 3, 3), pad=(0, 1, 1), num_filter=16)
+    skip = sym.LeakyReLU(sym.InstanceNorm(x))
+    x = sym.Convolution(skip, kernel=(3, 3, 3), stride=twos, pad=ones, num_filter=24)
+    x = sym.Deconvolution(sym.relu(sym.BatchNorm(x)), kernel=twos, stride=twos, num_filter=16)
+    x = sym.Pooling(sym.Concat(x, skip), pool_type="max", kernel=(1, 3, 3), stride=(1, 2, 2))
+    x = sym.Convolution(x, kernel=(3, 3, 3), pad=ones, num_filter=32, num_group=32)
+    x = sym.Pooling(x, pool_type="avg", kernel=twos, stride=twos)
+    symbol = sym.SoftmaxOutput(sym.FullyConnected(x, num_hidden=10), name="softmax")
+    return zoo.Model(symbol, {"data": (1, 3, 6, 10, 14), "softmax_label": (1,)})
+
+
+_OWN_MODELS = {_SMALLEST: _smallest_densenet, _VOLUMES: _volume_classifier}
+
 FULL = Workload(
     is_emulated=False,
     networks=("densenet-121", "resnet-50", "densenet-bc-100", "mobilenet"),
+    untimed_networks=(_VOLUMES,),
     sanitized_network="densenet-bc-40",
     timed_batch=64,
     checked_batch=16,
@@ -50,6 +69,7 @@ FULL = Workload(
 TINY = Workload(
     is_emulated=True,
     networks=(_SMALLEST,),
+    untimed_networks=(),
     sanitized_network=_SMALLEST,
     timed_batch=2,
     checked_batch=2,

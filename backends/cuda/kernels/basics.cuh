@@ -109,7 +109,11 @@ DEVICE void grid_stride_loop(Index count, Visit visit) {
 
 DEVICE Real infinity() { return __int_as_float(0x7f800000); }
 
-DEVICE bool is_within(Index position, Index size) { return position >= 0 && position < size; }
+// As unsigned, a negative position is too large, so one comparison tests both ends.
+DEVICE bool is_within(Index position, Index size) {
+  if constexpr (sizeof(Index) == 8) return (unsigned long long)position < (unsigned long long)size;
+  else return unsigned(position) < unsigned(size);
+}
 
 // Unlike fmax and fmin, these two keep a NaN.
 DEVICE Real maximum(Real left, Real right) { return left > right || left != left ? left : right; }

@@ -23,7 +23,10 @@ DEVICE ImageCoords<Params> unravel_pixel(const Params& params, Index pixel) {
 // reads the first pixel.
 template <class Params, int Rank>
 DEVICE Predicated<Rank> data_entry(const Params& params, Coords<Rank> input, bool is_in_matrix) {
-  const bool is_inside = is_in_matrix && is_in_image(params, input);
+  bool is_inside = is_in_matrix;
+  UNROLLED for (int axis = 0; axis < Params::spatial_rank; ++axis) {
+    is_inside = is_inside && is_within(input[2 + axis], params.axes[axis].input_size);
+  }
   UNROLLED for (int axis = 0; axis < Rank; ++axis) {
     if (axis != 1) input[axis] = is_inside ? input[axis] : 0;
   }
@@ -67,9 +70,13 @@ struct Convolve : BlockGemm<Params, Mma> {
     }
 
     TapRange ranges[sides];
+    Divisor counts[sides];
     Index taps = 1;
     UNROLLED for (int axis = 0; axis < sides; ++axis) {
-      ranges[axis] = tap_range(params.axes[axis], phase[axis]);
+      const auto& along = params.axes[axis];
+      ranges[axis] = tap_range(along, phase[axis]);
+      const bool has_fewer = Params::Axes::transposed && ranges[axis].count != along.most_taps;
+      counts[axis] = has_fewer ? along.fewer_taps : along.most_taps;
       taps *= ranges[axis].count;
     }
     const Index k_size = taps * params.input_channels;
@@ -78,10 +85,7 @@ struct Convolve : BlockGemm<Params, Mma> {
     auto unravel_m = [&](int m) { return unravel_pixel(params, first_pixel + m); };
     auto unravel_k = [&](Index k) {
       ImageCoords<Params> tap{0, params.input_channels.divmod(k)};
-      UNROLLED for (int axis = sides - 1; axis > 0; --axis) {
-        tap[2 + axis] = k % ranges[axis].count;
-        k /= ranges[axis].count;
-      }
+      UNROLLED for (int axis = sides - 1; axis > 0; --axis) tap[2 + axis] = counts[axis].divmod(k);
       tap[2] = k;
       return tap;
     };
@@ -89,8 +93,8 @@ struct Convolve : BlockGemm<Params, Mma> {
       auto input = unravel_m(m), tap = unravel_k(k);
       input[1] = group * params.input_channels + tap[1];
       UNROLLED for (int axis = 0; axis < sides; ++axis) {
-        const Index shift = input[2 + axis] * params.axes[axis].position_step;
-        input[2 + axis] = ranges[axis].input(tap[2 + axis]) + shift;
+        const Index step = Params::Axes::transposed ? 1 : Index(params.axes[axis].stride);
+        input[2 + axis] = ranges[axis].input(tap[2 + axis]) + input[2 + axis] * step;
       }
       return data_entry(params, input, first_pixel + m < end_pixel && k < k_size);
     };

@@ -34,18 +34,8 @@ DEVICE TapRange tap_range(const Axis& axis, Index position) {
         return {input, axis.input_step, tap, axis.tap_step, count};
       }
     }
-    return {0, 0, 0, 0, 0};
+    return {0, axis.input_step, 0, axis.tap_step, 0};  // steps that never vary need no register
   }
-}
-
-// Whether an input lies outside the padding.
-template <class Params>
-DEVICE bool is_in_image(const Params& params, ImageCoords<Params> input) {
-  bool is_inside = true;
-  UNROLLED for (int axis = 0; axis < Params::spatial_rank; ++axis) {
-    is_inside = is_inside && is_within(input[2 + axis], params.axes[axis].input_size);
-  }
-  return is_inside;
 }
 
 // The loops of for_each_tap, from `Axis` inward.

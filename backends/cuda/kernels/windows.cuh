@@ -91,8 +91,8 @@ struct DepthwiseWeightGradient {
       const Index position = coords[2 + axis], tap = coords[2 + Params::spatial_rank + axis];
       output[2 + axis] = position;
       input[2 + axis] = tap_range(params.axes[axis], position).input(tap);
+      if (!is_within(input[2 + axis], params.axes[axis].input_size)) return {};
     }
-    if (!is_in_image(params, input)) return {};
     auto term = evaluate(params.data, input);
     const auto gradient = evaluate(params.gradient, output);
     UNROLLED for (int lane = 0; lane < Params::lanes; ++lane) term[lane] *= gradient[lane];

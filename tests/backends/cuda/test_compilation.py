@@ -9,12 +9,14 @@ import pytest
 
 import graphc as mx
 from backends.backend import Task
+from backends.cuda import launches
 from backends.cuda.backend import CudaBackend
 from backends.cuda.driver import COMPILER_OPTIONS
 from backends.dtypes import COMPUTE_DTYPES, STORAGE_DTYPES
 from backends.formula import Formula
 from backends.instructions import Epilogue, Map, Output
 from backends.views import View
+from benchmarks.gpu.workloads import FULL
 from benchmarks.networks import NETWORKS, weight_gradients
 from graphc._ir.program import Phase
 from tests.support.operator_cases import CASES
@@ -80,6 +82,32 @@ def test_no_kernel_of_the_benchmark_networks_spills(real_cupy):
     assert len(kernels["densenet-bc-1000"]) < 1.5 * len(kernels["densenet-bc-100"])
     for architecture in "sm_80", "sm_90":
         assert spills(set().union(*kernels.values()), architecture, real_cupy.cuda.nvrtc) == []
+
+
+def volume_kernels(dtype="float32", *, tf32):
+    """Those with windows, at a size that takes tall tiles and splits no convolution's sum."""
+    symbol = FULL.network("small-3d", 2).symbol()
+    types = dict.fromkeys(symbol.list_arguments(), dtype)
+    plan = symbol.plan(mx.gpu(), weight_gradients(symbol), types, data=(2, 3, 64, 64, 64))
+    return {x for x in kernels_of([plan], tf32=tf32) if "spatial_rank = 3" in x.source}
+
+
+def test_the_longest_convolutions_of_volumes_do_not_spill(real_cupy):
+    ordered = sorted(volume_kernels(tf32=True), key=lambda x: (len(x.source), x.source))
+    marks = "reduces_each_image = 1", "transposed = 1", "Kernel = WeightGradient"
+    products = [x for x in ordered if x.name.endswith("mma")]
+    longest = {[x for x in products if mark in x.source][-1] for mark in marks}
+    assert spills(longest, "sm_90", real_cupy.cuda.nvrtc) == []
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_no_window_over_a_volume_spills(architecture, real_cupy, monkeypatch):
+    kernels = volume_kernels(tf32=False) | volume_kernels(tf32=True)
+    kernels |= volume_kernels("float64", tf32=False)
+    monkeypatch.setattr(launches, "_NARROW_LIMIT", 0)
+    kernels |= volume_kernels(tf32=True)
+    assert spills(kernels, architecture, real_cupy.cuda.nvrtc) == []
 
 
 def test_every_template_and_function_compiles_in_float64(real_cupy):

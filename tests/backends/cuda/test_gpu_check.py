@@ -168,6 +168,16 @@ def test_a_wrong_kernel_fails_the_table_and_the_networks(emulated_gpu, monkeypat
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("name", FULL.untimed_networks)
+def test_an_untimed_network_agrees_with_the_reference(name, emulated_gpu):
+    records = []
+    agreement.compare(records.append, FULL, name, "reference", 2)
+    assert [record["precision"] for record in records] == ["float32", "TF32", "float64"]
+    for record in records:
+        assert all(error <= limit for _, error, limit in record["errors"]), record
+
+
+@pytest.mark.exhaustive
 def test_red_tests_a_dead_worker_and_a_lost_card_are_all_reported(stage, tmp_path):
     (tmp_path / "test_trial.py").write_text(
         "import os, pytest\n"
