@@ -23,7 +23,8 @@ class Workload:
 
     def network(self, name: str, batch: int) -> Network:
         def model() -> zoo.Model:
-            usual = _OWN_MODELS[name]() if name in _OWN_MODELS else NETWORKS[name].model()
+            with mx.name.NameManager():  # so that each call gives the layers the same names
+                usual = _OWN_MODELS[name]() if name in _OWN_MODELS else NETWORKS[name].model()
             shapes = {key: (batch, *shape[1:]) for key, shape in usual.shapes.items()}
             return zoo.Model(usual.symbol, shapes)
 
