@@ -28,9 +28,6 @@ from backends.sizes import Shape, Size, resized
 from backends.sparse import SparseMatrix
 from backends.views import View, picked
 
-PER_CHANNEL = (0, 2, 3)  # the axes of an image that a reduction for each channel runs over
-CHANNELS_LAST = (0, 2, 3, 1)  # an order of its axes in memory, from outermost to innermost
-
 
 def spatial_axes(rank: int) -> tuple[int, ...]:
     return tuple(range(2, rank))

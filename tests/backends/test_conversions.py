@@ -11,7 +11,6 @@ from backends.devices import HOST
 from backends.dtypes import COMPUTE_DTYPES, STORAGE_DTYPES, convert
 from backends.formula import IDENTITY, Formula, Function
 from backends.instructions import (
-    CHANNELS_LAST,
     POINTWISE,
     Convolve,
     Epilogue,
@@ -21,6 +20,7 @@ from backends.instructions import (
     Pooling,
     Prologue,
     WeightGradient,
+    channels_last,
 )
 from backends.views import View, dense_strides
 from graphc._runtime import targets
@@ -197,10 +197,10 @@ def test_a_convolution_that_could_skip_its_buffers(context, dtypes):
     """Were all three float32, it would read its data in place and store from its registers."""
     tensors, shape = Tensors(), (2, 32, 5, 7)
     data, addend = (
-        tensors.add(shape, dtype, small_integers(shape, seed), order=CHANNELS_LAST)
+        tensors.add(shape, dtype, small_integers(shape, seed), order=channels_last(4))
         for seed, dtype in enumerate(dtypes[:2])
     )
-    result = tensors.add(shape, dtypes[2], order=CHANNELS_LAST)
+    result = tensors.add(shape, dtypes[2], order=channels_last(4))
     matrix = small_integers((32, 32))
     weight = tensors.add((32, 32, 1, 1), "float32", matrix[:, :, None, None])
     adding = Epilogue(
@@ -216,7 +216,7 @@ def test_a_weight_gradient(context):
     tensors, shape = Tensors(), (2, 19, 5, 7)
     values = small_integers((2, *shape))
     data, gradient = (
-        Prologue(shape, (tensors.add(shape, dtype, each, order=CHANNELS_LAST),), IDENTITY)
+        Prologue(shape, (tensors.add(shape, dtype, each, order=channels_last(4)),), IDENTITY)
         for dtype, each in zip(("int8", "float16"), values, strict=True)
     )
     result = tensors.add((19, 19, 1, 1), "float16")

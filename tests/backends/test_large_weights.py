@@ -116,7 +116,7 @@ def test_blocks_give_the_values_of_the_whole(symbol, shape, grad_req, context, m
         return found
 
     monkeypatch.setattr(splitting, "_blocks", counted)
-    monkeypatch.setattr(splitting, "_MIN_COLUMNS", 32)
+    monkeypatch.setattr(splitting, "_MIN_OUTPUTS", 32)
     monkeypatch.setattr(
         targets, "backend_for", lambda *given: replace(usual(*given), weight_block_bytes=2**13)
     )
