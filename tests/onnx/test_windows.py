@@ -14,6 +14,8 @@ AUTOMATIC = [f'auto_pad="{mode}"' for mode in ("VALID", "SAME_UPPER", "SAME_LOWE
 PADS = [f"pads={[a, b, c, d]}" for a, c in product(range(3), repeat=2) for b, d in [(c, 1)]]
 PADS += ["pads=[1, 1, 1, 1]", "pads=[2, 2, 2, 2]"]
 STRIDES = [[1, 1], [2, 2], [3, 2]]
+VOLUME_PADS = [f"pads={x}" for x in ([0] * 6, [1] * 6, [1, 0, 1, 0, 2, 1], [0, 2, 0, 1, 0, 1])]
+VOLUME_STRIDES = [[1, 2, 2], [2, 3, 1]]
 POOLS = ["MaxPool<", "AveragePool<count_include_pad=0,", "AveragePool<count_include_pad=1,"]
 
 
@@ -51,9 +53,43 @@ def test_dilated_pooling(pool, tmp_path):
 
 @pytest.mark.parametrize("pool", POOLS)
 def test_pooling_along_three_axes(pool, tmp_path):
-    settings = ["kernel_shape=[5, 1, 1]", "kernel_shape=[2, 3, 2], pads=[1, 0, 1, 0, 2, 1]"]
-    nodes = [f"{pool} {each}, strides=[1, 2, 2]>(x)" for each in settings]
-    check_nodes(tmp_path, nodes, (2, 1, 6, 4, 3))
+    settings = [
+        *product(VOLUME_PADS, VOLUME_STRIDES, [0, 1]),
+        *product(AUTOMATIC, VOLUME_STRIDES, [0]),
+    ]
+    nodes = [
+        f"{pool} kernel_shape=[2, 3, 3], {pads}, strides={strides}, ceil_mode={ceil}>(x)"
+        for pads, strides, ceil in settings
+    ]
+    nodes += [f"{pool} kernel_shape=[5, 1, 1], strides=[1, 2, 2]>(x)"]
+    path = check_nodes(tmp_path, nodes, (2, 2, 7, 4, 5))
+    assert import_model(path)[0].tojson().count('"op": "Pooling"') == len(nodes)
+    check_nodes(
+        tmp_path, [f"{pool} kernel_shape=[2, 3, 2], dilations=[3, 1, 2]>(x)"], (2, 2, 7, 4, 5)
+    )
+
+
+def test_global_pooling_and_padding_of_a_volume(tmp_path):
+    nodes = ["GlobalMaxPool(x)", "GlobalAveragePool(x)"]
+    nodes += [f'Pad<mode="{mode}">(x, pads)' for mode in ("constant", "edge", "reflect", "wrap")]
+    check_nodes(tmp_path, nodes, (2, 2, 3, 4, 5), pads=np.array([0, 0, 2, 0, 1, 0, 0, 1, 3, 0]))
+
+
+def test_convolutions_along_three_axes(tmp_path):
+    settings = [f"{p}, strides={s}" for p, s in product(VOLUME_PADS + AUTOMATIC, VOLUME_STRIDES)]
+    nodes = [f"Conv<{each}, group=2>(x, w)" for each in settings]
+    nodes += [f"ConvTranspose<{each}, output_padding=[0, 1, 0]>(x, w, b)" for each in settings]
+    nodes += [
+        "Conv<kernel_shape=[2, 3, 3], dilations=[2, 1, 1], group=2>(x, w)",
+        "ConvTranspose<output_shape=[7, 8, 11], strides=[2, 2, 2]>(x, w)",
+    ]
+    check_nodes(tmp_path, nodes, (2, 2, 4, 4, 5), w=noise(2, 1, 2, 3, 3), b=noise(1))
+
+
+def test_a_convolution_along_four_axes_is_refused(tmp_path):
+    text = "(float[1, 1, 2, 2, 2, 2] x) => (float[] y) {y = Conv(x, w)}"
+    with pytest.raises(mx.MXNetError, match="one, two or three axes"):
+        import_model(write_text(tmp_path, text, w=noise(1, 1, 1, 1, 1, 1)))
 
 
 @pytest.mark.parametrize("pool", POOLS)

@@ -264,7 +264,7 @@ def _pool(writer: Writer, node: Node, window: Window, pooling: Pooling, value: s
     if any(pad >= kernel for pad, kernel in zip(pads, window.kernel * 2, strict=True)):
         filler = writer.constant(-inf if pooling is Pooling.MAXIMUM else 0, node.dtype)
         widths = writer.constant((0, 0, *window.padding, 0, 0, *ends))
-        value, pads = writer.add("Pad", value, widths, filler), (0, 0, 0, 0)
+        value, pads = writer.add("Pad", value, widths, filler), (0,) * len(pads)
     settings: dict[str, Any] = {
         "kernel_shape": window.kernel,
         "strides": window.stride,

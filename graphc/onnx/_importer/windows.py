@@ -16,8 +16,10 @@ from graphc.onnx._importer.reductions import reduce
 from graphc.onnx._importer.slicing import cut, pad
 from graphc.onnx._importer.values import Value, known
 
+_MAX_AXES = 3  # of the windows of Convolution, Deconvolution and Pooling
+
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
-Kernel = Annotated[Sequence[int], lambda sizes: len(sizes) <= 2]
+Kernel = Annotated[Sequence[int], lambda sizes: len(sizes) <= _MAX_AXES]
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ def _convolution(
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
 ) -> Value:
-    require(len(x.shape) < 5, "its window must have one or two axes")
+    require(len(x.shape) - 2 <= _MAX_AXES, "its window must have one, two or three axes")
     axes = _auto_padded(
         _axes(x, kernel_shape or weight.shape[2:], strides, dilations, pads), auto_pad
     )
@@ -147,7 +149,7 @@ def _deconvolution(
     output_padding: Sequence[int] = (),
     output_shape: Sequence[int] = (),
 ) -> Value:
-    require(len(x.shape) < 5, "its window must have one or two axes")
+    require(len(x.shape) - 2 <= _MAX_AXES, "its window must have one, two or three axes")
     axes = _axes(x, kernel_shape or weight.shape[2:], strides, dilations, pads)
     extras = output_padding or [0] * len(axes)
     require(len(extras) == len(axes) == len(output_shape or axes), "its lists differ in length")
@@ -237,7 +239,7 @@ def _pool(
     counts_padding: bool = False,
     **settings: Any,
 ) -> Value:
-    if len(axes) > 2 or not all(map(_suits_pooling, axes)):
+    if len(axes) > _MAX_AXES or not all(map(_suits_pooling, axes)):
         is_max = settings["pool_type"] == "max"
         return _pool_by_slices(
             builder, x, axes, round_up=round_up, is_max=is_max, counts_padding=counts_padding
@@ -319,7 +321,7 @@ def _average_pool(
 def _define_global(operator: str, pool_type: str, reduction: str) -> None:
     @converter(operator, folds=False)
     def convert(builder: Builder, x: Value) -> Value:
-        if len(x.shape) not in (3, 4):
+        if not 1 <= len(x.shape) - 2 <= _MAX_AXES:
             return reduce(reduction, builder, x, range(2, len(x.shape)), True)
         kernel = (1,) * (len(x.shape) - 2)
         return builder.apply("Pooling", x, kernel=kernel, pool_type=pool_type, global_pool=True)
