@@ -45,6 +45,14 @@ _MODELS: dict[str, tuple[Callable[[], Symbol], Shapes]] = {
     "mobilenet": (mobilenet, _IMAGENET),
     "fast-rcnn": (fast_rcnn, _DETECTION),
     "unet": (unet, _SEGMENTATION),
+    "unet-3d": (
+        partial(unet, classes=4, widths=(32, 64, 128, 256, 320), spatial_dims=3, variant="nnunet"),
+        {"data": (1, 3, 64, 64, 64), "softmax_label": (1, 64, 64, 64)},
+    ),
+    "densenet-121-3d": (
+        partial(densenet, 121, spatial_dims=3),
+        {"data": (2, 3, 96, 96, 96), "softmax_label": (2,)},
+    ),
 }
 
 

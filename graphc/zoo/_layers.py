@@ -1,4 +1,7 @@
-"""The pieces that the zoo's networks share. Every layer is named, so none uses up a number."""
+"""The pieces that the zoo's networks share. Every layer is named, so none uses up a number.
+
+`rank` is the number of spatial axes.
+"""
 
 from typing import Literal
 
@@ -15,13 +18,14 @@ def convolve(
     *,
     groups: int = 1,
     has_bias: bool = False,
+    rank: int = 2,
 ) -> Symbol:
     """Padded, so that only the stride changes the sides."""
     return sym.Convolution(
         x,
-        kernel=(size, size),
-        stride=(stride, stride),
-        pad=(size // 2, size // 2),
+        kernel=(size,) * rank,
+        stride=(stride,) * rank,
+        pad=(size // 2,) * rank,
         num_filter=filters,
         num_group=groups,
         no_bias=not has_bias,
@@ -42,20 +46,34 @@ def activate(x: Symbol, prefix: str) -> Symbol:
 
 
 def convolve_and_activate(
-    x: Symbol, name: str, filters: int, size: int, stride: int = 1, *, groups: int = 1
+    x: Symbol,
+    name: str,
+    filters: int,
+    size: int,
+    stride: int = 1,
+    *,
+    groups: int = 1,
+    rank: int = 2,
 ) -> Symbol:
-    return activate(convolve(x, name, filters, size, stride, groups=groups), name)
+    return activate(convolve(x, name, filters, size, stride, groups=groups, rank=rank), name)
 
 
-def halve(x: Symbol, prefix: str, kind: Literal["max", "avg"], size: int = 2) -> Symbol:
-    pad = (size - 1) // 2
+def halve(
+    x: Symbol, prefix: str, kind: Literal["max", "avg"], size: int = 2, *, rank: int = 2
+) -> Symbol:
     return sym.Pooling(
-        x, kernel=(size, size), stride=(2, 2), pad=(pad, pad), pool_type=kind, name=f"{prefix}_pool"
+        x,
+        kernel=(size,) * rank,
+        stride=(2,) * rank,
+        pad=((size - 1) // 2,) * rank,
+        pool_type=kind,
+        name=f"{prefix}_pool",
     )
 
 
-def imagenet_stem(x: Symbol, filters: int) -> Symbol:
-    return halve(convolve_and_activate(x, "stem", filters, 7, stride=2), "stem", "max", size=3)
+def imagenet_stem(x: Symbol, filters: int, *, rank: int = 2) -> Symbol:
+    x = convolve_and_activate(x, "stem", filters, 7, stride=2, rank=rank)
+    return halve(x, "stem", "max", size=3, rank=rank)
 
 
 def classify(x: Symbol, classes: int) -> Symbol:

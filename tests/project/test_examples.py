@@ -69,6 +69,25 @@ def test_fast_rcnn_classifies_and_tightens_boxes():
     assert corrected < 0.75 * proposed
 
 
+def budget_plan_and_score(done):
+    assert done.returncode == 0, done.stderr
+    return map(float, re.findall(r": ([\d.]+)", done.stdout))
+
+
+def test_volumes_trains_within_its_budget():
+    done = run("volumes.py", "--side", "16", "--steps", "20", "--budget", "2.5MiB")
+    budget, plan, score = budget_plan_and_score(done)
+    assert plan <= budget == 2.5
+    assert score > 0.2
+
+
+@pytest.mark.exhaustive
+def test_volumes_learns_to_segment():
+    budget, plan, score = budget_plan_and_score(run("volumes.py"))
+    assert plan <= budget
+    assert score > 0.85
+
+
 @pytest.mark.parametrize(
     ("example", "pattern"),
     [

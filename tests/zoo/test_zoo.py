@@ -25,6 +25,8 @@ PARAMETERS = {
     "mobilenet": 4_231_976,
     "fast-rcnn": 138_357_544 - 4097 * 1000 + 4097 * (21 + 84),
     "unet": 31_037_698,
+    "unet-3d": 16_545_440,
+    "densenet-121-3d": 12_311_528,
 }
 
 
@@ -77,6 +79,17 @@ def test_growth_and_width_multiplier():
             zoo.mobilenet(classes=3, width_multiplier=0.1), (3, 3, 64, 48), id="mobilenet"
         ),
         pytest.param(zoo.unet(classes=3, widths=(3, 5, 18)), (2, 2, 8, 12), id="unet"),
+        pytest.param(
+            zoo.unet(classes=3, widths=(3, 5), spatial_dims=3, variant="nnunet"),
+            (2, 1, 4, 8, 10),
+            id="unet-3d",
+        ),
+        pytest.param(
+            zoo.densenet(10, growth=3, spatial_dims=3),
+            (3, 2, 4, 9, 8),
+            id="densenet-3d",
+            marks=pytest.mark.exhaustive,
+        ),
     ],
 )
 def test_a_training_step_matches_the_reference(symbol, shape):
@@ -93,6 +106,13 @@ def test_unet_copies_no_concat():
     model = zoo.get("unet")
     assert model.symbol.plan(**model.shapes).concat_copied_bytes == 0
     assert model.symbol.plan(grad_req="null", **model.shapes).concat_copied_bytes == 0
+
+
+@pytest.mark.parametrize("variant", ["classic", "nnunet"])
+@pytest.mark.parametrize("sides", [(8,), (8, 4), (8, 4, 12)])
+def test_a_unet_keeps_the_sides(variant, sides):
+    symbol = zoo.unet(classes=5, widths=(2, 3, 4), spatial_dims=len(sides), variant=variant)
+    assert symbol.infer_shape(data=(2, 1, *sides))[1] == [(2, 5, *sides)]
 
 
 class TestFastRcnn:
@@ -146,6 +166,9 @@ def test_models_share_nothing_that_can_change():
         (lambda: zoo.mobilenet(width_multiplier="1"), TypeError, "must be a number, not '1'"),
         (lambda: zoo.unet(widths=64), TypeError, "widths must be a sequence of integers"),
         (lambda: zoo.unet(widths=[64]), ValueError, "unet: widths must have 2 or more entries"),
+        (lambda: zoo.unet(spatial_dims=4), ValueError, "unet: spatial_dims must be 1, 2 or 3"),
+        (lambda: zoo.unet(variant="v"), ValueError, "must be 'classic' or 'nnunet', not 'v'"),
+        (lambda: zoo.densenet(10, spatial_dims="3"), TypeError, "spatial_dims must be an integer"),
         (lambda: zoo.fast_rcnn(widths=(8, -8)), ValueError, "each of widths must be at least 1"),
         (lambda: zoo.fast_rcnn(hidden=0), ValueError, "fast_rcnn: hidden must be at least 1"),
     ],
