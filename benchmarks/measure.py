@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.engines import ENGINES, export_twin
 from benchmarks.networks import NETWORKS
-from benchmarks.steps import bind_filled, graphc_step, median_seconds, random_batch, torch_step
+from benchmarks.steps import bind_filled, graphc_step, median_seconds, network_batch, torch_step
 
 
 def resident_mib(field: str) -> float:
@@ -44,7 +44,7 @@ def main() -> None:
     network, is_train = NETWORKS[arguments.network], arguments.mode == "train"
     if is_train and engine in ENGINES:
         parser.error(f"{engine} does not train")
-    data, labels = random_batch(network.data_shape(None if is_train else 1))
+    data, labels = network_batch(network, None if is_train else 1)
     if engine == "torch":  # PyTorch is imported only in the processes that measure it
         importlib.import_module("benchmarks.pytorch")
         importlib.import_module("torch._dynamo")

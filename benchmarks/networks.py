@@ -1,4 +1,4 @@
-"""The zoo's classifiers that the benchmarks measure."""
+"""The zoo's networks that the benchmarks measure."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,6 +36,13 @@ class Network:
     def data_shape(self, batch: int | None = None) -> Shape:
         return batch or self.training_batch, *self._shapes["data"][1:]
 
+    def label_shape(self, batch: int | None = None) -> Shape:
+        return batch or self.training_batch, *self._shapes["softmax_label"][1:]
+
+    @property
+    def classes(self) -> int:
+        return self._shapes["scores_weight"][0]
+
     def parameter_shapes(self) -> dict[str, Shape]:
         return {name: shape for name, shape in self._shapes.items() if name not in INPUTS}
 
@@ -50,6 +57,9 @@ NETWORKS = {
         "densenet-264",
         "resnet-50",
         "mobilenet",
+        "unet",
+        "unet-3d",
+        "densenet-121-3d",
     )
 }
 

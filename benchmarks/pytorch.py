@@ -61,6 +61,39 @@ def _mobilenet(layers: Layers, x: Traced) -> Traced:
     return layers.classify(x, 1000)
 
 
+def _unet(layers: Layers, x: Traced) -> Traced:
+    def stage(width: int, *parts: Traced) -> Traced:
+        y = _activate(layers, layers.convolve(layers.concat(parts), width, 3))
+        return _activate(layers, layers.convolve(y, width, 3))
+
+    skips = []
+    for width in 64, 128, 256, 512:
+        skips.append(layers.checkpoint(partial(stage, width), [x]))
+        x = layers.pool(skips[-1], "max", 2)
+    x = layers.checkpoint(partial(stage, 1024), [x])
+    for skip in reversed(skips):
+        enlarged = layers.enlarge(x, skip.channels, bias=True)
+        x = layers.checkpoint(partial(stage, skip.channels), [skip, enlarged])
+    return layers.convolve(x, 2, 1, bias=True)
+
+
+def _nnunet(layers: Layers, x: Traced) -> Traced:
+    def layer(x: Traced, width: int, stride: int) -> Traced:
+        return layers.leaky_relu(layers.normalize_instances(layers.convolve(x, width, 3, stride)))
+
+    def stage(width: int, stride: int, *parts: Traced) -> Traced:
+        return layer(layer(layers.concat(parts), width, stride), width, 1)
+
+    skips = []
+    for level, width in enumerate((32, 64, 128, 256, 320)):
+        x = layers.checkpoint(partial(stage, width, 2 if level else 1), [x])
+        skips.append(x)
+    for skip in reversed(skips[:-1]):
+        enlarged = layers.enlarge(x, skip.channels, bias=False)
+        x = layers.checkpoint(partial(stage, skip.channels, 1), [enlarged, skip])
+    return layers.convolve(x, 4, 1)
+
+
 _TWINS: dict[str, Callable[[Layers, Traced], Traced]] = {
     "densenet-bc-10": partial(_densenet, blocks=[1] * 3, imagenet=False),
     "densenet-bc-40": partial(_densenet, blocks=[6] * 3, imagenet=False),
@@ -70,13 +103,17 @@ _TWINS: dict[str, Callable[[Layers, Traced], Traced]] = {
     "densenet-264": partial(_densenet, blocks=[6, 12, 64, 48], imagenet=True),
     "resnet-50": _resnet_50,
     "mobilenet": _mobilenet,
+    "unet": _unet,
+    "unet-3d": _nnunet,
+    "densenet-121-3d": partial(_densenet, blocks=[6, 12, 24, 16], imagenet=True),
 }
 
 
 def build_module(network: Network, *, checkpoints: bool) -> Any:
     """The network's twin. It exits if their parameters differ, as no figure would then be fair."""
-    layers = Layers(checkpoints=checkpoints)
-    module, _ = layers.trace(partial(_TWINS[network.name], layers), [network.data_shape()[1]])
+    _, channels, *sides = network.data_shape()
+    layers = Layers(checkpoints=checkpoints, spatial_dims=len(sides))
+    module, _ = layers.trace(partial(_TWINS[network.name], layers), [channels])
     own = network.parameter_shapes()
     theirs = [tuple(parameter.shape) for parameter in module.parameters()]
     for name, shape in zip_longest(own, theirs):

@@ -15,12 +15,16 @@ from benchmarks.resizing import RESIZINGS, time_resizing
 from benchmarks.sizes import time_changing_sizes
 from benchmarks.tables import Row, mebibytes, print_table
 
-_MEASURED = ("densenet-bc-100", "densenet-121", "resnet-50", "mobilenet")
+_CLASSIFIERS = ("densenet-bc-100", "densenet-121", "resnet-50", "mobilenet")
+_MEASURED = (*_CLASSIFIERS, "unet", "unet-3d", "densenet-121-3d")
 _BUDGETS_MIB = {
     "densenet-bc-100": 192,
     "densenet-121": 340,
     "resnet-50": 700,
     "densenet-bc-1000": 900,
+    "unet": 640,
+    "unet-3d": 320,
+    "densenet-121-3d": 300,
 }
 
 
@@ -57,7 +61,7 @@ def plans(networks: Sequence[str]) -> Iterator[Row]:
 def memory(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "graphc", "PyTorch", "PyTorch, checkpointed"
     for name in networks or _MEASURED:
-        engines = ["graphc", "torch"] + ["torch+checkpoint"] * name.startswith("densenet")
+        engines = ["graphc", "torch"] + ["torch+checkpoint"] * name.startswith(("densenet", "unet"))
         measure("peak_mib", "graphc", name, "train")  # which warms the kernel cache
         peaks = [f"{measure('peak_mib', engine, name, 'train'):,.0f} MiB" for engine in engines]
         yield name, *peaks, *[""] * (3 - len(peaks))
@@ -73,7 +77,7 @@ def time(networks: Sequence[str]) -> Iterator[Row]:
 
 def inference(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "graphc", "ONNX Runtime", "Ratio", "OpenVINO", "Ratio"
-    for name in networks or _MEASURED[1:]:
+    for name in networks or _CLASSIFIERS[1:]:
         engines = "graphc", "onnxruntime", "openvino"
         results = take_turns(*(_step(engine, name, "infer") for engine in engines), rounds=5)
         yield name, *_comparison(results, lambda seconds: f"{seconds * 1000:.1f} ms")
@@ -166,7 +170,7 @@ def ranks(networks: Sequence[str]) -> Iterator[Row]:
         return measure_training(name, ranks=count)["step_s"]
 
     yield "Network", "One rank", "Two ranks", "Images a second, over one rank's"
-    for name in networks or _MEASURED[:2]:
+    for name in networks or _CLASSIFIERS[:2]:
         one, two = take_turns(partial(step_s, name, 1), partial(step_s, name, 2))
         yield name, f"{one.seconds:.2f} s", f"{two.seconds:.2f} s", f"{2 / two.ratio:.2f}"
 

@@ -21,6 +21,12 @@ def random_batch(shape: tuple[int, ...]) -> tuple[Any, Any]:
     return generator.standard_normal(shape, np.float32), generator.integers(10, size=shape[0])
 
 
+def network_batch(network: Network, batch: int | None = None) -> tuple[Any, Any]:
+    """As `random_batch`, but a network that segments gets a label for each pixel."""
+    data, _ = random_batch(network.data_shape(batch))
+    return data, np.random.default_rng(0).integers(network.classes, size=network.label_shape(batch))
+
+
 def bind_filled(
     network: Network,
     batch: int,
@@ -32,7 +38,11 @@ def bind_filled(
     symbol = network.symbol()
     requests = weight_gradients(symbol) if is_train else {}
     executor = symbol.simple_bind(
-        context or mx.cpu(), requests, data=network.data_shape(batch), **options
+        context or mx.cpu(),
+        requests,
+        data=network.data_shape(batch),
+        softmax_label=network.label_shape(batch),
+        **options,
     )
     for name, array in (executor.arg_dict | executor.aux_dict).items():
         if name.endswith("weight"):
@@ -59,7 +69,8 @@ def torch_step(
 ) -> Step:
     """`options` are any of "nhwc", "checkpoint" and "compile"."""
     torch, peer = importlib.import_module("torch"), importlib.import_module("benchmarks.pytorch")
-    layout = torch.channels_last if "nhwc" in options else torch.contiguous_format
+    channels_last = torch.channels_last_3d if data.ndim == 5 else torch.channels_last
+    layout = channels_last if "nhwc" in options else torch.contiguous_format
     module = peer.build_module(network, checkpoints="checkpoint" in options)
     module = module.to(memory_format=layout).train(is_train)
     run = torch.compile(module) if "compile" in options else module

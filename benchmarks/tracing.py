@@ -17,8 +17,8 @@ class Traced(NamedTuple):
 class Layers:
     """Records layers in an FX graph, which runs as ordinary eager code."""
 
-    def __init__(self, *, checkpoints: bool) -> None:
-        self._checkpoints = checkpoints
+    def __init__(self, *, checkpoints: bool, spatial_dims: int = 2) -> None:
+        self._checkpoints, self._suffix = checkpoints, f"{spatial_dims}d"
         self._graph, self._modules = fx.Graph(), nn.ModuleDict()
 
     def trace(self, function: Callable[..., Traced], channels: Sequence[int]) -> tuple[Any, int]:
@@ -44,14 +44,38 @@ class Layers:
     def _call(self, function: Any, x: Traced, *arguments: Any) -> Traced:
         return Traced(self._graph.call_function(function, (x.node, *arguments)), x.channels)
 
+    def _of_rank(self, namespace: Any, name: str) -> Any:
+        """Such as `nn.Conv3d`."""
+        return getattr(namespace, name + self._suffix)
+
     def convolve(
-        self, x: Traced, filters: int, size: int, stride: int = 1, groups: int = 1
+        self,
+        x: Traced,
+        filters: int,
+        size: int,
+        stride: int = 1,
+        groups: int = 1,
+        *,
+        bias: bool = False,
     ) -> Traced:
-        module = nn.Conv2d(x.channels, filters, size, stride, size // 2, groups=groups, bias=False)
+        kind = self._of_rank(nn, "Conv")
+        module = kind(x.channels, filters, size, stride, size // 2, groups=groups, bias=bias)
+        return self._layer(module, x, filters)
+
+    def enlarge(self, x: Traced, filters: int, *, bias: bool) -> Traced:
+        """Doubles the sides."""
+        module = self._of_rank(nn, "ConvTranspose")(x.channels, filters, 2, 2, bias=bias)
         return self._layer(module, x, filters)
 
     def normalize(self, x: Traced) -> Traced:
-        return self._layer(nn.BatchNorm2d(x.channels), x, x.channels)
+        return self._layer(self._of_rank(nn, "BatchNorm")(x.channels), x, x.channels)
+
+    def normalize_instances(self, x: Traced) -> Traced:
+        module = self._of_rank(nn, "InstanceNorm")(x.channels, affine=True)
+        return self._layer(module, x, x.channels)
+
+    def leaky_relu(self, x: Traced) -> Traced:
+        return self._call(functional.leaky_relu_, x, 0.01)
 
     def relu(self, x: Traced) -> Traced:
         return self._call(torch.relu_, x)
@@ -67,11 +91,11 @@ class Layers:
 
     def pool(self, x: Traced, kind: Literal["max", "avg"], size: int) -> Traced:
         """Halves the sides."""
-        function = functional.max_pool2d if kind == "max" else functional.avg_pool2d
-        return self._call(function, x, size, 2, (size - 1) // 2)
+        return self._call(self._of_rank(functional, f"{kind}_pool"), x, size, 2, (size - 1) // 2)
 
     def classify(self, x: Traced, classes: int) -> Traced:
-        pooled = self._call(torch.flatten, self._call(functional.adaptive_avg_pool2d, x, 1), 1)
+        means = self._call(self._of_rank(functional, "adaptive_avg_pool"), x, 1)
+        pooled = self._call(torch.flatten, means, 1)
         return self._layer(nn.Linear(x.channels, classes), pooled, classes)
 
     def checkpoint(self, function: Callable[..., Traced], inputs: Sequence[Traced]) -> Traced:

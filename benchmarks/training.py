@@ -7,7 +7,7 @@ from statistics import median
 
 import graphc as mx
 from benchmarks.networks import NETWORKS
-from benchmarks.steps import random_batch
+from benchmarks.steps import network_batch
 
 _STEPS = 8
 
@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--kvstore", default="local")
     arguments = parser.parse_args()
     network, store = NETWORKS[arguments.network], mx.kv.create(arguments.kvstore)
-    data, labels = map(mx.nd.array, random_batch(network.data_shape()))
+    data, labels = map(mx.nd.array, network_batch(network))
     module = mx.mod.Module(network.symbol())
     module.bind([("data", data.shape)], [("softmax_label", labels.shape)])
     module.init_params(mx.init.Xavier())
