@@ -44,6 +44,10 @@ def test_fixed_patterns():
     np.testing.assert_allclose(
         filled(init.Bilinear(), shape=(1, 1, 5, 5))[0, 0], np.outer(tent, tent), 1e-6
     )
+    trilinear = np.einsum("i,j,k->ijk", [1], tent, [0.25, 0.75, 0.75, 0.25])
+    np.testing.assert_allclose(
+        filled(init.Bilinear(), shape=(2, 1, 1, 5, 4))[1, 0], trilinear, 1e-6
+    )
     assert filled(init.LSTMBias(2), shape=8).tolist() == [0, 0, 2, 2, 0, 0, 0, 0]
 
 

@@ -15,11 +15,13 @@ from tests.support.harness import assert_close, bind, heads_for
 from tests.support.operator_cases import CASES
 
 PROGRAM = """
-import multiprocessing, pathlib, sys
+import multiprocessing, os, pathlib, sys
 import mxnet as mx
 
 def run(prefix):
     sys.stderr = open(prefix + ".error", "w")
+    if os.path.exists(prefix + ".mkldnn"):
+        os.environ["MXNET_MKLDNN_ENABLED"] = "1"
     symbol, arguments, states = mx.model.load_checkpoint(prefix, 0)
     gradients = {name: mx.nd.zeros_like(array) for name, array in arguments.items()}
     executor = symbol.bind(mx.cpu(), arguments, gradients, aux_states=states)
@@ -41,12 +43,16 @@ DIFFERENT = (
     "Dropout of all",
     "Deconvolution 2 to 2 (2, 3) {'dilate': (3, 2), 'pad': (0, 3), 'stride': (1, 2)}",
     "Deconvolution 2 to 2 (2, 2) {'dilate': (2, 3), 'stride': (2, 2)}",
+    "Deconvolution of a volume to 4 (2, 2, 1) "
+    "{'num_group': 2, 'dilate': (2, 1, 1), 'stride': (1, 2, 1)}",
+    "Deconvolution of a volume to a target",
     "Deconvolution between BatchNorms",
     "UpSampling bilinear by an odd scale",
     "UpSampling of volumes",
     "UpSampling bilinear of volumes",
     "Pooling max {'kernel': (1, 1), 'pad': (1, 0)}",
     "Pooling max {'kernel': (2, 2), 'stride': (2, 3), 'pad': (1, 1), 'pooling_convention': 'full'}",
+    "Pooling max {'kernel': (1, 1, 2), 'stride': (1, 2, 2), 'pad': (1, 0, 0)}",
     "SoftmaxOutput smoothed",
     "SoftmaxOutput flattened",
 )
@@ -79,6 +85,8 @@ def folder(tmp_path_factory):
         arrays = executor.arg_dict, executor.aux_dict
         mx.model.save_checkpoint(folder / str(number), 0, case.symbol, *arrays)
         mx.nd.save(folder / f"{number}.heads", [*map(mx.nd.array, heads_for(executor.outputs))])
+        if "Deconvolution" in case.symbol.tojson() and case.values["x"].ndim == 5:
+            (folder / f"{number}.mkldnn").touch()  # MXNet has no other kernel for it
     command = [os.environ["MXNET_PYTHON"], "-c", PROGRAM, folder]
     # The default path has faults of its own, and the default engine reports errors late.
     plain = os.environ | {"MXNET_MKLDNN_ENABLED": "0", "MXNET_ENGINE_TYPE": "NaiveEngine"}

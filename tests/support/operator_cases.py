@@ -7,12 +7,13 @@ from tests.support import oracle
 from tests.support.case import Case
 from tests.support.harness import variables
 from tests.support.tensor_cases import TENSOR_CASES
+from tests.support.volume_cases import VOLUME_CASES
 
 S = mx.sym
 x, y, w, b, g = variables("x y w b g")
 
 
-CASES = dict(TENSOR_CASES)
+CASES = TENSOR_CASES | VOLUME_CASES
 ONE, TWO = {"x": (2, 19)}, {"x": (3, 7), "y": (3, 7)}
 POSITIVE = {"x": [[0.25, 1, 1.5, 7]]}
 WIDE = {"x": [[-100, -20, -1.5, -1e-3, 1e-3, 0.5, 20, 100]]}
@@ -334,6 +335,9 @@ CASES |= {
     "SoftmaxOutput flattened": softmax_case((2, 3, 2), [5, 0], grouped=(2, 6)),
     "SoftmaxOutput by position": softmax_case(
         (2, 3, 1, 2), [[0, 2], [1, 1]], 2, multi_output=True, **IGNORING
+    ),
+    "SoftmaxOutput by voxel": softmax_case(
+        (2, 3, 2, 1, 2), np.arange(8).reshape(2, 2, 1, 2) % 3, 4, multi_output=True
     ),
     "SoftmaxOutput on the last axis": softmax_case(
         (2, 2, 3), [[0, 2], [1, 1]], axis=2, preserve_shape=True

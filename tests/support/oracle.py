@@ -18,29 +18,35 @@ def softmax(x, axis=1):
     return weights / weights.sum(axis, keepdims=True)
 
 
-def convolve(x, weight, stride=(1, 1), pad=(0, 0), dilate=(1, 1), num_group=1):
-    padded = np.pad(x, [(0, 0), (0, 0), (pad[0], pad[0]), (pad[1], pad[1])])
-    reach = [(size - 1) * step + 1 for size, step in zip(weight.shape[2:], dilate, strict=True)]
-    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=(2, 3))
-    windows = windows[:, :, :: stride[0], :: stride[1], :: dilate[0], :: dilate[1]]
+def per_axis(x, *settings):
+    """Each setting with a value for each spatial axis of `x`."""
+    return (np.broadcast_to(setting, x.ndim - 2) for setting in settings)
+
+
+def convolve(x, weight, stride=1, pad=0, dilate=1, num_group=1):
+    stride, pad, dilate = per_axis(x, stride, pad, dilate)
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(pad, pad, strict=True)])
+    reach = (np.array(weight.shape[2:]) - 1) * dilate + 1
+    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=range(2, x.ndim))
+    windows = windows[:, :, *(np.s_[::step] for step in (*stride, *dilate))]
     groups = zip(np.split(windows, num_group, 1), np.split(weight, num_group), strict=True)
-    return join(
-        *(np.einsum("nchwij,fcij->nfhw", elements, filters) for elements, filters in groups)
-    )
+    taps = "ijk"[: x.ndim - 2]
+    formula = f"nc...{taps},fc{taps}->nf..."
+    return join(*(np.einsum(formula, elements, filters) for elements, filters in groups))
 
 
-def deconvolve(x, weight, stride=(1, 1), pad=(0, 0), dilate=(1, 1), adj=(0, 0), num_group=1):
+def deconvolve(x, weight, stride=1, pad=0, dilate=1, adj=0, num_group=1):
     """Each element stamps its filters on a canvas, from which the padding is then cut."""
+    stride, pad, dilate, adj = per_axis(x, stride, pad, dilate, adj)
     reach = (np.array(weight.shape[2:]) - 1) * dilate + 1
     sides = (np.array(x.shape[2:]) - 1) * stride + reach + adj
     canvas = np.zeros((len(x), num_group, weight.shape[1], *sides))
-    for channel, row, column in np.ndindex(x.shape[1:]):
-        top, left = row * stride[0], column * stride[1]
-        elements = np.s_[top : top + reach[0] : dilate[0], left : left + reach[1] : dilate[1]]
-        stamp = np.multiply.outer(x[:, channel, row, column], weight[channel])
-        canvas[:, channel * num_group // x.shape[1], :, *elements] += stamp
-    kept = np.s_[pad[0] : sides[0] - pad[0], pad[1] : sides[1] - pad[1]]
-    return canvas.reshape(len(x), -1, *sides)[:, :, *kept]
+    filters = weight.reshape(num_group, -1, *weight.shape[1:])
+    for place in np.ndindex(x.shape[2:]):
+        corner, grouped = place * stride, x[:, :, *place].reshape(len(x), num_group, -1)
+        stamp = np.einsum("ngc,gcf...->ngf...", grouped, filters)
+        canvas[..., *map(slice, corner, corner + reach, dilate)] += stamp
+    return canvas.reshape(len(x), -1, *sides)[:, :, *map(slice, pad, sides - pad)]
 
 
 def enlarge(x, factor):
@@ -87,13 +93,13 @@ def pool(
     x,
     pool_type,
     kernel,
-    stride=(1, 1),
-    pad=(0, 0),
+    stride=1,
+    pad=0,
     pooling_convention="valid",
     count_include_pad=True,
 ):
     rounding = math.ceil if pooling_convention == "full" else math.floor
-    axes = list(zip(x.shape[2:], kernel, stride, pad, strict=True))
+    axes = list(zip(x.shape[2:], kernel, *per_axis(x, stride, pad), strict=True))
     counts = [rounding((size + 2 * p - k) / s) + 1 for size, k, s, p in axes]
     result = np.zeros((*x.shape[:2], *counts))
     for position in np.ndindex(*counts):

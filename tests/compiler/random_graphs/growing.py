@@ -1,5 +1,6 @@
 """Grows a random network, one layer at a time, from any `random.Random`."""
 
+from functools import partial
 from typing import NamedTuple
 
 import graphc as mx
@@ -10,21 +11,37 @@ S = mx.sym
 class Scale(NamedTuple):
     channels: tuple[int, ...]
     most_channels: int
-    sides: tuple[int, int]  # the least and the most, like `layers`
-    layers: tuple[int, int]
+    sides: tuple[tuple[tuple[int, int], ...], ...]  # kinds of input, with a range for each side
+    layers: tuple[int, int]  # the least and the most
     residual_blocks: int  # how many times as likely as most other layers
 
 
+IMAGE, VOLUME = ((1, 11),) * 2, ((1, 6),) * 3
+# From 256 pixels on, a convolution gathers the statistics of each sample.
+WIDE_IMAGE, WIDE_VOLUME = ((16, 19),) * 2, ((4, 5), (8, 9), (8, 9))
+
 # Its channels lie around the lane counts of every vector width.
-SMALL = Scale((1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 33), 100, (1, 11), (1, 12), 1)
+SMALL = Scale(
+    (1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 33),
+    100,
+    (IMAGE, IMAGE, IMAGE, VOLUME, VOLUME, WIDE_IMAGE, WIDE_VOLUME),
+    (1, 10),
+    1,
+)
+# For faults of the planner, which the sizes of tensors have no part in.
+TINY = Scale((1, 2, 3, 5, 8), 40, (IMAGE, ((1, 3),) * 3), (1, 7), 1)
 # Here Winograd's method pays, and the sums of a convolution are too long for one pass.
-LARGE = Scale((96, 128, 200, 256), 400, (7, 28), (6, 10), 25)
+LARGE = Scale((96, 128, 200, 256), 400, (((7, 28),) * 2,), (6, 10), 25)
 
 
 class Image(NamedTuple):
     symbol: S.Symbol
     channels: int
-    sides: tuple[int, int]
+    sides: tuple[int, ...]
+
+
+def silu(x):
+    return x * S.sigmoid(x)
 
 
 class Grower:
@@ -32,7 +49,8 @@ class Grower:
 
     def __init__(self, random, *, is_smooth, scale=SMALL):
         self.random, self.is_smooth, self.scale = random, is_smooth, scale
-        sides = random.randint(*scale.sides), random.randint(*scale.sides)
+        sides = tuple(random.randint(*span) for span in random.choice(scale.sides))
+        self.rank, self.spatial_axes = len(sides), tuple(range(2, 2 + len(sides)))
         self.inputs = {
             name: (random.choice(scale.channels), *sides)
             for name in ["x", "y"][: random.randint(1, 2)]
@@ -44,7 +62,11 @@ class Grower:
         """The outputs, which are plain or losses, and the shapes of its inputs less the batch."""
         layers = (self.convolution, self.concat, self.dense_layer) * 2 + (self.norm, self.pool)
         layers += self.activation, self.slice, self.assign, self.residual, self.dropout, self.gate
-        layers += (self.multiply_add, *[self.residual_block] * self.scale.residual_blocks)
+        layers += (
+            self.multiply_add,
+            self.skip,
+            *[self.residual_block] * self.scale.residual_blocks,
+        )
         for _ in range(self.random.randint(*self.scale.layers)):
             image = self.random.choice(layers)(self.pick())
             if image.channels <= self.scale.most_channels:
@@ -80,10 +102,13 @@ class Grower:
         names = ("kernel", "stride", "pad", "dilate")[: 3 + may_dilate]
         return dict(zip(names, zip(*settings, strict=True), strict=False)), tuple(sides)
 
+    def padded(self, kernel):
+        return {"kernel": (kernel,) * self.rank, "pad": (kernel // 2,) * self.rank}
+
     def convolution(self, image, kernel=None):
         settings, sides = self.window(image, may_dilate=True)
         if kernel := kernel or self.random.choice((None, 1, 3)):
-            settings, sides = {"kernel": (kernel,) * 2, "pad": (kernel // 2,) * 2}, image.sides
+            settings, sides = self.padded(kernel), image.sides
         groups, filters = 1, self.random.choice(self.scale.channels)
         if self.flip(0.25):
             groups = self.random.choice(
@@ -95,25 +120,30 @@ class Grower:
         )
         return Image(symbol, filters, sides)
 
-    def norm(self, image):
+    def norm(self, image, per_sample=0.3):
         # A large eps keeps a channel of few elements from magnifying the rounding of float32.
         options = {"eps": self.random.choice((0.1, 0.3) if self.is_smooth else (1e-3, 0.1))}
-        if self.flip(0.15):
-            symbol = self.random.choice((S.InstanceNorm, S.LayerNorm))(image.symbol, **options)
+        if self.flip(per_sample):
+            norms = S.InstanceNorm, S.InstanceNorm, S.LayerNorm, partial(S.LayerNorm, axis=1)
+            symbol = self.random.choice(norms)(image.symbol, **options)
         else:
             options |= {"fix_gamma": self.flip(0.2), "use_global_stats": self.flip(0.1)}
             symbol = S.BatchNorm(image.symbol, **options)
         return image._replace(symbol=symbol)
 
     def activation(self, image):
-        functions = (S.tanh, S.sigmoid) if self.is_smooth else (S.relu, S.relu, S.tanh, S.LeakyReLU)
+        functions = [S.tanh, S.sigmoid, partial(S.LeakyReLU, act_type="gelu"), silu]
+        if not self.is_smooth:
+            functions += [S.relu, S.relu, S.LeakyReLU] * 2 + [
+                partial(S.LeakyReLU, act_type="prelu")
+            ]
         return image._replace(symbol=self.random.choice(functions)(image.symbol))
 
     def pool(self, image):
         kinds = ("avg", "sum") if self.is_smooth else ("max", "avg")
         settings, sides = self.window(image, may_dilate=False)
         if self.flip(0.1):
-            settings, sides = {"global_pool": True}, (1, 1)
+            settings, sides = {"global_pool": True}, (1,) * self.rank
         symbol = S.Pooling(image.symbol, pool_type=self.random.choice(kinds), **settings)
         return Image(symbol, image.channels, sides)
 
@@ -123,7 +153,7 @@ class Grower:
         parts.insert(self.random.randint(0, len(parts)), image)
         if self.flip(0.15):
             alike = [part.symbol for part in parts if part.channels == image.channels][:2]
-            sides = image.sides[0] * len(alike), image.sides[1]
+            sides = image.sides[0] * len(alike), *image.sides[1:]
             return Image(S.Concat(*alike, dim=2), image.channels, sides)
         symbol = S.Concat(*(part.symbol for part in parts))
         return Image(symbol, sum(part.channels for part in parts), image.sides)
@@ -134,6 +164,36 @@ class Grower:
             new = self.convolution(self.activation(self.norm(new)), kernel)
         self.images += [new] * (new.channels <= self.scale.most_channels)
         return Image(S.Concat(image.symbol, new.symbol), image.channels + new.channels, image.sides)
+
+    def skip(self, image):
+        """A level of a U-Net. An activated tensor is downsampled, and joins the result again."""
+
+        def activated(image):
+            return self.activation(self.norm(image, per_sample=0.6))
+
+        skipped = activated(self.convolution(image, 3) if self.flip(0.8) else image)
+        strides = tuple(self.random.choice((2, 2, 2, 1)) for _ in image.sides)
+        axes = list(zip(image.sides, strides, strict=True))
+        # An odd side takes a padded window, so that going down and up again gives the same side.
+        kernel = tuple(3 if side % stride else stride for side, stride in axes)
+        window = {"kernel": kernel, "stride": strides, "pad": tuple(size // 3 for size in kernel)}
+        channels = self.random.choice(self.scale.channels)
+        if self.flip():
+            down = S.Convolution(
+                skipped.symbol, num_filter=channels, **self.padded(3), stride=strides
+            )
+        else:
+            kind, channels = "avg" if self.is_smooth else "max", skipped.channels
+            down = S.Pooling(skipped.symbol, pool_type=kind, **window)
+        lower = activated(Image(down, channels, tuple(-(-side // stride) for side, stride in axes)))
+        self.images += [skipped, lower]
+
+        channels = self.random.choice(self.scale.channels)
+        up = S.Deconvolution(lower.symbol, num_filter=channels, no_bias=self.flip(), **window)
+        joined = S.Concat(*self.random.sample([up, skipped.symbol], 2))
+        return self.convolution(
+            Image(joined, channels + skipped.channels, image.sides), self.random.choice((3, 3, 1))
+        )
 
     def elements(self, size, count=None):
         """A slice of an axis, and its length."""
@@ -148,8 +208,8 @@ class Grower:
     def slice(self, image):
         channels, count = self.elements(image.channels)
         if self.flip(0.25):
-            (rows, height), (columns, width) = map(self.elements, image.sides)
-            return Image(image.symbol[:, channels, rows, columns], count, (height, width))
+            parts, sides = zip(*map(self.elements, image.sides), strict=True)
+            return Image(image.symbol[:, channels, *parts], count, sides)
         return Image(image.symbol[:, channels], count, image.sides)
 
     def assign(self, image):
@@ -165,7 +225,7 @@ class Grower:
     def residual(self, image):
         other = self.pick(image.sides)
         if other.channels != image.channels:
-            symbol = S.Convolution(other.symbol, kernel=(1, 1), num_filter=image.channels)
+            symbol = S.Convolution(other.symbol, **self.padded(1), num_filter=image.channels)
             other = other._replace(symbol=symbol)
         combine = self.random.choice((S.elemwise_add, S.elemwise_add, S.elemwise_mul))
         return image._replace(symbol=combine(image.symbol, other.symbol))
@@ -173,8 +233,8 @@ class Grower:
     def residual_block(self, image):
         """Its convolution stores its own result and a sum, where a recomputation stores one."""
         source = self.activation(image).symbol
-        own = S.Convolution(source, kernel=(3, 3), pad=(1, 1), num_filter=image.channels)
-        self.summaries.append(S.sum(S.square(own), axis=(2, 3)))
+        own = S.Convolution(source, **self.padded(3), num_filter=image.channels)
+        self.summaries.append(S.sum(S.square(own), axis=self.spatial_axes))
         return image._replace(symbol=image.symbol + own)
 
     def multiply_add(self, image):
@@ -184,14 +244,18 @@ class Grower:
         return image._replace(symbol=product.symbol + 0.3)
 
     def dropout(self, image):
-        axes = (2, 3) if self.flip(0.2) else ()
+        axes = self.spatial_axes if self.flip(0.2) else ()
         return image._replace(symbol=S.Dropout(image.symbol, p=0.3, axes=axes))
 
     def gate(self, image):
         if self.is_smooth or self.flip():
-            summary = S.mean(image.symbol, self.random.choice(((2, 3), 1, 0)), keepdims=True)
+            summary = S.mean(
+                image.symbol, self.random.choice((self.spatial_axes, 1, 0)), keepdims=True
+            )
         else:
             # Offsets part equal channels. Each of a tie would get the whole gradient, as in MXNet.
-            offsets = S.var(f"offsets{len(self.images)}", shape=(1, image.channels, 1, 1))
+            offsets = S.var(
+                f"offsets{len(self.images)}", shape=(1, image.channels, *[1] * self.rank)
+            )
             summary = S.max(S.broadcast_add(image.symbol, offsets), 1, keepdims=True)
         return image._replace(symbol=S.broadcast_mul(image.symbol, S.sigmoid(summary)))

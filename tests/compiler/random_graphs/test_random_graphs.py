@@ -13,6 +13,7 @@ from planner import aliasing, planning
 from planner.verify import UnsoundPlanError
 from tests.compiler.random_graphs import trial as trials
 from tests.compiler.random_graphs.checking import checking
+from tests.compiler.random_graphs.growing import TINY
 from tests.compiler.random_graphs.trial import Trial
 
 # Draws that Hypothesis steers shrink well, but give mostly small networks, and each many times.
@@ -34,11 +35,13 @@ def test_a_gpu_matches_the_reference(gpu, random):
     trial.check(gpu)
 
 
-def lifetimes_end_early(monkeypatch):
+def lifetimes_end_early(monkeypatch, steps=2):
     pack = planning.pack
-    monkeypatch.setattr(
-        planning, "pack", lambda blocks: pack([x._replace(end=x.end - 1) for x in blocks])
-    )
+
+    def shortened(block):
+        return block._replace(end=max(block.end - steps, block.start + 1))
+
+    monkeypatch.setattr(planning, "pack", lambda blocks: pack([*map(shortened, blocks)]))
 
 
 def regions_are_too_small(monkeypatch):
@@ -63,10 +66,10 @@ def a_tensor_gets_two_placements(monkeypatch):
     monkeypatch.setattr(aliasing, "_elide", careless)
 
 
-def check_some(count=40):
+def check_some(count=25):
     """On the reference back end, which a bad plan cannot crash."""
     for seed in range(count):
-        Trial(Random(seed), "float64").check(mx.reference())
+        Trial(Random(seed), "float64", TINY).check(mx.reference())
 
 
 def test_the_trials_for_planted_faults_pass_without_one():
@@ -89,6 +92,13 @@ def test_the_verifier_and_the_trials_each_catch_a_planted_fault(plant, monkeypat
     monkeypatch.setattr(planning, "verify", lambda *_: None)
     monkeypatch.setattr(trials, "compare_repeats", lambda _: None)  # so that results must show it
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        check_some()
+
+
+def test_the_verifier_catches_lifetimes_that_end_one_step_early(monkeypatch):
+    """Results seldom show that, since the reference reads all its operands before it writes."""
+    lifetimes_end_early(monkeypatch, steps=1)
+    with pytest.raises(UnsoundPlanError):
         check_some()
 
 

@@ -10,7 +10,7 @@ import graphc as mx
 from backends.cpu.backend import CpuBackend
 from graphc._runtime import targets
 from tests.compiler.random_graphs.checking import checking
-from tests.compiler.random_graphs.growing import Grower
+from tests.compiler.random_graphs.growing import SMALL, Grower
 from tests.compiler.random_graphs.repeats import compare_repeats
 from tests.support.harness import (
     PLAIN,
@@ -28,10 +28,11 @@ EARLIER_GRADIENT = 3
 
 
 class Trial:
-    def __init__(self, random, dtype):
+    def __init__(self, random, dtype, scale=SMALL):
         self.dtype = dtype
         with mx.name.NameManager():
-            self.symbol, self.rowless = Grower(random, is_smooth=dtype == "float32").network()
+            grower = Grower(random, is_smooth=dtype == "float32", scale=scale)
+            self.symbol, self.rowless = grower.network()
         self.batches = [random.choice((2, 3, 1, 5)) for _ in range(random.randint(1, 3))]
         requests = random.choice([["write"], ["write", "add", "null"], ["add"], ["null"]])
         self.requests = {name: random.choice(requests) for name in self.symbol.list_arguments()}
