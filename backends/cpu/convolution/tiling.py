@@ -55,8 +55,8 @@ def candidate_tiles(images: int, phase: StridePhase) -> Tile:
     wholes = images, *(axis.positions for axis in phase)
     tiles: list[tuple[int, ...]] = []
     for axis in reversed(range(len(wholes))):
-        # A few whole slices of a volume would not fit the cache, so the inner sides are cut too.
-        is_depth = 0 < axis < len(wholes) - 2
+        # Taps along a volume's depth want a deep tile, which fits the cache only if it is narrow.
+        is_depth = 0 < axis < len(wholes) - 2 and len(phase[axis - 1].taps) > 1
         choices = (_divisors(whole) if is_depth else [whole] for whole in wholes[axis + 1 :])
         for inner in product(*choices):
             lengths = _even_lengths(wholes[axis], _MAX_PIXELS // prod(inner))
