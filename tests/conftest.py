@@ -23,7 +23,7 @@ NARROWER = {
 
 
 _PATIENT = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
-settings.register_profile("short", max_examples=12, derandomize=True, database=None, **_PATIENT)
+settings.register_profile("short", max_examples=8, derandomize=True, database=None, **_PATIENT)
 settings.register_profile("exhaustive", settings.get_profile("short"), max_examples=100)
 settings.register_profile("long", max_examples=2000, derandomize=False, **_PATIENT)
 settings.load_profile("short")

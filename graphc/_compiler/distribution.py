@@ -11,11 +11,11 @@ from collections import defaultdict
 from itertools import groupby
 from math import prod
 
-from backends.sizes import Size, capacities
+from backends.sizes import Shape, Size, capacities
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Concat, Range, Slice, along, concat, slice_of
 from graphc._ir.primitives.elementwise import add
-from graphc._ir.primitives.windowed import Convolve
+from graphc._ir.primitives.windowed import Convolve, Windowed
 from graphc._ir.program import Program
 
 _MAX_RESULT_RATIO = 8  # a skip that is so much smaller than the result is not worth the pass
@@ -27,15 +27,22 @@ def split_concats(program: Program) -> Program:
         for operand in node.inputs:
             readers[operand].add(node)
 
+    windowed = [x for x in program.phases() if isinstance(x.primitive, Windowed)]
+
     def is_skip(part: Node, joined: Node) -> bool:
-        """A nested concat is no skip: its region grows, as in a dense block."""
+        """Whether it has another use, and waits while the network works at a lower resolution.
+
+        Parts that are made close together lose little by sharing a region, as in a dense block.
+        """
         source = part.inputs[0] if isinstance(part.primitive, Slice) else part
-        largest_result = max(map(_elements, readers[joined]))
-        return (
-            len(readers[source]) > 1
-            and not isinstance(source.primitive, Concat)
-            and _elements(part) * _MAX_RESULT_RATIO >= largest_result
-        )
+        if len(readers[source]) == 1 or isinstance(source.primitive, Concat):
+            return False
+        if _elements(part.shape) * _MAX_RESULT_RATIO < max(
+            _elements(x.shape) for x in readers[joined]
+        ):
+            return False
+        meanwhile = (x for x in windowed if source.serial < x.serial < joined.serial)
+        return any(_elements(x.shape[2:]) < _elements(part.shape[2:]) for x in meanwhile)
 
     def rule(node: Node, inputs: list[Node]) -> Node | None:
         if not isinstance(node.primitive, Convolve):
@@ -75,5 +82,5 @@ def _sum_of_convolutions(primitive: Convolve, parts: list[Node], weight: Node, l
     return total
 
 
-def _elements(node: Node) -> int:
-    return prod(capacities(node.shape))
+def _elements(shape: Shape) -> int:
+    return prod(capacities(shape))

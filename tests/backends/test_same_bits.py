@@ -57,6 +57,7 @@ def count_repeats_in_large_networks(seeds, use_cpu):
     return compared
 
 
+@pytest.mark.exhaustive
 def test_large_random_networks_recompute_the_same_bits(use_cpu):
     assert count_repeats_in_large_networks(range(2), use_cpu)
 

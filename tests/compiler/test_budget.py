@@ -90,6 +90,7 @@ def held_bytes(executor):
 
 
 @every_family
+@pytest.mark.sampled(2)
 def test_results_do_not_change(build, context):
     symbol = build()
     values = fill_like_a_network(symbol, data=SHAPE)

@@ -89,15 +89,22 @@ def test_the_backward_pass_needs_no_more_than_with_batch_norm_and_relu(norm, act
     assert own.arena_bytes - usual.arena_bytes < tensor_bytes / 4
 
 
+def down_and_up(x):
+    smaller = S.Pooling(x, kernel=(2, 2), stride=(2, 2), pool_type="avg")
+    return S.UpSampling(smaller, scale=2, sample_type="nearest")
+
+
 def test_a_cropped_skip_is_not_stored_again():
     skip = S.relu(S.BatchNorm(convolve(data, 2)))
-    deeper = S.Convolution(skip, kernel=(3, 3), num_filter=CHANNELS)
+    deeper = S.Convolution(down_and_up(skip), kernel=(3, 3), num_filter=CHANNELS)
     symbol = convolve(S.Concat(deeper, S.Crop(skip, deeper, center_crop=True)), 2)
-    assert saved_images(plan_of(symbol, IMAGES), (2, 3, 14, 18)) == 2 * CHANNELS
+    assert (
+        saved_images(plan_of(symbol, IMAGES), (2, 3, 14, 18)) == 3 * CHANNELS
+    )  # two, and the enlarged
 
 
 @every_pair
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(12)
 def test_the_values_are_those_of_the_plain_program(norm, activation, context):
     symbol = unet(norm, activation, sides=3)
     values = fill_like_a_network(symbol, data=VOLUMES)
@@ -134,7 +141,7 @@ def test_a_skip_is_stored_again_if_concats_may_not_be_split():
 def skips():
     first = S.softsign(convolve(data, 2))
     second = S.softsign(convolve(first, 2))
-    return first, second, S.softsign(convolve(second, 2))
+    return first, second, S.softsign(convolve(down_and_up(second), 2))
 
 
 def read_twice(first, second, third):
@@ -164,13 +171,19 @@ JOINS = {
 }
 
 
+@pytest.mark.parametrize("join", [x for x in JOINS if x != "a cropped norm"])
+def test_a_concat_stays_only_where_something_needs_it(join):
+    shared = plan_of(JOINS[join](*skips()), (2, 3, 6, 4)).stage("shared")
+    assert ("= concat" in shared) == (join in ("several skips", "groups", "another reader"))
+
+
 @pytest.mark.parametrize("grad_req", ["write", "add"])
 @pytest.mark.parametrize("join", JOINS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.exhaustive(on="emulated_gpu")
 def test_every_way_to_join_skips_gives_the_plain_values(join, grad_req, context):
     symbol = JOINS[join](*skips())
-    values = fill_like_a_network(symbol, data=(2, 3, 6, 5))
+    values = fill_like_a_network(symbol, data=(2, 3, 6, 4))
     check_against_reference(symbol, values, context, grad_req=grad_req)
 
 

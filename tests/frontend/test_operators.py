@@ -29,7 +29,7 @@ def test_every_operator_has_a_case():
     "dtype",
     [
         "float32",
-        pytest.param("float64", marks=pytest.mark.sampled(4)),
+        pytest.param("float64", marks=pytest.mark.sampled(12)),
     ],
 )
 def test_values_and_gradients(case, context, dtype):
@@ -37,14 +37,14 @@ def test_values_and_gradients(case, context, dtype):
 
 
 @every_case
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(20)
 def test_gradients_accumulate(case, context):
     executor = bind(case.symbol, case.values, context, grad_req="add")
     check_step(executor, case.values, case.expected, "add")
 
 
 @every_case
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(20)
 def test_without_optimizations(case, context):
     executor = bind(case.symbol, case.values, context, optimizations=PLAIN)
     check_step(executor, case.values, case.expected)
@@ -58,7 +58,7 @@ def test_each_gradient_alone(case):
 
 
 @every_case
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 @pytest.mark.parametrize("width", ["avx2", "sse"])
 def test_narrower_vectors(case, width, use_cpu):
     use_cpu(width)

@@ -61,7 +61,7 @@ def random_program(seed):
 
 
 @pytest.mark.parametrize("seed", range(30))
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_random_programs_follow_numpy(seed, context):
     program = random_program(seed)
     check(program(x, y), program, {"x": SHAPE, "y": SHAPE}, context, dtype="float64")

@@ -84,9 +84,20 @@ def outcome(case):
     return ROUNDED
 
 
-def test_every_case_passes_or_is_refused(golden):
+def node_cases():
     with warnings.catch_warnings(action="ignore"):  # some cases overflow as they are made
-        cases = load_model_tests(kind="node")
+        return load_model_tests(kind="node")
+
+
+def test_a_sample_of_cases_passes_or_is_refused():
+    claimed = [case for case in node_cases() if is_claimed(case.model.graph)]
+    counts = Counter(map(outcome, claimed[::5]))
+    assert counts[PASSES] > 0.8 * counts.total()
+
+
+@pytest.mark.exhaustive
+def test_every_case_passes_or_is_refused(golden):
+    cases = node_cases()
     counts = Counter(outcome(case) for case in cases if is_claimed(case.model.graph))
     rows = {"All cases": len(cases), "In float32, with only the operators above": counts.total()}
     rows |= {label: counts[label] for label in (PASSES, REFUSED, ROUNDED, RANDOM)}
@@ -96,7 +107,7 @@ def test_every_case_passes_or_is_refused(golden):
 
 
 @pytest.mark.parametrize("file", LIGHT_MODELS, ids=lambda file: file.stem)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(8)
 def test_light_models(file, tmp_path):
     """Their scores are all equal and up to 1e19, so one rounding decides a softmax of them."""
     model = onnx.load(file)

@@ -98,7 +98,9 @@ def test_the_annotations_of_exported_classes_resolve():
 
 def test_every_export_is_pickled_under_a_public_name():
     for path, member in pickled.exports().items():
-        assert through_public_names(member) is member or isinstance(member, types.MethodType), path
+        # A registry's method would bring along the classes that other tests have registered.
+        named = type(member.__self__) if isinstance(member, types.MethodType) else member
+        assert through_public_names(named) is named, path
     assert [x.__module__ for x in (mx.sym.Symbol, mx.nd.array, mx.optimizer.Adam, mx.Profile)] == [
         "graphc.symbol",
         "graphc.ndarray",

@@ -48,7 +48,7 @@ TARGETS = {
     ],
 )
 @pytest.mark.parametrize(("symbol", "shape"), LARGE.values(), ids=LARGE)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(6)
 def test_matches_the_reference(symbol, shape, width, threads, dtype, use_cpu):
     use_cpu(width, threads)
     check_against_reference(symbol, fill_like_a_network(symbol, data=shape), mx.cpu(), dtype)

@@ -65,7 +65,7 @@ def forced_m(request, monkeypatch):
     [("host", 1, "float32"), ("host", 5, "float64"), ("avx2", 2, "float32")],
 )
 @pytest.mark.parametrize(("symbol", "shape"), CASES.values(), ids=CASES)
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(9)
 def test_matches_the_reference(symbol, shape, width, threads, dtype, forced_m, use_cpu):
     use_cpu(width, threads)
     symbol = fresh(symbol)

@@ -110,6 +110,7 @@ def test_no_window_over_a_volume_spills(architecture, real_cupy, monkeypatch):
     assert spills(kernels, architecture, real_cupy.cuda.nvrtc) == []
 
 
+@pytest.mark.exhaustive
 def test_every_template_and_function_compiles_in_float64(real_cupy):
     plans = [
         case.symbol.plan(

@@ -43,6 +43,7 @@ def large(name):
 
 
 @pytest.mark.parametrize("name", LARGE)
+@pytest.mark.sampled(2)
 def test_matches_the_reference(name, gpu):
     check_against_reference(*large(name), gpu)
 

@@ -56,8 +56,8 @@ def test_the_highest_rank_works_and_the_next_is_refused(context):
 
 TOO_LARGE = {
     "2,147,483,647 channels": (S.Convolution, {"kernel": (1, 1), "num_filter": 2**31 - 1}, 4),
-    "100,000,000 channels or columns": (S.FullyConnected, {"num_hidden": 10**8}, 1),
-    "81,000,000 channels or columns": (S.FullyConnected, {"num_hidden": 1}, 9000),
+    "100,000,000 columns": (S.FullyConnected, {"num_hidden": 10**8}, 1),
+    "81,000,000 columns": (S.FullyConnected, {"num_hidden": 1}, 9000),
     "90,000 elements in one stride": (S.Pooling, {"kernel": (300, 300), "stride": (300, 300)}, 600),
     "9,000,000 elements in one stride": (
         S.Deconvolution,
