@@ -57,7 +57,7 @@ def _erf(x: Float) -> Float:
     if x.element is DOUBLE:
         return _for_each_lane("erf", x)  # LLVM has no intrinsic for it
     near_zero = x * _approximated(x * x, lambda y: math.erf(y**0.5) / y**0.5, (0, 1), degree=6)
-    # From 4 on, the result rounds to 1.
+    # Beyond 1, erf is 1 - exp(log(erfc)), and that logarithm is smooth. From 4 on, erf rounds to 1.
     size = x.intrinsic("fabs")
     logarithm = _approximated(size.minimum(4), lambda y: math.log(math.erfc(y)), (1, 4), degree=9)
     return (size > 1).choose((-_exp(logarithm) + 1).intrinsic("copysign", x), near_zero)

@@ -40,7 +40,8 @@ def factor_sums(program: Program) -> Program:
 
 def _sums_by_root(program: Program) -> dict[Node, dict[Node, Reduce]]:
     """The sums that could join each root's epilogue: all else that they need comes before it."""
-    latest: dict[Node, Node] = {}  # of the nodes that it reads through elementwise ones
+    # An elementwise node maps to the last leaf of its expression, and any other to itself.
+    latest: dict[Node, Node] = {}
     sums: dict[Node, dict[Node, Reduce]] = defaultdict(dict)
     for node in program.phases():
         latest[node] = node
