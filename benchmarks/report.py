@@ -16,15 +16,13 @@ from benchmarks.sizes import time_changing_sizes
 from benchmarks.tables import Row, mebibytes, print_table
 
 _CLASSIFIERS = ("densenet-bc-100", "densenet-121", "resnet-50", "mobilenet")
-_MEASURED = (*_CLASSIFIERS, "unet", "unet-3d", "densenet-121-3d")
+_VOLUMES = ("unet-3d", "densenet-121-3d")
 _BUDGETS_MIB = {
     "densenet-bc-100": 192,
     "densenet-121": 340,
     "resnet-50": 700,
     "densenet-bc-1000": 900,
-    "unet": 640,
-    "unet-3d": 320,
-    "densenet-121-3d": 300,
+    "unet-3d": 300,
 }
 
 
@@ -60,7 +58,7 @@ def plans(networks: Sequence[str]) -> Iterator[Row]:
 
 def memory(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "graphc", "PyTorch", "PyTorch, checkpointed"
-    for name in networks or _MEASURED:
+    for name in networks or (*_CLASSIFIERS, *_VOLUMES):
         engines = ["graphc", "torch"] + ["torch+checkpoint"] * name.startswith(("densenet", "unet"))
         measure("peak_mib", "graphc", name, "train")  # which warms the kernel cache
         peaks = [f"{measure('peak_mib', engine, name, 'train'):,.0f} MiB" for engine in engines]
@@ -69,8 +67,16 @@ def memory(networks: Sequence[str]) -> Iterator[Row]:
 
 def time(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "graphc", "PyTorch, channels last", "Ratio", "With torch.compile", "Ratio"
-    for name in networks or _MEASURED:
+    for name in networks or _CLASSIFIERS:
         engines = "graphc", "torch+nhwc", "torch+nhwc+compile"
+        results = take_turns(*(_step(engine, name, "train") for engine in engines))
+        yield name, *_comparison(results, lambda seconds: f"{seconds:.2f} s")
+
+
+def volumes(networks: Sequence[str]) -> Iterator[Row]:
+    yield "Network", "graphc", "PyTorch", "Ratio", "PyTorch, channels last", "Ratio"
+    for name in networks or _VOLUMES:
+        engines = "graphc", "torch", "torch+nhwc"
         results = take_turns(*(_step(engine, name, "train") for engine in engines))
         yield name, *_comparison(results, lambda seconds: f"{seconds:.2f} s")
 
@@ -180,6 +186,7 @@ def main() -> None:
         plans,
         memory,
         time,
+        volumes,
         inference,
         threads,
         start,
