@@ -23,7 +23,7 @@ NARROWER = {
 
 
 _PATIENT = {"deadline": None, "suppress_health_check": list(HealthCheck), "print_blob": True}
-settings.register_profile("short", max_examples=8, derandomize=True, database=None, **_PATIENT)
+settings.register_profile("short", max_examples=6, derandomize=True, database=None, **_PATIENT)
 settings.register_profile("exhaustive", settings.get_profile("short"), max_examples=100)
 settings.register_profile("long", max_examples=2000, derandomize=False, **_PATIENT)
 settings.load_profile("short")
@@ -88,11 +88,13 @@ def runs_by_default(item):
     context = parameters.get("context", parameters.get("gpu"))
     if any(x.kwargs.get("on", context) == context for x in item.iter_markers("exhaustive")):
         return False
-    if context in ("reference", "real_gpu") or parameters.keys() == {"gpu"}:
+    if context == "real_gpu" or parameters.keys() == {"gpu"}:
         return True
     (one_in,) = item.get_closest_marker("sampled", pytest.mark.sampled(1)).args
     if context == "emulated_gpu":
-        one_in *= 4  # each of its kernels costs a run of g++
+        one_in *= 6  # each of its kernels costs a run of g++
+    elif context == "reference":
+        one_in = max(one_in // 4, 1)  # it compiles nothing
     return zlib.crc32(item.name.encode()) % one_in == 0
 
 

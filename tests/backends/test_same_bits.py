@@ -33,6 +33,7 @@ def residual_peaks(channels, kernel):
         pytest.param((1, 128, 28, 28), marks=pytest.mark.exhaustive),
     ],
 )
+@pytest.mark.sampled(2)
 def test_a_budget_keeps_the_gradient_of_a_maximum(shape, cache_bytes, use_cpu):
     use_cpu(cache_bytes=cache_bytes)
     net = residual_peaks(shape[1], kernel=3)

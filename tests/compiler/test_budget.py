@@ -90,7 +90,7 @@ def held_bytes(executor):
 
 
 @every_family
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_results_do_not_change(build, context):
     symbol = build()
     values = fill_like_a_network(symbol, data=SHAPE)
@@ -181,6 +181,7 @@ def test_inference_recomputes_too():
 @pytest.mark.parametrize(
     ("name", "mebibytes"), [("densenet-bc-100", 192), ("densenet-121", 340), ("resnet-50", 700)]
 )
+@pytest.mark.exhaustive
 def test_real_networks_meet_their_budgets_with_little_work(name, mebibytes):
     symbol, shape = NETWORKS[name].symbol(), NETWORKS[name].data_shape()
     plan = symbol.plan(mx.cpu(), weight_gradients(symbol), None, f"{mebibytes}MiB", data=shape)

@@ -301,6 +301,7 @@ class TestReshape:
         first.backward()
         assert_close(first.grad_dict["w"], expected)
 
+    @pytest.mark.exhaustive
     def test_a_new_image_size_needs_no_new_kernel(self):
         symbol = NETWORKS["densenet-bc-40"].symbol()
         executor = symbol.simple_bind(mx.cpu(), data=(2, 3, 32, 32))

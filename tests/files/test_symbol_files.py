@@ -32,6 +32,7 @@ def layer(function, *inputs, **attributes):
 
 @pytest.mark.filterwarnings("ignore:Only graphc can load")
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.sampled(3)
 def test_every_operator_comes_back(case):
     text = case.symbol.tojson()
     loaded = S.load_json(text)

@@ -28,7 +28,7 @@ def test_every_operator_has_a_case():
 @pytest.mark.parametrize(
     "dtype",
     [
-        "float32",
+        pytest.param("float32", marks=pytest.mark.sampled(2)),
         pytest.param("float64", marks=pytest.mark.sampled(12)),
     ],
 )

@@ -53,7 +53,7 @@ def check_export(symbol, inputs, parameters, path, **options):
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in INEXPRESSIBLE])
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_operator_cases(name, path):
     values = CASES[name].values
     inputs = {key: value for key, value in values.items() if key in "xy"}

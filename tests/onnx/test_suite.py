@@ -107,7 +107,7 @@ def test_every_case_passes_or_is_refused(golden):
 
 
 @pytest.mark.parametrize("file", LIGHT_MODELS, ids=lambda file: file.stem)
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(6)
 def test_light_models(file, tmp_path):
     """Their scores are all equal and up to 1e19, so one rounding decides a softmax of them."""
     model = onnx.load(file)

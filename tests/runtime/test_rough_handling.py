@@ -51,6 +51,7 @@ def test_a_dropped_executor_frees_its_memory_without_the_collector(grad_req):
         assert [reference() is None for reference in references] == [True, True]
 
 
+@pytest.mark.exhaustive
 def test_steps_and_binds_leave_no_objects_behind():
     def count_after(work, times):
         for _ in range(times):

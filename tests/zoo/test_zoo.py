@@ -92,6 +92,7 @@ def test_growth_and_width_multiplier():
         ),
     ],
 )
+@pytest.mark.sampled(2)
 def test_a_training_step_matches_the_reference(symbol, shape):
     # In float32, rounding could flip some ReLU of so deep a network, and its gradient with it.
     check_against_reference(symbol, fill_like_a_network(symbol, data=shape), mx.cpu(), "float64")

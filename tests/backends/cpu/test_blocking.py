@@ -69,7 +69,7 @@ def test_a_thread_adds_at_most_twice_its_cache_to_a_plan(name, monkeypatch):
 
 @pytest.mark.parametrize(("cache_bytes", "threads"), [(2**14, 2), (2**20, 24)])
 @pytest.mark.parametrize(("symbol", "shape"), LARGE.values(), ids=LARGE)
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(16)
 def test_other_blockings_give_the_same_values(symbol, shape, cache_bytes, threads, use_cpu):
     use_cpu(threads=threads, cache_bytes=cache_bytes)
     check_against_reference(symbol, fill_like_a_network(symbol, data=shape), mx.cpu())

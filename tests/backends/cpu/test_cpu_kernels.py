@@ -48,7 +48,7 @@ TARGETS = {
     ],
 )
 @pytest.mark.parametrize(("symbol", "shape"), LARGE.values(), ids=LARGE)
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(10)
 def test_matches_the_reference(symbol, shape, width, threads, dtype, use_cpu):
     use_cpu(width, threads)
     check_against_reference(symbol, fill_like_a_network(symbol, data=shape), mx.cpu(), dtype)
@@ -109,7 +109,7 @@ def test_layers_of_other_sizes_share_kernels():
     [None, RegisterEpilogue(RECTIFIED_SUM, (Varies.AS_THE_OUTPUT, Varies.NEVER))],
     ids=["tile", "register_epilogue"],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_products_keep_their_accumulators_in_registers(name, dtype, register_epilogue):
     target = TARGETS[name]
     for vectors in range(1, 1 + max_panel_vectors(target, Operation.GEMM)):

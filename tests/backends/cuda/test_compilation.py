@@ -151,6 +151,7 @@ def attention_plan(length, features):
         ),
     ],
 )
+@pytest.mark.exhaustive
 def test_no_product_gather_or_scatter_spills(architecture, tf32, length, features, real_cupy):
     kernels = kernels_of([attention_plan(length, features)], tf32=tf32)
     names = {"direct_gather", "merge_keys", "direct_scatter_add"}
