@@ -4,6 +4,9 @@ It spins for a while, and then yields between polls. Yielding costs nothing whil
 but gives a whole time slice to any other process that is busy. So once a yield has taken long, it
 sleeps between polls for a while, since the scheduler favours a thread that wakes from sleep. Always
 sleeping would slow a step on free cores by several percent.
+
+A yield also takes long when a hypervisor takes the core away. Sleeping then does harm, since an
+idle virtual core is slow to be woken. So only a yield that switched to another thread counts.
 """
 
 from llvmlite import ir
@@ -12,10 +15,12 @@ from backends.cpu.builder import WORD_BYTES, Builder
 from backends.cpu.values import INT32, WORD, Int, Pointer, call_external
 
 _SPINS = 2000
-_PREEMPTED_NS = 500_000  # a yield that lasts this long has let something else run
+_PREEMPTED_NS = 500_000  # a yield that lasts this long may have let something else run
 _SLEEPS = 1000
 _FULL_SYSTEM = 15  # the option of aarch64's isb, which serves there as x86's pause does
 _TIME_UTC = 1
+_RUSAGE_THREAD = 1
+_RUSAGE_WORDS = 18  # of struct rusage, whose last field counts involuntary context switches
 
 
 class Waiter:
@@ -23,6 +28,8 @@ class Waiter:
 
     def __init__(self, code: Builder) -> None:
         self._code, self._time = code, code.local_words(2)
+        self._usage = code.local_words(_RUSAGE_WORDS)
+        self._usage[_RUSAGE_WORDS - 1] = code.word(0)  # for systems with no count by thread
         self._sleeps_left = code.variable(code.word(0))
 
     def wait_until(self, word: Pointer[Int], least: Int | int) -> Int:
@@ -56,10 +63,18 @@ class Waiter:
             call_external(code.raw, "usleep", INT32.raw, [INT32(1)])
             sleeps_left.value -= 1
         with code.when(~is_contended):
-            start_ns = self._now_ns()
+            switches, start_ns = self._context_switches(), self._now_ns()
             call_external(code.raw, "sched_yield", INT32.raw, [])
-            with code.when(self._now_ns() - start_ns > _PREEMPTED_NS):
+            with (
+                code.when(self._now_ns() - start_ns > _PREEMPTED_NS),
+                code.when(self._context_switches() > switches),
+            ):
                 sleeps_left.value = code.word(_SLEEPS)
+
+    def _context_switches(self) -> Int:
+        arguments = [INT32(_RUSAGE_THREAD), self._usage.raw]
+        call_external(self._code.raw, "getrusage", INT32.raw, arguments)
+        return self._usage[_RUSAGE_WORDS - 1]
 
     def _now_ns(self) -> Int:
         call_external(self._code.raw, "timespec_get", INT32.raw, [self._time.raw, INT32(_TIME_UTC)])
