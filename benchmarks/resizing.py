@@ -22,12 +22,11 @@ class Resizing(NamedTuple):
 RESIZINGS = (
     *(
         Resizing((1, channels, 256, 256), 512, align_corners, is_between)
-        for channels in (3, 21, 64)
-        for align_corners in (False, True)
+        for channels, align_corners in ((3, False), (21, False), (21, True))
         for is_between in (False, True)
     ),
     *(Resizing((1, 21, side, side), new) for side, new in ((64, 512), (512, 256), (512, 1024))),
-    *(Resizing((1, 16, 48, 48, 48), 96, False, is_between) for is_between in (False, True)),
+    Resizing((1, 16, 48, 48, 48), 96),
 )
 
 
