@@ -22,6 +22,7 @@ class Function(Enum):
     NEGATE = auto()
     ABSOLUTE = auto()
     FLOOR = auto()
+    ROUND_TO_BFLOAT16 = auto()  # as a store and a load would. It is for float32 only.
     SQRT = auto()
     EXP = auto()
     LOG = auto()

@@ -9,6 +9,9 @@ An instruction computes in its `dtype`. A view in a prologue or an epilogue may 
 and is converted as `backends.dtypes` defines. Other views have the instruction's type, unless its
 description says otherwise.
 
+A float32 product that `rounds_operands` rounds both to bfloat16, after any prologue. It still sums
+in float32, where a back end may flush subnormal numbers to zero.
+
 An epilogue may store over one of its own operands if both have the same bytes for each element. No
 other written element overlaps anything that the instruction reads.
 
@@ -23,7 +26,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, TypeVar, cast
 
-from backends.formula import IDENTITY, Formula
+from backends.formula import IDENTITY, Formula, Function
 from backends.sizes import Shape, Size, resized
 from backends.sparse import SparseMatrix
 from backends.views import View, picked
@@ -91,6 +94,20 @@ class Prologue:
         """As for a view."""
         operands = tuple(_with_axes(operand, axes) for operand in self.operands)
         return Prologue(picked(self.shape, axes, 1), operands, self.formula)
+
+    @property
+    def view(self) -> View | None:
+        """What it loads, if it computes nothing."""
+        first = self.operands[0]
+        return first if self.formula == IDENTITY and isinstance(first, View) else None
+
+    def rounded(self) -> Prologue:
+        """With its result rounded to bfloat16, for a kernel that multiplies in float32."""
+        if self.view and self.view.dtype == "bfloat16":
+            return self
+        inputs, steps = self.formula.inputs, self.formula.steps
+        rounding = Function.ROUND_TO_BFLOAT16, self.formula.results
+        return replace(self, formula=Formula(inputs, (*steps, rounding), (inputs + len(steps),)))
 
 
 class Reduction(Enum):
@@ -208,7 +225,8 @@ class Map:
 class Convolve:
     """A convolution or, if `transposed`, its gradient with respect to the data.
 
-    Either way `weight` has the convolution's axes: (filters, channels per group, *kernel).
+    Either way `weight` has the convolution's axes: (filters, channels per group, *kernel). It may
+    have any floating-point type, and is converted as it is loaded.
     A constant weight is a bound array that seldom changes, so a back end may keep it packed.
     """
 
@@ -220,6 +238,7 @@ class Convolve:
     transposed: bool
     epilogue: Epilogue
     weight_is_constant: bool = False
+    rounds_operands: bool = False
 
 
 @dataclass(frozen=True)
@@ -232,6 +251,7 @@ class WeightGradient:
     window: Window
     groups: int
     epilogue: Epilogue
+    rounds_operands: bool = False
 
     @property
     def destination(self) -> View:
@@ -251,6 +271,10 @@ class MatMul:
     left: Prologue
     right: Prologue
     epilogue: Epilogue
+    rounds_operands: bool = False
+
+
+Product = Convolve | WeightGradient | MatMul
 
 
 class Pooling(Enum):
@@ -342,7 +366,7 @@ class Resample:
     """Along `axis`, result[i] is the sum of matrix[i, j] * data[j] over the entries of row i.
 
     A sum starts at 0, takes its terms in the order of j, and rounds each step to the instruction's
-    type. The views have any rank, and `axis` is not symbolic.
+    type. The views have any rank and any floating-point type, and `axis` is not symbolic.
     """
 
     dtype: str

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from backends import noise
 from backends.backend import Code, Routine, Task
 from backends.devices import Device, Memory
-from backends.dtypes import convert
-from backends.formula import Formula, Function
+from backends.dtypes import convert, numpy_dtype, round_to_bfloat16
+from backends.formula import IDENTITY, Formula, Function
 from backends.instructions import (
     Convolve,
     Epilogue,
@@ -29,6 +29,7 @@ from backends.instructions import (
     Pool,
     PoolGradient,
     Pooling,
+    Product,
     Prologue,
     Random,
     Reduction,
@@ -57,6 +58,7 @@ _FUNCTIONS: dict[Function, Callable[..., Array]] = {
     Function.NEGATE: np.negative,
     Function.ABSOLUTE: np.abs,
     Function.FLOOR: np.floor,
+    Function.ROUND_TO_BFLOAT16: round_to_bfloat16,
     Function.SQRT: np.sqrt,
     Function.EXP: np.exp,
     Function.LOG: np.log,
@@ -133,23 +135,27 @@ class _Interpreter:
             ):
                 convolve = _convolve_transposed if instruction.transposed else _convolve
                 shape = self.shape(epilogue.shape)
-                result = convolve(self.load(data), self.array(weight), window, groups, shape)
-                self.store(epilogue, result)
+                factors = self.factors(
+                    instruction, data, Prologue(weight.shape, (weight,), IDENTITY)
+                )
+                self.store(epilogue, convolve(*factors, window, groups, shape))
             case WeightGradient(
                 data=data, gradient=gradient, window=window, groups=groups, epilogue=epilogue
             ):
-                images = self.load(data), self.load(gradient)
+                images = self.factors(instruction, data, gradient)
                 self.store(
                     epilogue, _weight_gradient(*images, window, groups, self.shape(epilogue.shape))
                 )
             case MatMul(left=left, right=right, epilogue=epilogue):
-                self.store(epilogue, self.load(left) @ self.load(right))
+                self.store(epilogue, np.matmul(*self.factors(instruction, left, right)))
             case Gather(table=table, indices=indices, mode=mode, result=result):
                 _gather(self.array(table), self.array(indices), mode, self.array(result))
             case ScatterAdd(updates=updates, indices=indices, mode=mode, result=result):
                 _scatter_add(self.array(updates), self.array(indices), mode, self.array(result))
             case Resample(data=data, axis=axis, matrix=matrix, result=result):
-                _resample(self.array(data), axis, matrix, self.array(result))
+                sums = np.empty(self.shape(result.shape), self.dtype)
+                _resample(self.operand(data, data.shape), axis, matrix, sums)
+                self.array(result)[...] = convert(sums, result.dtype)
             case Pool(data=data, window=window, pooling=pooling, epilogue=epilogue):
                 self.store(
                     epilogue, _pool(self.load(data), window, pooling, self.shape(epilogue.shape))
@@ -175,7 +181,7 @@ class _Interpreter:
     def array(self, view: View) -> Array:
         return np.ndarray(
             self.shape(view.shape),
-            view.dtype,
+            numpy_dtype(view.dtype),
             self.buffers[view.buffer],
             evaluate(view.offset, self.sizes) * view.item_bytes,
             [stride * view.item_bytes for stride in view.strides],
@@ -210,6 +216,11 @@ class _Interpreter:
     def load(self, data: Prologue) -> Array:
         inputs = [self.operand(operand, data.shape) for operand in data.operands]
         return self.compute(data.formula, inputs, data.shape)[0]
+
+    def factors(self, product: Product, left: Prologue, right: Prologue) -> tuple[Array, Array]:
+        if product.rounds_operands:
+            left, right = left.rounded(), right.rounded()
+        return self.load(left), self.load(right)
 
     def store(self, epilogue: Epilogue, *own_result: Array) -> None:
         inputs = [

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import TypeVar
 
-import numpy as np
-
 from backends.devices import ALIGNMENT_BYTES
+from backends.dtypes import item_bytes
 from backends.sizes import Shape, capacities, round_up
 from backends.views import View, dense_strides
 
@@ -34,10 +33,9 @@ class Scratch:
     ) -> View:
         """A dense tensor with its axes in `order`, of the instruction's type by default."""
         dtype = dtype or self.dtype
-        item_bytes = np.dtype(dtype).itemsize
-        offset_bytes = self.reserve_bytes(prod(capacities(shape)) * item_bytes)
+        offset_bytes = self.reserve_bytes(prod(capacities(shape)) * item_bytes(dtype))
         strides = dense_strides(shape, order)
-        return View(self.buffer, offset_bytes // item_bytes, shape, strides, dtype)
+        return View(self.buffer, offset_bytes // item_bytes(dtype), shape, strides, dtype)
 
     def reusing(self, steps: Iterable[T]) -> Iterator[T]:
         """Yields steps that run one after another, so that all reserve the same bytes."""

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-import numpy as np
-
+from backends.dtypes import item_bytes
 from backends.sizes import Shape, Size, capacities, capacity, resized
 
 T = TypeVar("T")
@@ -28,7 +27,7 @@ class View:
 
     @property
     def item_bytes(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return item_bytes(self.dtype)
 
     def slice(self, axis: int, start: Size, length: Size, step: int = 1) -> View:
         shape = resized(self.shape, axis, length)

@@ -23,6 +23,7 @@ from backends.instructions import (
     Instruction,
     Map,
     MatMul,
+    Product,
     Resample,
     RoiPool,
     ScatterAdd,
@@ -86,7 +87,8 @@ class CpuBackend:
                 yield stage, bases
 
     def _lower(self, instruction: Instruction) -> tuple[list[Stage], LoweringContext]:
-        settings = self.uses_winograd, self.min_elements_per_thread
+        rounds_operands = isinstance(instruction, Product) and instruction.rounds_operands
+        settings = self.uses_winograd, self.min_elements_per_thread, rounds_operands
         context = LoweringContext(
             Resources(self.target, self.threads, instruction.dtype, *settings)
         )

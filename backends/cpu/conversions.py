@@ -3,13 +3,14 @@
 Each type has one entry in `_FORMATS`, which says how to decode its bits to a number that LLVM
 computes with, and how to encode such a number. Scalars and vectors are treated alike.
 
-16-bit floats are converted by bit arithmetic. LLVM's own `half` would call compiler-rt on a
+float16 is converted by bit arithmetic. LLVM's own `half` would call compiler-rt on a
 processor without F16C, and for float64 on most others, and the process may not hold that library.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from backends.cpu import bfloat16
 from backends.cpu.builder import Builder
 from backends.cpu.values import (
     DOUBLE,
@@ -21,6 +22,7 @@ from backends.cpu.values import (
     ElementType,
     Float,
     Int,
+    Mask,
     Pointer,
     Value,
 )
@@ -31,16 +33,23 @@ def pointer_to(code: Builder, address: Int, dtype: str) -> Pointer[Value]:
     return code.pointer(address, _FORMATS[dtype].element)
 
 
-def convert(value: Value, source: str, destination: str) -> Value:
+def convert(code: Builder, value: Value, source: str, destination: str) -> Value:
     if source == destination:
         return value
     target = _FORMATS[destination]
-    return target.encode(_FORMATS[source].decode(value, target.element))
+    return target.encode(code, _FORMATS[source].decode(value, target.element))
+
+
+def load_vector(
+    code: Builder, pointer: Pointer[Value], dtype: str, mask: Mask | None = None
+) -> Float:
+    """Adjacent elements of type `dtype`, in the kernel's type."""
+    return convert(code, pointer.load(code.lanes, mask), dtype, code.dtype).to(code.element)
 
 
 def load_integer(code: Builder, address: Int, dtype: str, index: Int | int) -> Int:
     """One element of the array at `address`, as an int64."""
-    return convert(pointer_to(code, address, dtype)[index], dtype, "int64").to(WORD)
+    return convert(code, pointer_to(code, address, dtype)[index], dtype, "int64").to(WORD)
 
 
 class _Format(Protocol):
@@ -51,7 +60,7 @@ class _Format(Protocol):
     def decode(self, stored: Value, wanted: ElementType[Value]) -> Int | Float:
         """Exactly the stored number, in the type `wanted` if that is as easy as any other."""
 
-    def encode(self, number: Int | Float) -> Value: ...
+    def encode(self, code: Builder, number: Int | Float) -> Value: ...
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class _NativeFloat:
     def decode(self, stored: Value, wanted: ElementType[Value]) -> Float:
         return stored.to(self.element)
 
-    def encode(self, number: Int | Float) -> Float:
+    def encode(self, code: Builder, number: Int | Float) -> Float:
         return number.to(self.element)
 
 
@@ -74,7 +83,7 @@ class _Integer:
         bits = stored.to(self.element)
         return bits if self.is_signed else bits.zero_extended(INT32)
 
-    def encode(self, number: Int | Float) -> Int:
+    def encode(self, code: Builder, number: Int | Float) -> Int:
         if isinstance(number, Float):
             wide = WORD if self.element is WORD else INT32
             limit = 2 ** (wide.bits - 1)
@@ -86,9 +95,9 @@ class _Boolean:
     element = INT8
 
     def decode(self, stored: Value, wanted: ElementType[Value]) -> Int:
-        return self.encode(stored.to(INT8))
+        return (~stored.to(INT8).equals(0)).to(INT8)
 
-    def encode(self, number: Int | Float) -> Int:
+    def encode(self, code: Builder, number: Int | Float) -> Int:
         return (~number.equals(0)).to(INT8)
 
 
@@ -135,7 +144,7 @@ class _Float16:
         sign = (bits >> 15) << (integer.bits - 1)
         return (result | sign).reinterpret(native)
 
-    def encode(self, number: Int | Float) -> Int:
+    def encode(self, code: Builder, number: Int | Float) -> Int:
         value = number if isinstance(number, Float) else number.to(DOUBLE)
         own, (wide, integer) = self.fields, _NATIVE[value.element]
         absolute, dropped = value.intrinsic("fabs"), wide.fraction_bits - own.fraction_bits
@@ -158,10 +167,21 @@ class _Float16:
         return (result | sign).to(INT16)
 
 
+class _BFloat16:
+    element = INT16
+
+    def decode(self, stored: Value, wanted: ElementType[Value]) -> Float:
+        return bfloat16.widened(stored.to(INT16))
+
+    def encode(self, code: Builder, number: Int | Float) -> Int:
+        return bfloat16.narrowed(code, number.to(FLOAT))
+
+
 _FORMATS: dict[str, _Format] = {
     "float64": _NativeFloat(DOUBLE),
     "float32": _NativeFloat(FLOAT),
     "float16": _Float16(_Fields(exponent_bits=5, fraction_bits=10)),
+    "bfloat16": _BFloat16(),
     "int64": _Integer(WORD),
     "int32": _Integer(INT32),
     "int8": _Integer(INT8),

@@ -21,7 +21,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import reduce
+from functools import partial, reduce
 from operator import and_
 from typing import Generic, NamedTuple, TypeVar, cast
 
@@ -61,7 +61,7 @@ class Access(NamedTuple):
     kind: Kind
     varies_by_row: bool = True
     accumulator: type[Accumulator] | None = None
-    dtype: str | None = None  # of a view's elements. Only a view is converted.
+    dtype: str | None = None  # of a view's or a tile's elements. Only those are converted.
 
 
 class Descriptor(NamedTuple):
@@ -77,7 +77,9 @@ class Descriptor(NamedTuple):
     strides: tuple[int, ...]
 
 
-TILE = Descriptor(Access(Kind.TILE), (0, 0, 0), ())  # the caller passes its strides
+def tile_descriptor(dtype: str) -> Descriptor:
+    """The caller passes its address and strides."""
+    return Descriptor(Access(Kind.TILE, dtype=dtype), (0, 0, 0), ())
 
 
 def memory_descriptor(
@@ -209,7 +211,7 @@ class Elementwise(Kernel):
                 value or cursor.moved(-2, row).load(mask)
                 for cursor, value in zip(inputs, invariant, strict=True)
             ]
-            results = self.formula.evaluate(values, functions.apply)
+            results = self.formula.evaluate(values, partial(functions.apply, code))
             for cursor, accumulator, result in zip(outputs, accumulators, results, strict=True):
                 if accumulator:
                     accumulator.update(result)
@@ -240,9 +242,8 @@ class _Cursor(NamedTuple):
         if access.kind is Kind.TILE:
             strides = [code.word(span.tile_stride) for span in spans[:-1]]
             return _Cursor(code, access, [tile], [*strides, code.word(1)], code.word(0))
-        table = code.words(descriptor)
-        words = [table[index] for index in range(3)]
-        strides = [table[3 + axis] for axis in range(len(spans))]
+        table = code.load_words(descriptor, 3 + len(spans))
+        words, strides = table[:3], table[3:]
         if access.kind in (Kind.CONTIGUOUS, Kind.BROADCAST):
             strides[-1] = code.word(int(access.kind is Kind.CONTIGUOUS))
         offset = words[2] if access.kind in (Kind.IOTA, Kind.RANDOM) else code.word(0)
@@ -265,7 +266,9 @@ class _Cursor(NamedTuple):
 
     def load(self, mask: Mask | None) -> Float:
         # A kernel of type int64 gets an Int here, but its formula only copies.
-        return cast("Float", convert(self._load_unconverted(mask), self._dtype, self.code.dtype))
+        return cast(
+            "Float", convert(self.code, self._load_unconverted(mask), self._dtype, self.code.dtype)
+        )
 
     def _load_unconverted(self, mask: Mask | None) -> Value:
         code, base, pointer = self.code, self.words[0], self._pointer()
@@ -308,10 +311,12 @@ class _Cursor(NamedTuple):
                 (pointer + self.strides[-2] * (2 * _ROWS_AT_A_TIME)).prefetch()
 
     def store(self, result: Float, mask: Mask | None) -> None:
-        pointer, vector = self._pointer(), convert(result, self.code.dtype, self._dtype)
+        pointer, vector = self._pointer(), convert(self.code, result, self.code.dtype, self._dtype)
         match self.access.kind:
             case Kind.TILE:
-                pointer.store(vector)
+                # The last of an odd number of bfloat16 is multiplied in a pair with the next.
+                is_paired = self._dtype == "bfloat16"
+                pointer.store(mask.choose(vector, 0) if mask and is_paired else vector)
             case Kind.CONTIGUOUS:
                 pointer.store(vector, mask)
             case _:

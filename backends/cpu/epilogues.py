@@ -9,12 +9,12 @@ from backends.cpu.accumulators import ACCUMULATORS, Partials
 from backends.cpu.arguments import Address, Field, Launch, Stage
 from backends.cpu.builder import Builder, Kernel, thread_range
 from backends.cpu.elementwise import (
-    TILE,
     Descriptor,
     ElementwiseCall,
     elementwise_call,
     memory_descriptor,
     operand_descriptor,
+    tile_descriptor,
 )
 from backends.cpu.lowering import LoweringContext
 from backends.cpu.values import DOUBLE, Int
@@ -96,7 +96,10 @@ class LoweredEpilogue:
             outputs.append(memory_descriptor(None, words, self._kept_strides, accumulator))
         results = tuple(slot for slot, _ in (*self._stores, *self._states))
         formula = replace(self._epilogue.formula, results=results)
-        return elementwise_call(self._context.dtype, formula, [TILE] * from_tile + inputs, outputs)
+        dtype = self._context.dtype
+        return elementwise_call(
+            dtype, formula, [tile_descriptor(dtype)] * from_tile + inputs, outputs
+        )
 
 
 class _FillRecord(NamedTuple, Generic[F]):

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from backends.cpu import bfloat16
+from backends.cpu.builder import Builder
 from backends.cpu.values import DOUBLE, FLOAT, INT32, Float, Mask, call_external
 from backends.formula import Function
 
@@ -113,5 +115,7 @@ _FUNCTIONS: dict[Function, Callable[..., Float]] = {
 }
 
 
-def apply(function: Function, operands: list[Float]) -> Float:
+def apply(code: Builder, function: Function, operands: list[Float]) -> Float:
+    if function is Function.ROUND_TO_BFLOAT16:
+        return bfloat16.rounded(code, *operands)
     return _FUNCTIONS[function](*operands)

@@ -11,6 +11,7 @@ from backends.cpu.arguments import PACK, SCRATCH, Address, Stage
 from backends.cpu.target import Target
 from backends.devices import ALIGNMENT_BYTES
 from backends.forking import cached_property
+from backends.instructions import Prologue
 from backends.scratch import Scratch
 from backends.sizes import round_up
 
@@ -26,6 +27,7 @@ class Resources:
     dtype: str
     uses_winograd: bool
     min_elements_per_thread: int = MIN_ELEMENTS_PER_THREAD
+    rounds_operands: bool = False
 
     @cached_property
     def lanes(self) -> int:
@@ -34,6 +36,15 @@ class Resources:
     @cached_property
     def item_bytes(self) -> int:
         return np.dtype(self.dtype).itemsize
+
+    @property
+    def multiplies_pairs(self) -> bool:
+        """Whether a product may use the dot product of bfloat16, or must widen its operands."""
+        return self.rounds_operands and self.target.has_bfloat16
+
+    def for_buffer(self, prologue: Prologue, dtype: str) -> Prologue:
+        """What to evaluate to pack an operand as `dtype`. A store to bfloat16 rounds by itself."""
+        return prologue.rounded() if self.rounds_operands and dtype != "bfloat16" else prologue
 
     def threads_for(self, elements: int) -> int:
         """How many threads are worth a barrier, for work like that of copying so many elements."""

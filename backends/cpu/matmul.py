@@ -9,15 +9,19 @@
 
 A, B and C are buffers in the thread's scratch. One thread sums all the terms of a tile, in an order
 that follows from the shapes, so neither strides nor the number of threads change a result's bits.
+
+The dot product of bfloat16 takes neighbouring terms in pairs. A row-major A has them side by side.
+B, and a column-major A, are packed into a staging buffer, whose rows are then interleaved.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from backends.cpu import bfloat16
 from backends.cpu.arguments import Field, Launch, Stage
 from backends.cpu.builder import Builder, Kernel, thread_range
 from backends.cpu.convolution.microkernels import (
@@ -30,12 +34,12 @@ from backends.cpu.convolution.microkernels import (
 from backends.cpu.convolution.prefetch import PrefetchList, list_bytes, list_capacity, prefetch_call
 from backends.cpu.convolution.tiling import pitch_for
 from backends.cpu.elementwise import (
-    TILE,
     ElementwiseCall,
     Span,
     call_elementwise,
     elementwise_call,
     operand_descriptor,
+    tile_descriptor,
 )
 from backends.cpu.epilogues import LoweredEpilogue
 from backends.cpu.lowering import LoweringContext
@@ -66,7 +70,7 @@ def _choose_blocking(context: LoweringContext, shape: Sequence[int], terms: int)
         count = ceiling_division(extent, max(most, multiple))
         return round_up(ceiling_division(extent, count), multiple)
 
-    terms = evenly(terms, _MAX_TERMS, 1)
+    terms = evenly(terms, _MAX_TERMS, 2 if context.resources.multiplies_pairs else 1)
     width = evenly(columns, min(quarter // terms, _MAX_COLUMNS), context.lanes)
     tiles = prod(batch) * ceiling_division(columns, width)
     row_blocks = ceiling_division(_TILES_PER_THREAD * context.resources.threads, tiles)
@@ -101,6 +105,7 @@ class _MatMulRecord(NamedTuple, Generic[F]):
     panel_count: F
     scratch: F
     thread_bytes: F
+    staging_offset_bytes: F
     list_offset_bytes: F
     list_capacity: F
 
@@ -119,17 +124,20 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> list[Stage]:
     is_column_major = _is_column_major(left)
     a_pitch = pitch(block.rows if is_column_major else block.terms)
     row_stride, term_stride = (1, a_pitch) if is_column_major else (a_pitch, 1)
+    is_paired = resources.multiplies_pairs
     sizes = (
         max(block.rows * pitch(block.terms), block.terms * pitch(block.rows)),  # whatever the order
         block.terms * pitch(block.columns),
         block.rows * pitch(block.columns),
     )
-    a_offset, b_offset, c_offset, end = (np.cumsum([0, *sizes]) * context.item_bytes).tolist()
+    staging = max(sizes[:2]) // 2 if is_paired else 0
+    edges = np.cumsum([0, *sizes, round_up(staging, context.lanes)]) * context.item_bytes
+    a_offset, b_offset, c_offset, staging_offset, end = edges.tolist()
     stores = LoweredEpilogue(context, epilogue, copies=1)
     operands, outputs = stores.descriptors()
     store_calls = [
         stores.call(from_tile=True),
-        prefetch_call(context.dtype, 4, operands + outputs),
+        prefetch_call(4, operands + outputs),
     ]
     a_calls = _packing_calls(context, left.with_axes(0, 1, 3, 2) if is_column_major else left)
 
@@ -138,7 +146,7 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> list[Stage]:
     for kernel in microkernels_for(
         resources.target, context.dtype, Operation.GEMM, block.columns, widest
     ):
-        panels.append(_PanelRecord[Field](kernel, column))
+        panels.append(_PanelRecord[Field](replace(kernel, multiplies_pairs=is_paired), column))
         column += kernel.vectors * context.lanes
 
     capacity = list_capacity(resources, (1, 1, 1), sizes)
@@ -158,16 +166,17 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> list[Stage]:
             _BufferRecord[Field](_packing_calls(context, right), b_offset, pitch(block.columns)),
             _BufferRecord[Field](store_calls, c_offset, pitch(block.columns)),
         ],
-        row_offsets=np.arange(block.rows) * row_stride,
-        term_offsets=np.arange(block.terms) * term_stride,
+        row_offsets=np.arange(block.rows) * row_stride * context.item_bytes,
+        term_offsets=np.arange(block.terms) * term_stride * context.item_bytes,
         panels=panels,
         panel_count=len(panels),
         scratch=context.reserve(threads * thread_bytes),
         thread_bytes=thread_bytes,
+        staging_offset_bytes=staging_offset,
         list_offset_bytes=end,
         list_capacity=capacity,
     )
-    return [[Launch(MultiplyTiles(context.dtype, is_column_major), record, threads)]]
+    return [[Launch(MultiplyTiles(context.dtype, is_column_major, is_paired), record, threads)]]
 
 
 def _is_column_major(matrix: Prologue) -> bool:
@@ -176,9 +185,11 @@ def _is_column_major(matrix: Prologue) -> bool:
 
 
 def _packing_calls(context: LoweringContext, matrix: Prologue) -> list[ElementwiseCall[Field]]:
+    dtype = "bfloat16" if context.resources.multiplies_pairs else context.dtype
+    matrix = context.resources.for_buffer(matrix, dtype)
     inputs = [operand_descriptor(x, 4) for x in matrix.operands]
-    fill = elementwise_call(context.dtype, matrix.formula, inputs, [TILE])
-    return [fill, prefetch_call(context.dtype, 4, inputs)]
+    fill = elementwise_call(context.dtype, matrix.formula, inputs, [tile_descriptor(dtype)])
+    return [fill, prefetch_call(4, inputs)]
 
 
 class _Range(NamedTuple):
@@ -212,18 +223,33 @@ class _Buffer:
         self._code, self._inner_matrices = code, args.inner_matrices
         self._record = code.record(_BufferRecord[Int], args.buffers, index)
         self.address, self.pitch = scratch + self._record.offset_bytes, self._record.pitch
+        self._staging = scratch + args.staging_offset_bytes
 
     def transfer(self, block: _Block) -> None:
         """Fills the buffer through a prologue, or empties it through the epilogue."""
-        self._call(0, block, self.address)
+        self._call(0, block, self.address, self.pitch)
+
+    def pair_columns(self, block: _Block) -> None:
+        """Fills the buffer with bfloat16, two of which make a word."""
+        self._call(0, block, self.address, self.pitch * 2)
+
+    def pair_rows(self, block: _Block) -> None:
+        """Fills each row of the buffer with two rows of bfloat16."""
+        code, rows, row_bytes = self._code, block.down.extent, self.pitch * bfloat16.ITEM_BYTES
+        self._call(0, block, self._staging, self.pitch)
+        with code.when(rows % 2 > 0):
+            bfloat16.clear(code, self._staging + rows * row_bytes, block.across.extent)
+        with code.loop(0, rows * row_bytes, row_bytes * 2) as offset:
+            first, pairs = self._staging + offset, self.address + offset
+            bfloat16.interleave(code, first, first + row_bytes, pairs, block.across.extent)
 
     def list_prefetches(self, block: _Block, prefetches: PrefetchList) -> None:
-        self._call(1, block, prefetches.address)
+        self._call(1, block, prefetches.address, self.pitch)
 
-    def _call(self, index: int, block: _Block, tile: Int) -> None:
+    def _call(self, index: int, block: _Block, tile: Int, pitch: Int) -> None:
         code, inner = self._code, self._inner_matrices
         batch = Span(block.matrix // inner, 1), Span(block.matrix % inner, 1)
-        spans = [*batch, Span(*block.down, 1, self.pitch), Span(*block.across)]
+        spans = [*batch, Span(*block.down, 1, pitch), Span(*block.across)]
         kernel, descriptors = code.record(ElementwiseCall[Int], self._record.calls, index)
         call_elementwise(code, kernel, descriptors, spans, copy=code.word(0), tile=tile)
 
@@ -232,6 +258,7 @@ class _Buffer:
 class MultiplyTiles(Kernel):
     dtype: str
     is_column_major: bool  # A is
+    is_paired: bool
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
@@ -251,11 +278,18 @@ class MultiplyTiles(Kernel):
             inputs = (a, before.a, step.a, after.a), (b, before.b, step.b, after.b)
             for buffer, earlier, block, later in inputs:
                 with code.when(number.equals(first) | block.differs_from(earlier)):
-                    buffer.transfer(block)
+                    if not self.is_paired:
+                        buffer.transfer(block)
+                    elif buffer is b or self.is_column_major:
+                        buffer.pair_rows(block)
+                    else:
+                        buffer.pair_columns(block)
                 with code.when((number + 1 < last) & later.differs_from(block)):
                     buffer.list_prefetches(later, prefetches)
             vectors = step.c.across.extent.ceiling_division(code.lanes)
-            prefetches.spread_over(step.c.down.extent * step.terms.extent * vectors)
+            terms = step.terms.extent.ceiling_division(2 if self.is_paired else 1)
+            step = step._replace(terms=_Range(step.terms.start, terms))
+            prefetches.spread_over(step.c.down.extent * terms * vectors)
             self._multiply(code, args, step, (a, b, c), prefetches)
             with code.when(completes_tile):
                 c.transfer(step.c)

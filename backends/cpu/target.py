@@ -38,6 +38,11 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def has_bfloat16(self) -> bool:
+        """Whether it has instructions that round to bfloat16 and multiply it."""
+        return self.has("avx512f") and self.has("avx512bf16")
+
+    @property
     def vector_bytes(self) -> int:
         return _vector_bytes(self)
 

@@ -26,6 +26,7 @@ class IrValue(Protocol):
 
 
 V = TypeVar("V", bound="Value")
+W = TypeVar("W", bound="Value")
 V_co = TypeVar("V_co", bound="Value", covariant=True)
 Constant = TypeVar("Constant", int, float)
 
@@ -314,6 +315,10 @@ class Pointer(Generic[V]):
         index = count.raw if isinstance(count, Int) else WORD(count)
         raw = self.builder.gep(self.raw, [index], source_etype=self.element.raw)
         return Pointer(self.builder, raw, self.element)
+
+    def of(self, element: ElementType[W]) -> Pointer[W]:
+        """The same address, for elements of another type."""
+        return Pointer(self.builder, self.raw, element)
 
     def __getitem__(self, index: Int | int) -> V:
         return self._value(self.builder.load((self + index).raw, typ=self.element.raw))

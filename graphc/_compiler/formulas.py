@@ -1,8 +1,8 @@
 """Translates elementwise nodes into a formula, the scalar code that an instruction carries."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 
-from backends.formula import Formula
+from backends.formula import Formula, Function
 from backends.instructions import Operand
 from backends.sizes import Shape
 from backends.views import View
@@ -16,28 +16,42 @@ def write_formula(
     is_computed: Callable[[Node], bool],
     locate: Callable[[Node], View],
     given: Node | None = None,
+    reductions: Collection[Node] = (),
+    narrowed: Container[Node] = (),
 ) -> tuple[tuple[Operand, ...], Formula]:
-    """The operands and the formula that give `results`.
+    """The operands and the formula that give `results`, or for `reductions` their inputs.
 
     Nodes that pass `is_computed` become steps of the formula, and what they read becomes operands.
     A `given` node, such as a convolution's result in its epilogue, is input 0 and needs no operand.
+
+    A node that is `narrowed` to bfloat16 is rounded before it is used, so that it
+    has the same value in the kernel that computes it as in those that load it.
     """
-    computed = ancestors(results, is_computed)
-    mentioned = [*(operand for node in computed for operand in node.inputs), *results]
+    values = [x.inputs[0] if x in reductions else x for x in results]
+    computed = ancestors(values, is_computed)
+    used = {operand for node in (*computed, *reductions) for operand in node.inputs}
+    mentioned = [*(operand for node in computed for operand in node.inputs), *values]
     read = [
         node for node in dict.fromkeys(mentioned) if node is not given and not is_computed(node)
     ]
     inputs = [given, *read] if given else read
-    slots = {node: slot for slot, node in enumerate(inputs + computed)}
+    slots = {node: slot for slot, node in enumerate(inputs)}
+    steps: list[tuple[Function, tuple[int, ...]]] = []
 
-    steps = []
-    for node in computed:
-        assert isinstance(node.primitive, Elementwise)
-        steps.append((node.primitive.function, tuple(slots[operand] for operand in node.inputs)))
+    def define(node: Node, function: Function, operands: Sequence[Node]) -> None:
+        steps.append((function, tuple(slots[operand] for operand in operands)))
+        slots[node] = len(inputs) + len(steps) - 1
+
+    for node in [given, *computed] if given else computed:
+        if node is not given:
+            assert isinstance(node.primitive, Elementwise)
+            define(node, node.primitive.function, node.inputs)
+        if node in narrowed and node in used:
+            define(node, Function.ROUND_TO_BFLOAT16, [node])
     operands = tuple(
         node.primitive.operand(node.shape)
         if isinstance(node.primitive, Generator)
         else locate(node).broadcast(shape)
         for node in read
     )
-    return operands, Formula(len(inputs), tuple(steps), tuple(slots[node] for node in results))
+    return operands, Formula(len(inputs), tuple(steps), tuple(slots[node] for node in values))

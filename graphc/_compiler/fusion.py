@@ -24,6 +24,18 @@ from graphc._support.text import printable
 _MAX_GROUP_NODES = 64
 
 
+@dataclass(frozen=True)
+class Precision:
+    """Where a program departs from its nodes' types. By default it does so nowhere."""
+
+    rounds_operands: bool = False  # of float32 products, to bfloat16
+    narrowed: frozenset[Node] = frozenset()  # the float32 nodes that are stored in bfloat16
+    why_wide: Mapping[Node, str] = field(default_factory=dict)  # for the other stored ones
+
+    def storage_dtype(self, node: Node) -> str:
+        return "bfloat16" if node in self.narrowed else node.dtype
+
+
 @dataclass(frozen=True, eq=False)
 class Group:
     """One kernel or copy: a `root` that is not elementwise, the nodes fused after it, or both."""
@@ -40,10 +52,11 @@ class Group:
     def leader(self) -> Node:
         return self.root or self.members[0]
 
-    def __str__(self) -> str:
+    def describe(self, precision: Precision) -> str:
         what = self.root.primitive if self.root else "map"
         joined = f" with {list(self.members)}" if self.members else ""
-        stores = f" stores {list(self.stored)}" if self.stored else ""
+        stored = (f"{x} bfloat16" if x in precision.narrowed else str(x) for x in self.stored)
+        stores = f" stores [{', '.join(stored)}]" if self.stored else ""
         again = " again" if self.is_recomputed else ""
         layer = self.leader.layer
         return printable(f"{self.phase.name.lower():8} {what}{joined}{stores}{again}  # {layer}")
@@ -53,6 +66,7 @@ class Group:
 class FusedProgram:
     groups: tuple[Group, ...]
     inlined: frozenset[Node]
+    precision: Precision = field(default_factory=Precision)
 
     @cached_property
     def use_counts(self) -> Counter[Node]:
@@ -61,7 +75,7 @@ class FusedProgram:
         return Counter(base_of(x) for node in {*grouped, *self.inlined} for x in node.inputs)
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.groups))
+        return "\n".join(group.describe(self.precision) for group in self.groups)
 
 
 def fuse(program: Program, options: Optimizations) -> FusedProgram:

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
+from backends.sizes import Shape
 from backends.views import View
+from graphc._compiler.fusion import Precision, base_of
 from graphc._compiler.storage import Order, Storage, row_major
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import ViewPrimitive
@@ -14,19 +16,26 @@ class Locations:
     """A recomputed node gets a new tensor, which hides its old one from later readers."""
 
     def __init__(
-        self, storage: Storage, emit_copy: Callable[[str, View, View, Order], None]
+        self,
+        storage: Storage,
+        precision: Precision,
+        emit_copy: Callable[[str, View, View, Order], None],
     ) -> None:
         """`emit_copy` is for a reshape that strides cannot express."""
         self.tensors: dict[Node, Tensor] = {}  # of the stored nodes
         self.orders: dict[Node, Order] = {}  # of their axes in memory
         self.contiguous: set[Tensor] = set()  # those that a reshape needs without gaps
-        self._storage, self._emit_copy = storage, emit_copy
+        self._storage, self._precision, self._emit_copy = storage, precision, emit_copy
         self._views: dict[Node, View] = {}
         self._derived: dict[tuple[Node, str], View] = {}  # by view node and underlying buffer
 
     def allocate(self, node: Node, order: Order) -> View:
         self.orders[node] = order
-        return self._define(node, self._storage.new(node.layer, node.shape, node.dtype, order))
+        return self._define(node, self._new(node.layer, node.shape, node, order))
+
+    def _new(self, name: str, shape: Shape, value: Node, order: Order) -> View:
+        dtype, why_wide = self._precision.storage_dtype(value), self._precision.why_wide.get(value)
+        return self._storage.new(name, shape, dtype, order, why_wide=why_wide)
 
     def bind(self, node: Node, array: ArrayKey) -> View:
         """For a node that writes a bound array."""
@@ -55,7 +64,7 @@ class Locations:
         view = node.primitive.view(source, node.shape)
         if view is None:
             order = row_major(len(source.shape))
-            dense = self._storage.new(node.layer, source.shape, node.dtype, order)
+            dense = self._new(node.layer, source.shape, base_of(node), order)
             self._emit_copy(node.layer, source, dense, order)
             view = node.primitive.view(dense, node.shape)
             assert view is not None

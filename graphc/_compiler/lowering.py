@@ -43,7 +43,9 @@ def lower(
     """A group that was in an `earlier` program is spared asking for its scratch, which is slow."""
     storage, packs, kernels = Storage(), PackTable(), dict[Group, Operation]()
     emitter = Emitter(storage)
-    locations = Locations(storage, partial(emitter.copy, why_needed=LAYOUT_DIFFERS))
+    locations = Locations(
+        storage, program.precision, partial(emitter.copy, why_needed=LAYOUT_DIFFERS)
+    )
     packer = target if keeps_packs and isinstance(target, Packer) else None
     defined_in: dict[Node, Phase] = {}
     for group in program.groups:
@@ -60,7 +62,7 @@ def lower(
                 order, reason = row_major(len(node.shape)), _why_copied(group, program, defined_in)
                 emitter.copy(node.layer, source, destination, order, why_needed=reason)
             case _:
-                selection = select_instruction(group, program.inlined, locations)
+                selection = select_instruction(group, program, locations)
                 if packer:
                     selection = _with_packed_weight(selection, node, storage, packs, packer)
                 if known := earlier and earlier.kernels.get(group):

@@ -16,6 +16,7 @@ from planner.aliasing import CopyReason
 from planner.schedule import Compute, Copy, Part, Step, Tensor
 
 LAYOUT_DIFFERS = "the layout differs"
+_TYPE_DIFFERS = "the type differs"
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Emitter:
         """The planner may elide it, unless there is a reason `why_needed`."""
         storage, dtype = self._storage, conversion_dtype(source.dtype, destination.dtype)
         read, written = storage.exact_part(source, order), storage.exact_part(destination, order)
+        if source.dtype != destination.dtype:
+            why_needed = why_needed or _TYPE_DIFFERS
         if read and self._is_recomputed and read.tensor in self._elidable:
             # Were the source placed here, this region would be live from the forward pass on.
             why_needed = why_needed or CopyReason.ALREADY_PLACED.value

@@ -25,6 +25,9 @@ class Optimizations:
             twice the rounding error, and an infinity turns its 4x4 block of outputs into NaN.
         tf32: On a GPU, float32 convolutions and dense layers round their operands to 11 significant
             bits and run on tensor cores. That changes results, so it is off unless asked for.
+        bfloat16: Mixed precision. A float32 network stores its activations and their gradients in
+            bfloat16, and its convolutions and matrix products take bfloat16 operands. Sums,
+            statistics and losses stay float32, and bound arrays keep their types.
     """
 
     pool_first: bool = True
@@ -40,6 +43,7 @@ class Optimizations:
     keep_packs: bool = True
     winograd: bool = True
     tf32: bool = False
+    bfloat16: bool = False
 
     @classmethod
     def none(cls) -> "Optimizations":

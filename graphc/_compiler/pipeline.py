@@ -13,6 +13,7 @@ from graphc._compiler.gradients import differentiate
 from graphc._compiler.hoisting import hoist_slices
 from graphc._compiler.lowering import lower
 from graphc._compiler.options import Optimizations
+from graphc._compiler.precision import assign_storage_types
 from graphc._compiler.reordering import pool_first
 from graphc._compiler.sharing import nest_concats, share_statistics
 from graphc._compiler.ungrouping import ungroup_channels
@@ -53,6 +54,8 @@ def compile(program: Program, target: Backend, options: CompileOptions) -> Execu
         program = factor_sums(program)
     stages["gradients"] = program
     fused = fuse(program, switches)
+    if switches.bfloat16:
+        fused = assign_storage_types(program, fused)
     # Weights that are being trained change too often to be kept packed.
     lowered = lower(fused, target, keeps_packs=switches.keep_packs and not program.requests)
     assignment = assign_buffers(lowered, switches)

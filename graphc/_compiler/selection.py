@@ -1,6 +1,7 @@
 """Instruction selection: a fusion group becomes one instruction, and its results get a layout."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from backends.instructions import (
@@ -9,15 +10,15 @@ from backends.instructions import (
     Map,
     Operand,
     Output,
+    Product,
     Prologue,
     channels_last,
 )
 from backends.views import View
 from graphc._compiler.formulas import write_formula
-from graphc._compiler.fusion import Group
+from graphc._compiler.fusion import FusedProgram, Group
 from graphc._compiler.locations import Locations
 from graphc._compiler.storage import Order, order_like, row_major
-from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import Elementwise, Reduce
 from graphc._ir.primitives.roots import FusionRoot
 
@@ -30,9 +31,9 @@ class Selection(NamedTuple):
     pack_offset_bytes: int = 0
 
 
-def select_instruction(group: Group, inlined: Collection[Node], locations: Locations) -> Selection:
+def select_instruction(group: Group, program: FusedProgram, locations: Locations) -> Selection:
     root, dtype = group.root, group.leader.primitive.compute_dtype(group.leader)
-    epilogue, order = _epilogue(group, inlined, locations)
+    epilogue, order = _epilogue(group, program, locations)
     if root is None:
         return Selection(Map(dtype, epilogue), [], epilogue, order)
 
@@ -40,22 +41,34 @@ def select_instruction(group: Group, inlined: Collection[Node], locations: Locat
     root.primitive.check_limits(root)
     count = root.primitive.prologue_count(root)
     prologues = [
-        Prologue(x.shape, *write_formula([x], x.shape, inlined.__contains__, locations.locate))
+        Prologue(
+            x.shape, *write_formula([x], x.shape, program.inlined.__contains__, locations.locate)
+        )
         for x in root.inputs[:count]
     ]
     views = [locations.locate(x) for x in root.inputs[count:]]
     loaded = [*views, *(view for x in prologues for view in views_among(x.operands))]
     instruction = root.primitive.instruction(dtype, prologues, views, epilogue)
+    if (
+        program.precision.rounds_operands
+        and isinstance(instruction, Product)
+        and dtype == "float32"
+    ):
+        instruction = replace(instruction, rounds_operands=True)
     return Selection(instruction, loaded, epilogue, order)
 
 
-def _epilogue(
-    group: Group, inlined: Collection[Node], locations: Locations
-) -> tuple[Epilogue, Order]:
-    results = [x.inputs[0] if isinstance(x.primitive, Reduce) else x for x in group.stored]
+def _epilogue(group: Group, program: FusedProgram, locations: Locations) -> tuple[Epilogue, Order]:
+    reductions = [node for node in group.stored if isinstance(node.primitive, Reduce)]
     members = {node for node in group.members if isinstance(node.primitive, Elementwise)}
     operands, formula = write_formula(
-        results, group.shape, lambda x: x in inlined or x in members, locations.locate, group.root
+        group.stored,
+        group.shape,
+        lambda x: x in program.inlined or x in members,
+        locations.locate,
+        group.root,
+        reductions,
+        program.precision.narrowed,
     )
     order = _choose_layout(group, operands, locations)
     outputs = []

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
+from backends import dtypes
 from backends.backend import ARENA
 from backends.instructions import channels_last
 from backends.sizes import Shape, capacities, capacity
@@ -48,6 +47,7 @@ class Contents(NamedTuple):
 
     shape: tuple[int, ...]  # with each symbolic size at its largest
     dtype: str
+    why_wide: str | None = None  # than bfloat16, in mixed precision
 
 
 @dataclass
@@ -56,12 +56,18 @@ class Storage:
     contents: dict[Tensor, Contents] = field(default_factory=dict)
 
     def new(
-        self, name: str, shape: Shape, dtype: str, order: Order, *, external: bool = False
+        self,
+        name: str,
+        shape: Shape,
+        dtype: str,
+        order: Order,
+        *,
+        external: bool = False,
+        why_wide: str | None = None,
     ) -> View:
-        item_bytes = np.dtype(dtype).itemsize
         key = f"t{len(self._tensors)}"
-        contents = Contents(capacities(shape), dtype)
-        tensor = Tensor(name, prod(contents.shape) * item_bytes, external)
+        contents = Contents(capacities(shape), dtype, why_wide)
+        tensor = Tensor(name, prod(contents.shape) * dtypes.item_bytes(dtype), external)
         self._tensors[key], self.contents[tensor] = tensor, contents
         return View(key, 0, shape, dense_strides(shape, order), dtype)
 

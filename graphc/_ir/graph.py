@@ -27,6 +27,15 @@ class Primitive:
         """The type of the kernel that computes the node. Only nodes that agree on it are fused."""
         return node.dtype
 
+    def exact_inputs(self, node: Node) -> Sequence[Node]:
+        """Those where a rounding error could change the result, or its gradient, by a jump."""
+        return ()
+
+    @property
+    def is_approximate(self) -> bool:
+        """False if its result is an index or a count, which must never be rounded."""
+        return True
+
     @property
     def is_loss(self) -> bool:
         """Whether it gives its input a gradient even when it receives none."""

@@ -3,9 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
-from backends.dtypes import COMPUTE_DTYPES, STORAGE_DTYPES
+from backends.dtypes import ARRAY_DTYPES, COMPUTE_DTYPES, item_bytes
 from backends.sizes import (
     Shape,
     Size,
@@ -22,8 +20,8 @@ from backends.sizes import (
 )
 
 __all__ = [
+    "ARRAY_DTYPES",
     "COMPUTE_DTYPES",
-    "STORAGE_DTYPES",
     "Shape",
     "Size",
     "SizeVariable",
@@ -47,4 +45,4 @@ class TensorType(NamedTuple):
     @property
     def size_bytes(self) -> int:
         """With every symbolic size at its capacity."""
-        return prod(capacities(self.shape)) * np.dtype(self.dtype).itemsize
+        return prod(capacities(self.shape)) * item_bytes(self.dtype)

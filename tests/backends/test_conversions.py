@@ -8,7 +8,7 @@ import pytest
 import graphc as mx
 from backends.backend import ARENA, PACKS, Task
 from backends.devices import HOST
-from backends.dtypes import COMPUTE_DTYPES, STORAGE_DTYPES, convert
+from backends.dtypes import ARRAY_DTYPES, COMPUTE_DTYPES, convert
 from backends.formula import IDENTITY, Formula, Function
 from backends.instructions import (
     POINTWISE,
@@ -123,7 +123,7 @@ def check_loads(context, dtype, access):
     if access == "broadcast":
         shape = (shape[0] * WIDTH, 3)
     sources = []
-    for source in STORAGE_DTYPES:
+    for source in ARRAY_DTYPES:
         if access == "broadcast":
             column = np.resize(edge_values(source), (shape[0], 1))
             sources.append(tensors.add(column.shape, source, column).broadcast(shape))
@@ -141,7 +141,7 @@ def check_stores(context, dtype, access):
     tensors, values = Tensors(), edge_values(dtype)
     source = tensors.add(values.shape, dtype, values)
     step = 1 + 2 * (access == "strided")
-    results = [tensors.add(values.shape, each, step=step) for each in STORAGE_DTYPES]
+    results = [tensors.add(values.shape, each, step=step) for each in ARRAY_DTYPES]
     tensors.run(context, copying(dtype, [source], [0] * len(results), results))
     for result in results:
         assert_same_bits(tensors[result], converted(values, result.dtype), result.dtype)
@@ -169,7 +169,7 @@ def test_narrower_vectors(width, dtype, access, check, use_cpu):
     check(mx.cpu(), dtype, access)
 
 
-@pytest.mark.parametrize(("source", "destination"), list(permutations(STORAGE_DTYPES, 2)))
+@pytest.mark.parametrize(("source", "destination"), list(permutations(ARRAY_DTYPES, 2)))
 @pytest.mark.sampled(8)
 def test_cast(context, source, destination):
     values = edge_values(source)

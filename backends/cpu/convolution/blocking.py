@@ -10,6 +10,7 @@ candidate tiles are priced at once, as NumPy arrays.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ from backends.stride_phases import StridePhase
 _PACKING = 5  # of input, through the prologue
 _STORING = 6  # of output, through the epilogue
 _TRANSFORMING = 5  # at one point of a Winograd transform
+_INTERLEAVING = 3  # of pairs, from two tiles
 _STORING_ACCUMULATORS = 3
 _RELOADING = 1  # of weights from the L2 cache
 _CACHE_MISS = 3  # of what does not fit that cache
@@ -41,6 +43,17 @@ _MIN_WINOGRAD_CHANNELS = 8
 _MIN_PIXELS_PER_SPLIT = 64
 
 
+class Pairing(Enum):
+    """The two terms that a dot product of bfloat16 takes at once.
+
+    Winograd's method never pairs. Its transforms need float32, or their errors would dominate.
+    """
+
+    NONE = auto()
+    CHANNELS = auto()  # neighbouring input channels, at the same tap
+    TILES = auto()  # in a weight gradient, the same pixel of two tiles
+
+
 @dataclass(frozen=True)
 class Problem:
     """The shapes of one stride phase. Only GEMM has groups."""
@@ -52,6 +65,7 @@ class Problem:
     output_channels: int
     groups: int
     tensors: tuple[int, int]  # how many of full size the prologue reads, and the epilogue touches
+    direct_pairing: Pairing = Pairing.NONE
 
     @property
     def is_gemm(self) -> bool:
@@ -71,6 +85,9 @@ class Problem:
     def pixels(self) -> int:
         return self.batch * prod(axis.positions for axis in self.phase)
 
+    def pairing(self, winograd_m: int) -> Pairing:
+        return self.direct_pairing if winograd_m == 1 else Pairing.NONE
+
     def may_be_planar(self, winograd_m: int) -> bool:
         """Whether the packed input may have a plane for each channel, instead of channels last.
 
@@ -79,7 +96,9 @@ class Problem:
         return self.is_gemm and self.groups == winograd_m == 1
 
     def terms(self, winograd_m: int) -> int:
-        """The length of the sums in the forward product."""
+        """The length of the sums in the forward product, where a pair of channels counts once."""
+        if self.pairing(winograd_m) is Pairing.CHANNELS:
+            return ceiling_division(self.depth, 2) * self.taps
         return self.depth * self.taps // (1 if winograd_m == 1 else winograd.TAPS**2)
 
 
@@ -285,6 +304,8 @@ def _cache_miss_time(
     inputs, results = problem.tensors
     vectors = (tiles.packed * (1 + inputs) + tiles.transformed_input) * chunking.input_vectors
     vectors = vectors + (tiles.pixels * (1 + results) + tiles.transformed) * chunking.vectors
+    if problem.pairing(tiles.winograd_m) is Pairing.TILES:
+        vectors = vectors + tiles.packed * chunking.input_vectors + tiles.pixels * chunking.vectors
     capacity = resources.target.cache_bytes // resources.target.vector_bytes // 2
     # Several times the cache would be scratch enough to enlarge the plan, so it is all but banned.
     too_many = np.maximum(vectors - 3 * capacity, 0)
@@ -342,7 +363,11 @@ def _weight_gradient_time(
     sums = _weight_vectors(problem, tiles.winograd_m, chunking)
     stay_cached = sums * resources.target.vector_bytes <= resources.target.cache_bytes // 2
     adding = _STORING_ACCUMULATORS + (_RELOADING if stay_cached else 2 * _CACHE_MISS)
+    items = ceiling_division(tiles.count, splits)
+    if problem.pairing(tiles.winograd_m) is Pairing.TILES:
+        buffers = tiles.packed * chunking.input_vectors + tiles.pixels * chunking.vectors
+        items, packing = ceiling_division(items, 2), 2 * packing + buffers * _INTERLEAVING
     item = packing + sums * (tiles.blocks * _product_time(problem, chunking) + adding) + _WORK_ITEM
     item = item + _cache_miss_time(resources, problem, tiles, chunking)
     chunks = ceiling_division(chunking.chunks, teams)
-    return chunks * (ceiling_division(tiles.count, splits) * item + 2 * sums * _STREAMING)
+    return chunks * (items * item + 2 * sums * _STREAMING)

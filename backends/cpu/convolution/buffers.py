@@ -3,6 +3,9 @@
 A buffer holds a tile's pixels. For Winograd's method it has a second part, which holds the same
 tile transformed: for each point, a matrix of blocks by channels. Microkernels then use that part.
 
+A buffer whose terms are paired holds bfloat16. Neighbouring channels are pairs as they lie. To pair
+tiles it holds two, and its second part has them interleaved.
+
 The transform works on slices, which span the last two sides. An image is one slice, and a volume is
 a stack of them. A window's taps along the other sides stay taps, and reach into other slices.
 """
@@ -12,10 +15,10 @@ from math import prod
 from operator import add
 from typing import Generic, NamedTuple, TypeVar
 
-import numpy as np
-
+from backends.cpu import bfloat16
 from backends.cpu.arguments import Field
 from backends.cpu.builder import Builder
+from backends.cpu.convolution.blocking import Pairing
 from backends.cpu.convolution.grids import TileBounds
 from backends.cpu.convolution.microkernels import ROW_MULTIPLE
 from backends.cpu.convolution.tiling import Table, TileLayout, outer_sum, pitch_for
@@ -27,7 +30,9 @@ from backends.cpu.convolution.winograd import (
     point_count,
 )
 from backends.cpu.lowering import Resources
+from backends.cpu.target import CACHE_LINE_BYTES
 from backends.cpu.values import Float, Int, Pointer
+from backends.dtypes import item_bytes
 from backends.sizes import round_up
 from backends.views import dense_strides
 
@@ -35,20 +40,25 @@ F = TypeVar("F")
 
 
 class BufferRecord(NamedTuple, Generic[F]):
-    offset: F  # of the pixels, in elements from the start of the thread's scratch
+    offset_bytes: F  # of the pixels, in the thread's scratch
+    elements: F  # of one tile
     strides: F  # of the pixels, along the batch and each side
     pitch: F
     transform: F  # the Winograd kernel between the two parts, or 0 for direct convolution
     winograd_m: F
-    matrix_offset: F  # of what microkernels use: the transformed part, or else the pixels
+    matrix_offset_bytes: F  # of what microkernels use: the second part, or else the pixels
     point_stride: F
     slice_stride: F  # in a point's matrix
     window_slices: F  # how many slices one position spans
     slice_steps: F  # how many more each further position adds, along the axes outside a slice
 
 
+def buffer_dtype(resources: Resources, pairing: Pairing) -> str:
+    return resources.dtype if pairing is Pairing.NONE else "bfloat16"
+
+
 class Buffer:
-    """Lies from `start` to `end`, in elements. An output has spare rows, to fit register tiles."""
+    """Lies from `start` to `end`, in bytes. An output has spare rows, to fit register tiles."""
 
     def __init__(
         self,
@@ -57,8 +67,12 @@ class Buffer:
         winograd_m: int,
         kind: TransformKind,
         start: int,
+        pairing: Pairing = Pairing.NONE,
     ) -> None:
         self.layout, self.winograd_m, self._start = layout, winograd_m, start
+        self.pairing, self.dtype = pairing, buffer_dtype(resources, pairing)
+        # Of what microkernels read: from one channel or pixel to the next, if its stride is 1.
+        self.item_bytes = item_bytes(self.dtype) * (2 if pairing is Pairing.TILES else 1)
         self._transform: Field = (
             WinogradTransform(resources.dtype, winograd_m, kind) if winograd_m > 1 else 0
         )
@@ -68,14 +82,15 @@ class Buffer:
         images, *_, down, across = layout.tile.extents
         self._slices = images, *(axis.length for axis in layout.packed_axes[:-2])
         self._slice_stride = down * across * layout.pitch
+        has_second_part = winograd_m > 1 or pairing is Pairing.TILES
+        self._matrix_offset = start + has_second_part * layout.elements * self.item_bytes
         if winograd_m == 1:
-            self._matrix_offset, self._point_stride = start, 0
-            self.end = start + layout.elements + spare_rows * layout.pitch
+            self._point_stride, elements = 0, layout.elements + spare_rows * layout.pitch
         else:
             matrix = prod(self._slices) * self._slice_stride + spare_rows * layout.pitch
-            self._matrix_offset = start + layout.elements
             self._point_stride = pitch_for(matrix, resources.item_bytes)
-            self.end = self._matrix_offset + point_count(winograd_m) * self._point_stride
+            elements = point_count(winograd_m) * self._point_stride
+        self.end = round_up(self._matrix_offset + elements * self.item_bytes, CACHE_LINE_BYTES)
 
     def _slice_steps(self) -> tuple[list[int], list[Table]]:
         """In slices: between neighbouring positions, and from a position to each of its taps."""
@@ -89,24 +104,25 @@ class Buffer:
         outer = (step * self._slice_stride for step in self._slice_steps()[0])
         return layout.tile.offsets([*outer, layout.tile.extents[-1] * layout.pitch, layout.pitch])
 
-    def window_offsets(self, channels: int) -> Table:
+    def window_offsets(self, channels: Table) -> Table:
         """By channel and then by tap, which is the order of a weight's own elements."""
         layout = self.layout
         if self.winograd_m == 1:
             taps = layout.tap_offsets(layout.strides)
         else:
             taps = [slices * self._slice_stride for slices in self._slice_steps()[1]]
-        return outer_sum(np.arange(channels) * layout.channel_stride, *taps)
+        return outer_sum(channels * layout.channel_stride, *taps)
 
     def record(self) -> BufferRecord[Field]:
         steps, taps = self._slice_steps()
         return BufferRecord(
-            offset=self._start,
+            offset_bytes=self._start,
+            elements=self.layout.elements,
             strides=self.layout.strides,
             pitch=self.layout.pitch,
             transform=self._transform,
             winograd_m=self.winograd_m,
-            matrix_offset=self._matrix_offset,
+            matrix_offset_bytes=self._matrix_offset,
             point_stride=self._point_stride,
             slice_stride=self._slice_stride,
             window_slices=1 + sum(int(offsets.max(initial=0)) for offsets in taps),
@@ -119,11 +135,23 @@ class BufferEmitter:
 
     def __init__(self, code: Builder, record: Int, scratch: Int) -> None:
         self._code, self.record = code, code.record(BufferRecord[Int], record)
-        self.pixels = code.pointer(scratch) + self.record.offset
-        self._matrices = code.pointer(scratch) + self.record.matrix_offset
+        self.pixels = code.pointer(scratch + self.record.offset_bytes)
+        self._matrices = code.pointer(scratch + self.record.matrix_offset_bytes)
 
     def at_point(self, point: Int) -> Pointer[Float]:
         return self._matrices + point * self.record.point_stride
+
+    def tile(self, index: Int | int) -> Int:
+        """The address of the first tile, or of the second of a pair."""
+        return self.pixels.address + self.record.elements * bfloat16.ITEM_BYTES * index
+
+    def clear(self, index: int) -> None:
+        """Zeroes one tile of a pair."""
+        bfloat16.clear(self._code, self.tile(index), self.record.elements)
+
+    def interleave(self) -> None:
+        tiles = self.tile(0), self.tile(1)
+        bfloat16.interleave(self._code, *tiles, self._matrices.address, self.record.elements)
 
     def transform(self, bounds: TileBounds, channels: Int, *, to_points: bool) -> None:
         """Between pixels and Winograd points. For direct convolution it does nothing."""

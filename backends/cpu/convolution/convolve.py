@@ -11,15 +11,15 @@ A constant weight is packed by a routine of its own instead, which runs only whe
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 
 import numpy as np
 
 from backends.cpu.arguments import Field, Launch, Stage
 from backends.cpu.convolution import winograd
-from backends.cpu.convolution.blocking import Problem, block_convolution
-from backends.cpu.convolution.buffers import Buffer
+from backends.cpu.convolution.blocking import Pairing, Problem, block_convolution
+from backends.cpu.convolution.buffers import Buffer, buffer_dtype
 from backends.cpu.convolution.convolve_kernel import (
     AxisRecord,
     ConvolveRecord,
@@ -37,8 +37,9 @@ from backends.cpu.convolution.tiling import TileLayout, outer_sum
 from backends.cpu.convolution.weight_packing import pack
 from backends.cpu.convolution.winograd import TransformKind
 from backends.cpu.epilogues import LoweredEpilogue
-from backends.cpu.lowering import LoweringContext
+from backends.cpu.lowering import LoweringContext, Resources
 from backends.cpu.maps import finish_reductions
+from backends.dtypes import item_bytes
 from backends.instructions import (
     Convolve,
     Epilogue,
@@ -141,6 +142,13 @@ def _zip_stages(sequences: list[list[Stage]]) -> list[Stage]:
     return [list(chain(*stages)) for stages in zip_longest(*sequences, fillvalue=[])]
 
 
+def _may_pair_channels(resources: Resources, problem: Problem) -> bool:
+    """A pair must not span two groups, and a few channels are better packed as planes."""
+    if not (resources.multiplies_pairs and problem.is_gemm):
+        return False
+    return problem.depth % 2 == 0 if problem.groups > 1 else 2 * problem.depth > resources.lanes
+
+
 class _PhasePlan:
     """The blocking of one stride phase, and the layout of a thread's scratch for it.
 
@@ -158,24 +166,33 @@ class _PhasePlan:
             operands.operation, phase, images, input_channels, channels, operands.groups, tensors
         )
         resources = context.resources
+        if _may_pair_channels(resources, problem):
+            problem = replace(problem, direct_pairing=Pairing.CHANNELS)
         self.blocking = winograd_m, tile, *_ = block_convolution(resources, problem)
         self._panels = panels = PanelLayout(resources, problem, self.blocking)
 
         patches, blocks = winograd.patches(phase, winograd_m), winograd.blocks(phase, winograd_m)
         self.work_item_count = tile.how_many(images, patches) * self.blocking.chunks
         layout = TileLayout.of(
-            resources, patches, tile, panels.input_width, problem.may_be_planar(winograd_m)
+            resources,
+            patches,
+            tile,
+            panels.input_width,
+            problem.may_be_planar(winograd_m),
+            item_bytes(buffer_dtype(resources, panels.pairing)),
         )
         self._buffers, end = [], 0
         for _ in prologues:
-            self._buffers.append(Buffer(resources, layout, winograd_m, TransformKind.INPUT, end))
+            self._buffers.append(
+                Buffer(resources, layout, winograd_m, TransformKind.INPUT, end, panels.pairing)
+            )
             end = self._buffers[-1].end
         results = TileLayout.of(resources, blocks, tile, panels.width)
         self._result = Buffer(resources, results, winograd_m, TransformKind.OUTPUT, end)
         self._prefetch_capacity = list_capacity(
             resources, tensors, (layout.elements, results.elements)
         )
-        self._list_offset_bytes = self._result.end * context.item_bytes
+        self._list_offset_bytes = self._result.end
         self.thread_bytes = self._list_offset_bytes + list_bytes(self._prefetch_capacity)
 
         self._b: Field = 0  # the microkernels' B operand, if they have one
@@ -202,7 +219,9 @@ class _PhasePlan:
         dtype, operands, panels = self._context.dtype, self._operands, self._panels
         padding = -math.inf if operands.operation in _IGNORE_PADDING else 0.0
         inputs = [
-            Input(dtype, prologue, buffer, is_read_by_element=panels.problem.is_gemm)
+            Input(
+                self._context.resources, prologue, buffer, is_read_by_element=panels.problem.is_gemm
+            )
             for prologue, buffer in zip(operands.prologues, self._buffers, strict=True)
         ]
         input_buffer, (loads, stores) = self._buffers[0], epilogue.descriptors()
@@ -220,7 +239,7 @@ class _PhasePlan:
             grid=grid_record(operands.epilogue.shape[0], input_buffer.layout.phase, tile),
             inputs=[each.record(padding) for each in inputs],
             input_count=len(inputs),
-            argmax_offset=input_buffer.end,
+            argmax_offset=input_buffer.end // self._context.item_bytes,
             chunks=panels.chunks(register_epilogue),
             chunk_count=self.blocking.chunks,
             points=panels.points,
@@ -234,7 +253,7 @@ class _PhasePlan:
             result=self._result.record(),
             epilogue_calls=[
                 epilogue.call(from_tile=True),
-                prefetch_call(dtype, len(operands.epilogue.shape), loads + stores),
+                prefetch_call(len(operands.epilogue.shape), loads + stores),
             ],
             register_epilogue=fused,
             axes=[AxisRecord(axis.positions, axis.first, axis.step) for axis in self._phase],

@@ -176,7 +176,7 @@ def _call_microkernels(
         panel = code.record(PanelRecord[Int], chunk.panels, index)
         matrix = (panel.packed_offset + point * panel.point_stride) * phase.is_packed
         call = MicrokernelArguments(
-            a=(a.base(bounds, chunk.input_channel, point) + panel.input_channel).address,
+            a=a.base(bounds, chunk.input_channel, panel.input_channel, point),
             row_offsets=phase.pixel_offsets,
             row_count=bounds.pixels,
             term_offsets=phase.window_offsets,

@@ -1,11 +1,11 @@
 """Packs the input under a tile into a buffer, through the prologue and with its padding.
 
-    for each box of input pixels that the tile's windows cover:
+    for each rectangular segment of input pixels that the tile's windows cover:
         clip it to the image
         call the elementwise kernel, with the prologue's formula, from there into the buffer
-        fill the rest of the box with the padding value
+        fill the rest of the segment with the padding value
 
-There is usually one box. A large stride or dilation gives one for each tap instead.
+There is usually one segment. A large stride or dilation gives one for each tap instead.
 """
 
 from collections.abc import Sequence
@@ -18,17 +18,18 @@ from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.arguments import Field
 from backends.cpu.builder import Builder, Kernel
+from backends.cpu.conversions import convert, pointer_to
 from backends.cpu.convolution.grids import TileBounds
 from backends.cpu.convolution.prefetch import prefetch_call
 from backends.cpu.convolution.tiling import TileLayout
 from backends.cpu.elementwise import (
-    TILE,
     Span,
     call_elementwise,
     elementwise_call,
     operand_descriptor,
+    tile_descriptor,
 )
-from backends.cpu.values import DOUBLE, Float, Int, Pointer
+from backends.cpu.values import DOUBLE, Int, Pointer, Value
 from backends.instructions import Prologue, channels_last
 
 F = TypeVar("F")
@@ -44,7 +45,7 @@ class _Axis(NamedTuple, Generic[F]):
     step: F
 
 
-class _Box(NamedTuple, Generic[F]):
+class _Segment(NamedTuple, Generic[F]):
     offsets: F  # in the input, along each side, from the window of the tile's first pixel
     tile_offset: F
 
@@ -53,8 +54,8 @@ class _PackRecord(NamedTuple, Generic[F]):
     elementwise: F
     descriptors: F
     axes: F
-    boxes: F
-    box_count: F
+    segments: F
+    segment_count: F
     strides: F  # of the buffer, along the batch and each side
     channel_stride: F
     padding: F
@@ -73,32 +74,35 @@ class InputPacker(NamedTuple, Generic[F]):
 
 
 def input_packer(
-    dtype: str, prologue: Prologue, layout: TileLayout, padding: float
+    dtype: str, tile_dtype: str, prologue: Prologue, layout: TileLayout, padding: float
 ) -> InputPacker[Field]:
     rank = len(prologue.shape)
     in_loop_order = prologue if layout.is_planar else prologue.with_axes(*channels_last(rank))
     inputs = [operand_descriptor(operand, rank) for operand in in_loop_order.operands]
-    boxes = []
-    for segments in product(*(axis.segments for axis in layout.packed_axes)):
-        offsets, indices = zip(*segments, strict=True)
-        boxes.append(_Box[Field](offsets, sum(map(mul, indices, layout.strides[1:]))))
+    segments = []
+    for by_side in product(*(axis.segments for axis in layout.packed_axes)):
+        offsets, indices = zip(*by_side, strict=True)
+        segments.append(_Segment[Field](offsets, sum(map(mul, indices, layout.strides[1:]))))
     axes = [
         _Axis(size, axis.input_step, packed.position_step, packed.window_extent, packed.step)
         for size, axis, packed in zip(
             prologue.shape[2:], layout.phase, layout.packed_axes, strict=True
         )
     ]
-    geometry = axes, boxes, len(boxes), layout.strides, layout.channel_stride, padding
+    geometry = axes, segments, len(segments), layout.strides, layout.channel_stride, padding
     return InputPacker(
-        PackInput(dtype, len(axes), layout.is_planar, only_prefetches=False),
-        _PackRecord[Field](*elementwise_call(dtype, prologue.formula, inputs, [TILE]), *geometry),
-        PackInput(dtype, len(axes), layout.is_planar, only_prefetches=True),
-        _PackRecord[Field](*prefetch_call(dtype, rank, inputs), *geometry),
+        PackInput(dtype, tile_dtype, len(axes), layout.is_planar, only_prefetches=False),
+        _PackRecord[Field](
+            *elementwise_call(dtype, prologue.formula, inputs, [tile_descriptor(tile_dtype)]),
+            *geometry,
+        ),
+        PackInput(dtype, tile_dtype, len(axes), layout.is_planar, only_prefetches=True),
+        _PackRecord[Field](*prefetch_call(rank, inputs), *geometry),
     )
 
 
 class _Clipped(NamedTuple):
-    """One side of a box. Of its `length` pixels, [start, stop) lie in the image."""
+    """One side of a segment. Of its `length` pixels, [start, stop) lie in the image."""
 
     length: Int
     start: Int
@@ -123,6 +127,7 @@ class PackInput(Kernel):
     """With `only_prefetches` it gets a prefetch list in place of the buffer, and adds to that."""
 
     dtype: str
+    tile_dtype: str
     sides: int
     is_planar: bool
     only_prefetches: bool
@@ -137,10 +142,12 @@ class PackInput(Kernel):
         (first_image, *firsts), (images, *counts) = bounds
         axes = [code.record(_Axis[Int], args.axes, side) for side in range(self.sides)]
         by_image, *strides = code.load_words(args.strides, 1 + self.sides)
-        with code.loop(0, args.box_count) as index:
-            box = code.record(_Box[Int], args.boxes, index)
-            corner = code.pointer(tile) + box.tile_offset
-            offsets = code.load_words(box.offsets, self.sides)
+        padding = args.padding.reinterpret(DOUBLE).to(code.element).splat(code.lanes)
+        filler = convert(code, padding, self.dtype, self.tile_dtype)
+        with code.loop(0, args.segment_count) as index:
+            segment = code.record(_Segment[Int], args.segments, index)
+            corner = pointer_to(code, tile, self.tile_dtype) + segment.tile_offset
+            offsets = code.load_words(segment.offsets, self.sides)
             sides = list(map(_clip, axes, firsts, counts, offsets, strides))
             spans = [
                 Span(first_image, images, 1, by_image),
@@ -159,20 +166,19 @@ class PackInput(Kernel):
                 planes = channels if self.is_planar else code.word(1)
                 with code.loop(0, images) as image, code.loop(0, planes) as plane:
                     start = corner + image * by_image + plane * args.channel_stride
-                    _pad(code, args.padding, start, sides, strides)
+                    _pad(code, filler, start, sides, strides)
 
 
 def _pad(
     code: Builder,
-    padding: Int,
-    line: Pointer[Float],
+    vector: Value,
+    line: Pointer[Value],
     sides: Sequence[_Clipped],
     strides: Sequence[Int],
 ) -> None:
-    vector = padding.reinterpret(DOUBLE).to(code.element).splat(code.lanes)
     (*outer, columns), pitch = sides, strides[-1]
 
-    def fill(start: Pointer[Float], pixels: Int) -> None:
+    def fill(start: Pointer[Value], pixels: Int) -> None:
         code.for_vectors(pixels * pitch, lambda at, mask: (start + at).store(vector, mask))
 
     with ExitStack() as loops:

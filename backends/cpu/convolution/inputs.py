@@ -1,7 +1,7 @@
 """How an input reaches the microkernels: packed into a tile buffer, or read in place.
 
-Either way they find an element by adding two offsets: that of a pixel's window, and that of a
-(channel, tap) within the window. `Input` makes those tables for whichever way it chose.
+Either way they find an element by adding two offsets in bytes: that of a pixel's window, and that
+of a (channel, tap) within the window. `Input` makes those tables for whichever way it chose.
 """
 
 from typing import Generic, NamedTuple, TypeVar
@@ -10,15 +10,16 @@ import numpy as np
 
 from backends.cpu.arguments import Address, Field
 from backends.cpu.builder import Builder
+from backends.cpu.convolution.blocking import Pairing
 from backends.cpu.convolution.buffers import Buffer, BufferEmitter
 from backends.cpu.convolution.grids import TileBounds
 from backends.cpu.convolution.input_packing import InputPacker, input_packer
 from backends.cpu.convolution.prefetch import PrefetchList
 from backends.cpu.convolution.tiling import Table, outer_sum
-from backends.cpu.values import Float, Int, Pointer
-from backends.formula import IDENTITY
+from backends.cpu.lowering import Resources
+from backends.cpu.values import Int
 from backends.instructions import Prologue
-from backends.sizes import capacities
+from backends.sizes import capacities, capacity
 from backends.views import View
 
 F = TypeVar("F")
@@ -29,32 +30,33 @@ class _InputRecord(NamedTuple, Generic[F]):
     buffer: F
     view: F  # its address if it is read in place, else 0
     strides: F  # in that view, from one output pixel's window to the next
+    item_bytes: F
 
 
 class Input:
     def __init__(
-        self, dtype: str, prologue: Prologue, buffer: Buffer, *, is_read_by_element: bool
+        self, resources: Resources, prologue: Prologue, buffer: Buffer, *, is_read_by_element: bool
     ) -> None:
         """A vector load could pass a view's end, so in-place reads need `is_read_by_element`."""
-        self._prologue, self._buffer, self._phase = prologue, buffer, buffer.layout.phase
-        self._dtype = dtype
+        self._prologue = resources.for_buffer(prologue, buffer.dtype)
+        self._dtype, self._buffer, self._phase = resources.dtype, buffer, buffer.layout.phase
+        self._channel_step = 2 if buffer.pairing is Pairing.CHANNELS else 1
+        is_rearranged = buffer.winograd_m > 1 or buffer.pairing is Pairing.TILES
         self._view = (
-            self._view_to_read_in_place() if is_read_by_element and buffer.winograd_m == 1 else None
+            self._view_to_read_in_place() if is_read_by_element and not is_rearranged else None
         )
 
     def _view_to_read_in_place(self) -> View | None:
         """The input, if it needs no formula, conversion or padding, and has channels last."""
-        view, *_ = self._prologue.operands
-        if self._prologue.formula != IDENTITY or not isinstance(view, View) or view.strides[1] != 1:
-            return None
-        if view.dtype != self._dtype:
+        view = self._prologue.view
+        if not view or view.strides[1] != 1 or view.dtype != self._buffer.dtype:
             return None
         is_inside = all(
             0 <= offset < size - (axis.positions - 1) * axis.input_step
             for axis, size in zip(self._phase, capacities(view.shape[2:]), strict=True)
             for offset in axis.offsets
         )
-        return view if is_inside else None
+        return view if is_inside and capacity(view.shape[1]) % self._channel_step == 0 else None
 
     def _strides(self, view: View) -> tuple[int, ...]:
         """From one output pixel's window to the next, along each axis."""
@@ -63,26 +65,28 @@ class Input:
 
     def pixel_offsets(self) -> Table:
         if self._view is None:
-            return self._buffer.pixel_offsets()
-        return self._buffer.layout.tile.offsets(self._strides(self._view))
+            return self._buffer.pixel_offsets() * self._buffer.item_bytes
+        return self._buffer.layout.tile.offsets(self._strides(self._view)) * self._view.item_bytes
 
     def window_offsets(self, depth: int) -> Table:
+        channels = np.arange(0, depth, self._channel_step)
         if self._view is None:
-            return self._buffer.window_offsets(depth)
+            return self._buffer.window_offsets(channels) * self._buffer.item_bytes
         taps = (
             np.array(axis.offsets, np.int64) * stride
             for axis, stride in zip(self._phase, self._view.strides[2:], strict=True)
         )
-        return outer_sum(np.arange(depth), *taps)
+        return outer_sum(channels, *taps) * self._view.item_bytes
 
     def record(self, padding: float = 0.0) -> _InputRecord[Field]:
-        packing = (
-            input_packer(self._dtype, self._prologue, self._buffer.layout, padding),
-            self._buffer.record(),
+        buffer, view = self._buffer, self._view
+        return _InputRecord(
+            input_packer(self._dtype, buffer.dtype, self._prologue, buffer.layout, padding),
+            buffer.record(),
+            Address.of(view) if view else 0,
+            self._strides(view) if view else (0,) * (1 + len(self._phase)),
+            buffer.item_bytes,
         )
-        if self._view is None:
-            return _InputRecord(*packing, 0, (0,) * (1 + len(self._phase)))
-        return _InputRecord(*packing, Address.of(self._view), self._strides(self._view))
 
 
 class InputEmitter:
@@ -93,12 +97,10 @@ class InputEmitter:
         self._packer = code.record(InputPacker[Int], self._record.input_packer)
         self.buffer = BufferEmitter(code, self._record.buffer, scratch)
 
-    def pack(self, bounds: TileBounds, first: Int, channels: Int) -> None:
+    def pack(self, bounds: TileBounds, first: Int, channels: Int, tile: Int | int = 0) -> None:
         kernel, record, _, _ = self._packer
         with self._code.when(self._record.view.equals(0)):
-            self._code.call(
-                kernel, record, self.buffer.pixels.address, first, channels, *bounds.words
-            )
+            self._code.call(kernel, record, self.buffer.tile(tile), first, channels, *bounds.words)
             self.buffer.transform(bounds, channels, to_points=True)
 
     def list_prefetches(
@@ -107,9 +109,9 @@ class InputEmitter:
         _, _, kernel, record = self._packer
         self._code.call(kernel, record, prefetches.address, first, channels, *bounds.words)
 
-    def base(self, bounds: TileBounds, first: Int, point: Int) -> Pointer[Float]:
-        """The address that the tables of offsets count from."""
-        code, record = self._code, self._record
-        offset = bounds.offset(code, record.strides)
-        in_place, packed = code.pointer(record.view) + offset + first, self.buffer.at_point(point)
-        return code.pointer(record.view.equals(0).choose(packed.address, in_place.address))
+    def base(self, bounds: TileBounds, first: Int, channel: Int, point: Int) -> Int:
+        """The address that the tables of offsets count from, `channel` channels after `first`."""
+        record = self._record
+        offset = bounds.offset(self._code, record.strides) + first
+        in_place, packed = record.view + offset * record.item_bytes, self.buffer.at_point(point)
+        return record.view.equals(0).choose(packed.address, in_place) + channel * record.item_bytes

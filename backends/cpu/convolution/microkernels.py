@@ -15,6 +15,9 @@ A is addressed through two tables of offsets, so one kernel serves every window 
 copy. With pixels as rows and (channel, tap) as terms it convolves. With the two tables exchanged it
 gives the weight gradient. Depthwise convolution and pooling replace the innermost statement, as
 `Operation` lists.
+
+With AVX512-BF16, each element of A and B may be a pair of bfloat16, and so hold two terms. The
+loops stay the same. `blocking.Pairing` says which terms are paired.
 """
 
 import math
@@ -24,11 +27,12 @@ from itertools import accumulate
 from operator import add
 from typing import NamedTuple
 
+from backends.cpu import bfloat16
 from backends.cpu.builder import Builder, Kernel, Variable
 from backends.cpu.convolution.prefetch import PrefetchList
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue
 from backends.cpu.target import CACHE_LINE_BYTES, Target
-from backends.cpu.values import Float, Int, Pointer
+from backends.cpu.values import INT8, Float, Int, Pointer
 from backends.sizes import ceiling_division
 
 ROW_MULTIPLE = 12  # a multiple of every microkernel's `row_multiple`
@@ -58,7 +62,7 @@ class Operation(Enum):
 
 
 class MicrokernelArguments(NamedTuple):
-    """Offsets and pitches count elements. A pitch is a row stride, BLAS's leading dimension."""
+    """The two tables count bytes. A pitch counts elements, and is BLAS's leading dimension."""
 
     a: Int
     row_offsets: Int
@@ -100,6 +104,7 @@ class Microkernel(Kernel):
     height: int
     vectors: int
     register_epilogue: RegisterEpilogue | None = None
+    multiplies_pairs: bool = False
     arity = len(MicrokernelArguments._fields)
 
     @property
@@ -164,7 +169,7 @@ class Microkernel(Kernel):
         self, code: Builder, block: _TermBlock, row: Int, height: int
     ) -> list[Variable[Float]]:
         args, offsets = block.args, code.words(block.args.row_offsets)
-        starts = [code.pointer(args.a) + offsets[each] for each in _rows(args, row, height)]
+        starts = [code.pointer(args.a, INT8) + offsets[each] for each in _rows(args, row, height)]
         initial = -math.inf if self.operation is Operation.MAXIMUM else 0
         accumulators = [code.variable(code.vector(initial)) for _ in range(height * self.vectors)]
         highest = [code.variable(code.vector(-math.inf)) for _ in accumulators]
@@ -182,7 +187,13 @@ class Microkernel(Kernel):
                 for m, start in enumerate(starts):
                     slots = slice(m * self.vectors, (m + 1) * self.vectors)
                     self._add_term(
-                        code, args, start + term, b, k, accumulators[slots], highest[slots]
+                        code,
+                        args,
+                        (start + term).of(code.element),
+                        b,
+                        k,
+                        accumulators[slots],
+                        highest[slots],
                     )
         return accumulators
 
@@ -206,6 +217,9 @@ class Microkernel(Kernel):
     ) -> None:
         """Combines term `k` into one row of the register tile."""
         for n, accumulator in enumerate(accumulators):
+            if self.multiplies_pairs:
+                accumulator.value = bfloat16.dot_add(code, b[n], a[0], accumulator.value)
+                continue
             if self.operation is Operation.GEMM:
                 accumulator.value = b[n].multiply_add(a[0], accumulator.value)
                 continue

@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.arguments import Field
 from backends.cpu.convolution import winograd
-from backends.cpu.convolution.blocking import Blocking, Problem
+from backends.cpu.convolution.blocking import Blocking, Pairing, Problem
 from backends.cpu.convolution.microkernels import Microkernel, microkernels_for
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue
 from backends.cpu.lowering import Resources
@@ -71,6 +71,9 @@ class PanelLayout:
         microkernels = microkernels_for(
             resources.target, resources.dtype, problem.operation, columns, blocking.panel_vectors
         )
+        self.pairing = problem.pairing(self.winograd_m)
+        if self.pairing is not Pairing.NONE:
+            microkernels = [replace(each, multiplies_pairs=True) for each in microkernels]
         self.all: list[Panel] = []
         self.packed_elements = 0
         for group in range(problem.groups):

@@ -16,6 +16,7 @@ from backends.cpu.elementwise import Descriptor, ElementwiseCall, Kind, Span
 from backends.cpu.lowering import Resources
 from backends.cpu.target import CACHE_LINE_BYTES
 from backends.cpu.values import Int, lane_numbers
+from backends.dtypes import item_bytes
 from backends.sizes import round_up
 
 _COUNT, _CAPACITY, _PACE, _POSITION, _LINES = range(5)  # the words of a list's header
@@ -70,28 +71,26 @@ class PrefetchList:
             self._code.pointer(words[line + _LINES]).prefetch()
 
 
-def prefetch_call(
-    dtype: str, rank: int, descriptors: Sequence[Descriptor]
-) -> ElementwiseCall[Field]:
+def prefetch_call(rank: int, descriptors: Sequence[Descriptor]) -> ElementwiseCall[Field]:
     """A call that lists the lines which the elementwise kernel of these descriptors would touch.
 
     It takes that kernel's arguments, with the list in place of the tile. It leaves out strided
-    views and those of another type, which are left to the hardware's prefetcher.
+    views, which are left to the hardware's prefetcher.
     """
     streams = dict.fromkeys(
-        (descriptor.words[0], *descriptor.strides[:-1])
+        (descriptor.words[0], item_bytes(descriptor.access.dtype), *descriptor.strides[:-1])
         for descriptor in descriptors
         if descriptor.access.kind is Kind.CONTIGUOUS
-        and descriptor.access.dtype == dtype
+        and descriptor.access.dtype
         and any(descriptor.strides[:-1])
     )
-    return ElementwiseCall(ListPrefetches(dtype, rank), (len(streams), list(streams)))
+    return ElementwiseCall(ListPrefetches(rank), (len(streams), list(streams)))
 
 
 @dataclass(frozen=True)
 class ListPrefetches(Kernel):
-    dtype: str
     rank: int
+    dtype: str = "float32"
 
     @property
     def arity(self) -> int:
@@ -100,10 +99,11 @@ class ListPrefetches(Kernel):
     def emit(self, code: Builder) -> None:
         record, _, address, *words = code.arguments
         *outer, lanes = (Span(*words[axis * 4 : axis * 4 + 4]) for axis in range(self.rank))
-        count, streams = code.words(record)[0], code.words(code.words(record)[1])
+        count, streams = code.load_words(record, 2)
         with code.loop(0, count) as number, ExitStack() as loops:
-            base, *strides = (streams[number * self.rank + word] for word in range(self.rank))
-            start, length = code.pointer(base) + lanes.origin, code.word(lanes.extent)
+            stream = streams + number * ((1 + self.rank) * WORD_BYTES)
+            base, element_bytes, *strides = code.load_words(stream, 1 + self.rank)
+            start, length = code.word(lanes.origin), code.word(lanes.extent)
             steps = []
             for span, stride in zip(reversed(outer), reversed(strides), strict=True):
                 start, step = start + stride * span.origin, stride * span.step
@@ -112,4 +112,4 @@ class ListPrefetches(Kernel):
                 length = continues.choose(length * span.extent, length)
             for extent, step in reversed(steps):
                 start += loops.enter_context(code.loop(0, extent)) * step
-            PrefetchList(code, address).add(start.address, length * code.item_bytes)
+            PrefetchList(code, address).add(base + start * element_bytes, length * element_bytes)

@@ -6,11 +6,13 @@ with few channels does. It serves the common cases, such as a bias, a residual s
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu import functions
 from backends.cpu.arguments import Address, Field
 from backends.cpu.builder import Builder, Variable
+from backends.cpu.conversions import convert, load_vector, pointer_to
 from backends.cpu.convolution.grids import TileBounds
 from backends.cpu.convolution.tiling import Tile
 from backends.cpu.values import DOUBLE, Float, Int
@@ -53,6 +55,7 @@ class RegisterEpilogue:
 
     formula: Formula
     operands: tuple[Varies, ...]
+    dtypes: tuple[str, ...]  # of the output, and then of each operand
 
     @staticmethod
     def of(epilogue: Epilogue, dtype: str) -> "RegisterEpilogue | None":
@@ -61,8 +64,10 @@ class RegisterEpilogue:
         by_channel = (0, 1, *(0 for _ in epilogue.shape[2:]))
         if others or output.reduction or output.view.strides[1] != 1:
             return None
-        views = [x for x in (output.view, *epilogue.operands) if isinstance(x, View)]
-        if any(view.dtype != dtype for view in views):
+        dtypes = [
+            x.dtype if isinstance(x, View) else dtype for x in (output.view, *epilogue.operands)
+        ]
+        if not {dtype, "bfloat16"}.issuperset(dtypes):
             return None
         if len(steps) > _MAX_STEPS or not _CHEAP.issuperset(function for function, _ in steps):
             return None
@@ -75,7 +80,7 @@ class RegisterEpilogue:
                 kinds.append(Varies.AS_THE_OUTPUT)
             else:
                 return None
-        return RegisterEpilogue(epilogue.formula, tuple(kinds))
+        return RegisterEpilogue(epilogue.formula, tuple(kinds), tuple(dtypes))
 
     def emit(
         self,
@@ -87,21 +92,22 @@ class RegisterEpilogue:
     ) -> None:
         """`position` is the tile's offset in the output, and the panel's first channel."""
         record, (origin, channel) = code.record(RegisterEpilogueRecord[Int], address), position
-        words = [code.words(record.operands)[number] for number in range(len(self.operands))]
+        words = code.load_words(record.operands, len(self.operands))
         offsets = [code.words(record.rows)[row] + origin for row in rows]
+        operands = list(zip(words, self.operands, self.dtypes[1:], strict=True))
+        output = pointer_to(code, record.output, self.dtypes[0])
         vectors = len(accumulators) // len(rows)
 
-        def load(word: Int, varies: Varies, offset: Int) -> Float:
+        def load(word: Int, varies: Varies, dtype: str, offset: Int) -> Float:
             if varies is Varies.NEVER:
                 return word.reinterpret(DOUBLE).to(code.element).splat(code.lanes)
-            return (code.pointer(word) + offset).load(code.lanes)
+            return load_vector(code, pointer_to(code, word, dtype) + offset, dtype)
 
         for n in range(vectors):
             column = channel + n * code.lanes
-            operands = list(zip(words, self.operands, strict=True))
             invariant = [
-                None if varies is Varies.AS_THE_OUTPUT else load(word, varies, column)
-                for word, varies in operands
+                None if varies is Varies.AS_THE_OUTPUT else load(word, varies, dtype, column)
+                for word, varies, dtype in operands
             ]
             pairs = list(zip(offsets, accumulators[n::vectors], strict=True))
             for offset, accumulator in pairs:
@@ -110,12 +116,14 @@ class RegisterEpilogue:
                     for value, operand in zip(invariant, operands, strict=True)
                 ]
                 (accumulator.value,) = self.formula.evaluate(
-                    [accumulator.value, *inputs], functions.apply
+                    [accumulator.value, *inputs], partial(functions.apply, code)
                 )
             # All loads come before any store. The output may overwrite an operand, and rows past
             # the end repeat the last one, so they would otherwise load what it had just stored.
             for offset, accumulator in pairs:
-                (code.pointer(record.output) + offset + column).store(accumulator.value)
+                (output + offset + column).store(
+                    convert(code, accumulator.value, code.dtype, self.dtypes[0])
+                )
 
 
 def register_epilogue_record(

@@ -29,7 +29,7 @@ def pitch_for(channels: int, item_bytes: int) -> int:
 
 
 class Tile(NamedTuple):
-    """A box of pixels, of which only the outermost extent above 1 can be cut short by an edge.
+    """A block of pixels, of which only the outermost extent above 1 can be cut short by an edge.
 
     So the pixels of a tile at an edge are a prefix of a full tile's, and share its offset tables.
     """
@@ -138,11 +138,12 @@ class TileLayout:
         tile: Tile,
         channels: int,
         may_be_planar: bool = False,
+        item_bytes: int | None = None,
     ) -> "TileLayout":
         across, lanes = _packed_axis(phase[-1], tile.extents[-1]), resources.lanes
         if may_be_planar and 2 * channels <= lanes <= across.length and across.step == 1:
             return TileLayout(phase, tile, 1, channels, lanes)
-        return TileLayout(phase, tile, pitch_for(channels, resources.item_bytes))
+        return TileLayout(phase, tile, pitch_for(channels, item_bytes or resources.item_bytes))
 
     @property
     def is_planar(self) -> bool:

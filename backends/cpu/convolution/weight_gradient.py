@@ -32,18 +32,23 @@ consist of m x m blocks of pixels. After packing, each block of A and of B is tr
 partial[point, channel, panel] += A[point, block, channel] * B[point, block, panel]. One more stage
 transforms each partial sum from points to 3 x 3 taps, which leaves less to add.
 
+The dot product of bfloat16 needs two terms in one word, and neighbours in memory are channels, not
+pixels. So a thread packs two tiles at a time and interleaves them: each word of A and of B then
+holds the same element of both, and the tables of offsets stay as they are.
+
 The instruction has no epilogue here. `backends.splitting` has moved any into a Map, and has cut a
 large weight into pieces, each of which is lowered on its own.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.arguments import Field, Launch, Stage
 from backends.cpu.builder import Builder, Kernel, thread_range
 from backends.cpu.convolution import winograd
-from backends.cpu.convolution.blocking import Problem, block_weight_gradient
+from backends.cpu.convolution.blocking import Pairing, Problem, block_weight_gradient
 from backends.cpu.convolution.buffers import Buffer
 from backends.cpu.convolution.convolve import convolution_kind, count_tensors
 from backends.cpu.convolution.grids import Grid, TileBounds, grid_record
@@ -86,6 +91,9 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         output_channels=b_channels,
         groups=groups,
         tensors=tensors,
+        direct_pairing=Pairing.TILES
+        if resources.multiplies_pairs and operation is Operation.GEMM
+        else Pairing.NONE,
     )
     blocking = winograd_m, tile, *_ = block_weight_gradient(resources, problem)
     panels = PanelLayout(resources, problem, blocking, is_gradient=True)
@@ -97,16 +105,21 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         ),
         TileLayout.of(resources, winograd.blocks(phase, winograd_m), tile, panels.width),
     )
-    a_buffer = Buffer(resources, layouts[0], winograd_m, TransformKind.INPUT, 0)
+    a_buffer = Buffer(resources, layouts[0], winograd_m, TransformKind.INPUT, 0, panels.pairing)
     b_buffer = Buffer(
-        resources, layouts[1], winograd_m, TransformKind.OUTPUT_GRADIENT, a_buffer.end
+        resources,
+        layouts[1],
+        winograd_m,
+        TransformKind.OUTPUT_GRADIENT,
+        a_buffer.end,
+        panels.pairing,
     )
     inputs = (
-        Input(context.dtype, a, a_buffer, is_read_by_element=problem.is_gemm),
-        Input(context.dtype, b, b_buffer, is_read_by_element=False),
+        Input(resources, a, a_buffer, is_read_by_element=problem.is_gemm),
+        Input(resources, b, b_buffer, is_read_by_element=False),
     )
     prefetch_capacity = list_capacity(resources, tensors, [layout.elements for layout in layouts])
-    thread_bytes = b_buffer.end * context.item_bytes + list_bytes(prefetch_capacity)
+    thread_bytes = b_buffer.end + list_bytes(prefetch_capacity)
     partial_bytes = panels.packed_elements * context.item_bytes
     partials = context.reserve(blocking.splits * partial_bytes)
     record = _WeightGradientRecord[Field](
@@ -123,12 +136,13 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         splits=blocking.splits,
         scratch=context.reserve(blocking.threads * thread_bytes),
         thread_bytes=thread_bytes,
-        list_offset_bytes=b_buffer.end * context.item_bytes,
+        list_offset_bytes=b_buffer.end,
         prefetch_capacity=prefetch_capacity,
     )
     weight = instruction.destination
+    kernel = WeightGradientTiles(context.dtype, len(phase), panels.pairing is Pairing.TILES)
     return [
-        [Launch(WeightGradientTiles(context.dtype, len(phase)), record, blocking.threads)],
+        [Launch(kernel, record, blocking.threads)],
         *sum_and_unpack(
             context, panels, weight, partials, blocking.splits, transposed=swaps_operands
         ),
@@ -175,6 +189,7 @@ class _WeightGradientRecord(NamedTuple, Generic[F]):
 class WeightGradientTiles(Kernel):
     dtype: str
     sides: int
+    pairs_tiles: bool
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
@@ -187,6 +202,7 @@ class WeightGradientTiles(Kernel):
         partial = code.pointer(args.partials + split * args.partial_bytes)
         first, last = thread_range(grid.tile_count, split, args.splits)
         own_chunks = thread_range(args.chunk_count, team, threads // args.splits)
+        step = 2 if self.pairs_tiles else 1
         with code.loop(*own_chunks) as chunk_number:
             chunk = code.record(ChunkRecord[Int], args.chunks, chunk_number)
             reads = (
@@ -194,25 +210,30 @@ class WeightGradientTiles(Kernel):
                 (b, chunk.channel, chunk.channels),
             )
             # A thread that gets no tile still makes one pass, over no pixels, to zero its sum.
-            with code.loop(first, last.maximum(first + 1)) as number:
-                origins, (images, *sides) = grid.bounds(number)
-                bounds = TileBounds(origins, [(number < last).choose(images, 0), *sides])
+            with code.loop(first, last.maximum(first + 1), step) as number:
+                tiles = [_bounds_before(grid, number + n, last) for n in range(step)]
+                pixels = reduce(Int.maximum, (bounds.pixels for bounds in tiles))
                 prefetches.clear(args.prefetch_capacity)
-                for each, *channels in reads:
-                    each.pack(bounds, *channels)
-                    with code.when(number + 1 < last):
-                        each.list_prefetches(prefetches, grid.bounds(number + 1), *channels)
-                prefetches.spread_over(bounds.pixels * args.row_count * chunk.vectors * args.points)
+                for each, channel, channels in reads:
+                    for n, bounds in enumerate(tiles):
+                        if self.pairs_tiles:
+                            with code.when(bounds.pixels < pixels):
+                                each.buffer.clear(n)
+                        each.pack(bounds, channel, channels, tile=n)
+                    if self.pairs_tiles:
+                        each.buffer.interleave()
+                    with code.loop(number + step, (number + 2 * step).minimum(last)) as later:
+                        each.list_prefetches(prefetches, grid.bounds(later), channel, channels)
+                prefetches.spread_over(pixels * args.row_count * chunk.vectors * args.points)
 
                 with code.loop(0, args.points) as point, code.loop(0, chunk.panel_count) as index:
                     panel = code.record(PanelRecord[Int], chunk.panels, index)
-                    a_base = a.base(bounds, chunk.input_channel, point)
                     call = MicrokernelArguments(
-                        a=(a_base + panel.input_channel).address,
+                        a=a.base(tiles[0], chunk.input_channel, panel.input_channel, point),
                         row_offsets=args.window_offsets,
                         row_count=args.row_count,
                         term_offsets=args.pixel_offsets,
-                        term_count=bounds.pixels,
+                        term_count=pixels,
                         b=(b.buffer.at_point(point) + panel.channel).address,
                         b_pitch=b.buffer.record.pitch,
                         b_continues=code.word(0),
@@ -226,3 +247,9 @@ class WeightGradientTiles(Kernel):
                         channel=code.word(0),
                     )
                     code.call(panel.microkernel, *call)
+
+
+def _bounds_before(grid: Grid, number: Int, last: Int) -> TileBounds:
+    """From `last` on, a tile is empty."""
+    origins, (images, *sides) = grid.bounds(number)
+    return TileBounds(origins, [(number < last).choose(images, 0), *sides])

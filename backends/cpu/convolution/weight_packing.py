@@ -1,6 +1,7 @@
 """Packs a weight into the matrices that microkernels read, and unpacks its gradient from them.
 
 Each panel (a few vectors of the result's channels) has a matrix with a row for each (channel, tap).
+For the dot product of bfloat16, a row holds a pair of channels.
 
     for each (panel, run of adjacent elements of the weight) in this thread's range:
         for each vector of the panel's columns:
@@ -23,13 +24,16 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from backends.cpu import bfloat16
 from backends.cpu.arguments import Address, Field, Launch, Stage
 from backends.cpu.builder import Builder, Kernel, thread_range
+from backends.cpu.conversions import load_vector, pointer_to
+from backends.cpu.convolution.blocking import Pairing
 from backends.cpu.convolution.panels import PanelLayout
 from backends.cpu.convolution.tiling import Table, outer_sum
 from backends.cpu.convolution.winograd import TAPS, Squares, TransformKind, WinogradTransform
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import Float, Int, Pointer, transposed_square
+from backends.cpu.values import Float, Int, Mask, Pointer, Value, transposed_square
 from backends.views import View
 
 F = TypeVar("F")
@@ -73,7 +77,7 @@ class _SpatialMatrices:
         self._offsets = [panel.packed_offset for panel in panels.all]
         self._address, self._elements = packed, panels.packed_elements
         if panels.winograd_m > 1:
-            sizes = (panels.problem.terms(1) * panel.pitch for panel in panels.all)
+            sizes = (panels.weight_rows * TAPS**2 * panel.pitch for panel in panels.all)
             *self._offsets, self._elements = accumulate(sizes, initial=0)
             self._address = context.reserve(splits * self._elements * context.item_bytes)
 
@@ -90,7 +94,8 @@ class _SpatialMatrices:
             )
         sides = zip(problem.phase, by_side, strict=True)
         taps = (np.array(axis.taps, np.int64) * stride for axis, stride in sides)
-        terms = outer_sum(np.arange(problem.depth) * term_stride, *taps)
+        is_paired = self._panels.pairing is Pairing.CHANNELS
+        terms = outer_sum(np.arange(0, problem.depth, 1 + is_paired) * term_stride, *taps)
         runs = _runs(terms, 1 if column_stride == 1 else context.lanes)
 
         slices = []
@@ -108,8 +113,13 @@ class _SpatialMatrices:
             self._address,
             self._copies,
             self._elements,
+            term_stride,
+            problem.depth // 2 * problem.taps,
         )
-        kernel = ReorderWeights(context.dtype, packs, transposes=column_stride != 1)
+        rounds = packs and context.resources.rounds_operands
+        kernel = ReorderWeights(
+            context.dtype, weight.dtype, packs, column_stride != 1, rounds, is_paired
+        )
         return Launch(kernel, record, context.threads_for(2 * self._elements))
 
     def transform(self, kind: TransformKind) -> Stage:
@@ -162,6 +172,8 @@ class _ReorderRecord(NamedTuple, Generic[F]):
     matrices: F
     splits: F
     split_stride: F
+    pair_stride: F  # in the weight, from the first term of a pair to the second
+    pair_count: F  # the rows that have both terms. The rest are those of an odd last channel.
 
 
 @dataclass(frozen=True)
@@ -169,8 +181,11 @@ class ReorderWeights(Kernel):
     """Packs or unpacks. It `transposes` if the columns are not adjacent in the weight."""
 
     dtype: str
+    weight_dtype: str
     packs: bool
     transposes: bool
+    rounds: bool  # to bfloat16
+    is_paired: bool
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
@@ -185,16 +200,32 @@ class ReorderWeights(Kernel):
             with code.loop(*own) as number, code.loop(0, panel.pitch, code.lanes) as column:
                 run = code.words(args.runs) + number * (1 + (code.lanes if self.transposes else 1))
                 offset = panel.weight_offset + column * args.column_stride + run[0]
-                weights = code.pointer(args.weight) + offset
+                weights = pointer_to(code, args.weight, self.weight_dtype) + offset
                 top = code.pointer(args.matrices) + panel.matrix_offset + column
                 move = self._move_square if self.transposes else self._move_row
                 move(code, args, weights, top, panel.pitch, run + 1, panel.channels - column)
+
+    def _load(
+        self,
+        code: Builder,
+        args: _ReorderRecord[Int],
+        weights: Pointer[Value],
+        mask: Mask,
+        rows: Int,
+    ) -> Float:
+        """A vector as it is packed. `rows` are where its lanes go in the matrix."""
+        vector = load_vector(code, weights, self.weight_dtype, mask)
+        if self.is_paired:
+            has_second = mask & (rows < args.pair_count)
+            second = load_vector(code, weights + args.pair_stride, self.weight_dtype, has_second)
+            return bfloat16.paired(*(bfloat16.narrowed(code, x) for x in (vector, second)))
+        return bfloat16.rounded(code, vector) if self.rounds else vector
 
     def _move_row(
         self,
         code: Builder,
         args: _ReorderRecord[Int],
-        weights: Pointer[Float],
+        weights: Pointer[Value],
         top: Pointer[Float],
         pitch: Int,
         terms: Pointer[Int],
@@ -202,7 +233,7 @@ class ReorderWeights(Kernel):
     ) -> None:
         row, mask = top + terms[0] * pitch, code.first_lanes(columns)
         if self.packs:
-            row.store(weights.load(code.lanes, mask))
+            row.store(self._load(code, args, weights, mask, terms[0]))
         else:
             weights.store(_sums(code, args, [row])[0], mask)
 
@@ -210,17 +241,20 @@ class ReorderWeights(Kernel):
         self,
         code: Builder,
         args: _ReorderRecord[Int],
-        weights: Pointer[Float],
+        weights: Pointer[Value],
         top: Pointer[Float],
         pitch: Int,
         terms: Pointer[Int],
         columns: Int,
     ) -> None:
-        lanes, used = range(code.lanes), terms.load(code.lanes) >= 0
+        lanes, numbers = range(code.lanes), terms.load(code.lanes)
+        used = numbers >= 0
         # Lanes past the last column repeat it, so that none needs a branch.
         lines = [weights + (columns - 1).minimum(lane) * args.column_stride for lane in lanes]
         if self.packs:
-            rows = transposed_square([line.load(code.lanes, used) for line in lines])
+            rows = transposed_square(
+                [self._load(code, args, line, used, numbers) for line in lines]
+            )
             for lane, row in enumerate(rows):
                 with code.when(terms[lane] >= 0):
                     (top + terms[lane] * pitch).store(row)

@@ -10,7 +10,7 @@ from graphc._frontend.network.building import without_labels
 from graphc._frontend.network.inference import infer_dtypes, infer_shapes, vary_leading_sizes
 from graphc._frontend.network.layers import Entry, Layer, variables, walk
 from graphc._frontend.operators.casting import Cast
-from graphc._ir.types import COMPUTE_DTYPES, STORAGE_DTYPES, Shape, TensorType
+from graphc._ir.types import ARRAY_DTYPES, COMPUTE_DTYPES, Shape, TensorType
 from graphc._support.concurrency import cached_property
 from graphc._support.limits import MAX_AXES, MAX_ELEMENTS
 from graphc.base import MXNetError
@@ -132,7 +132,7 @@ def _complete_shapes(
 def _complete_dtypes(layers: Sequence[Layer], given: Mapping[Layer, str]) -> dict[Entry, str]:
     dtypes = {entry: dtype or "float32" for entry, dtype in infer_dtypes(layers, given).items()}
     for entry, dtype in dtypes.items():
-        if dtype not in STORAGE_DTYPES:
+        if dtype not in ARRAY_DTYPES:
             raise MXNetError(_wrong_type(entry, dtype))
     for layer in layers:
         if layer.operator and not isinstance(layer.operator, Cast):

@@ -1,5 +1,6 @@
 """Conversions between element types."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,9 @@ class Convert(Elementwise):
 
     def compute_dtype(self, node: Node) -> str:
         return conversion_dtype(node.inputs[0].dtype, node.dtype)
+
+    def exact_inputs(self, node: Node) -> Sequence[Node]:
+        return () if np.dtype(node.dtype).kind == "f" else node.inputs
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         (x,) = node.inputs

@@ -72,6 +72,9 @@ class Elementwise(Primitive):
         """Roughly, in additions."""
         return _COSTS.get(self.function, 1)
 
+    def exact_inputs(self, node: Node) -> Sequence[Node]:
+        return node.inputs if self.function is Function.FLOOR else ()
+
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         rule = _DERIVATIVES[self.function][index]
         if rule is None:
@@ -95,6 +98,10 @@ class Reduce(Primitive):
     @property
     def is_recomputable(self) -> bool:
         return False
+
+    def exact_inputs(self, node: Node) -> Sequence[Node]:
+        """Rounding makes ties, and each element that ties for a maximum gets all its gradient."""
+        return node.inputs if self.reduction is Reduction.MAXIMUM else ()
 
     def reduces(self, axes: Container[int], shape: Shape) -> bool:
         """Whether reducing these axes of an input is the same. Those of size 1 do not matter."""

@@ -35,6 +35,10 @@ class MatMul(FusionRoot):
     def has_epilogue(self) -> bool:
         return True
 
+    @property
+    def is_product(self) -> bool:
+        return True
+
     def reduction_axes(self, node: Node) -> Sequence[tuple[int, ...]]:
         return [(0,)] if self._selects_convolve(len(node.shape)) else []
 

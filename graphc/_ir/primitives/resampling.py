@@ -23,6 +23,10 @@ class Resample(FusionRoot):
     def keeps_layout(self) -> bool:
         return True
 
+    @property
+    def converts_views(self) -> bool:
+        return True
+
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         return resample(head, self.axis, self.matrix.transposed())
 

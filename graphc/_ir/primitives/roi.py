@@ -14,6 +14,9 @@ from graphc._ir.primitives.roots import FusionRoot
 class RoiPool(FusionRoot):
     """Takes images and then the five bounds of the instruction of the same name."""
 
+    def exact_inputs(self, node: Node) -> Sequence[Node]:
+        return node.inputs[1:]
+
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         if index:
             return None

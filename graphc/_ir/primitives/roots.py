@@ -25,6 +25,16 @@ class FusionRoot(Primitive, ABC):
         """If not, the epilogue that `instruction` gets only says where the result goes."""
         return False
 
+    @property
+    def converts_views(self) -> bool:
+        """Whether its inputs and its result may be stored in another type than it computes in."""
+        return self.has_epilogue
+
+    @property
+    def is_product(self) -> bool:
+        """Whether it sums products of its two inputs, which mixed precision rounds."""
+        return False
+
     def reduction_axes(self, node: Node) -> Sequence[tuple[int, ...]]:
         """The sets of axes that its epilogue can reduce. One kernel reduces only one of them."""
         return ()

@@ -68,6 +68,10 @@ class Convolve(Windowed):
     groups: int
     transposed: bool = False
 
+    @property
+    def is_product(self) -> bool:
+        return True
+
     def prologue_count(self, node: Node) -> int:
         return 1  # only the data, since the weight must be in memory to be packed
 
@@ -105,6 +109,10 @@ class WeightGradient(Windowed):
 
     groups: int
 
+    @property
+    def is_product(self) -> bool:
+        return True
+
     def reduction_axes(self, node: Node) -> Sequence[tuple[int, ...]]:
         return ()
 
@@ -127,6 +135,10 @@ class WeightGradient(Windowed):
 @dataclass(frozen=True)
 class Pool(Windowed):
     pooling: Pooling
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.pooling is not Pooling.ARGMAX
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         (data,) = node.inputs

@@ -106,7 +106,7 @@ def test_layers_of_other_sizes_share_kernels():
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     "register_epilogue",
-    [None, RegisterEpilogue(RECTIFIED_SUM, (Varies.AS_THE_OUTPUT, Varies.NEVER))],
+    [None, RegisterEpilogue(RECTIFIED_SUM, (Varies.AS_THE_OUTPUT, Varies.NEVER), ("float32",) * 3)],
     ids=["tile", "register_epilogue"],
 )
 @pytest.mark.sampled(5)

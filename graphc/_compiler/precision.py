@@ -1,0 +1,117 @@
+"""Mixed precision: chooses the stored values that are narrowed from float32 to bfloat16.
+
+Products round their operands anyway. So a value that flows from one product to another, within the
+forward pass or within the backward pass, loses little if it is stored rounded. That takes in the
+activations and their gradients, and leaves out the preparation of inputs, labels, losses and the
+gradients of weights. `_reasons` lists what else stays float32.
+
+The pass follows fusion, since only what is stored is narrowed, and precedes recomputation, which
+therefore rounds as the first computation did. No choice depends on a tensor's size, so results do
+not change with the capacity that a batch is planned for.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from backends.formula import Function
+from graphc._compiler.fusion import FusedProgram, Precision, base_of
+from graphc._ir.graph import Node, ancestors
+from graphc._ir.primitives.arrangement import Concat, UpdateSlice, ViewPrimitive
+from graphc._ir.primitives.boundary import Store
+from graphc._ir.primitives.elementwise import Elementwise, Reduce
+from graphc._ir.primitives.roots import FusionRoot
+from graphc._ir.program import Phase, Program
+
+Phases = Mapping[Node, Phase]  # every live node, in topological order
+
+
+def assign_storage_types(program: Program, fused: FusedProgram) -> FusedProgram:
+    stored = {x for group in fused.groups for x in group.stored if x.dtype == "float32"}
+    why_wide: dict[Node, str] = {}
+    for reason, nodes in _reasons(program.phases(), stored):
+        for node in stored.intersection(nodes):
+            why_wide.setdefault(node, reason)
+    narrowed = frozenset(stored.difference(why_wide))
+    return replace(fused, precision=Precision(True, narrowed, why_wide))
+
+
+def _reasons(phases: Phases, stored: Collection[Node]) -> Iterator[tuple[str, Collection[Node]]]:
+    """Nodes that stay float32, and why, in the words that a plan shows its user."""
+    from_products, statistics = _after_products(phases)
+    yield "it is a sum or a statistic", statistics
+    yield "it is small, and is broadcast", _broadcast(phases)
+    yield "an index or a maximum depends on it", _exact(phases)
+    yield "an operation takes it only in float32", _unconverted(phases)
+    between = from_products & _before_products(phases)
+    yield "it is not between two convolutions or matrix products", phases.keys() - between
+    yield "several gradients are added into it", _accumulators(phases, stored)
+
+
+def _is_product(node: Node) -> bool:
+    return isinstance(node.primitive, FusionRoot) and node.primitive.is_product
+
+
+def _needs_own_type(node: Node) -> bool:
+    """Whether it reads and writes memory without converting."""
+    is_root = isinstance(node.primitive, FusionRoot) and not node.primitive.converts_views
+    return is_root or isinstance(node.primitive, Store)
+
+
+def _after_products(phases: Phases) -> tuple[set[Node], set[Node]]:
+    """The nodes whose elements come from products, and those that come only from reductions."""
+    elements: set[Node] = set()
+    statistics: set[Node] = set()
+    for node, phase in phases.items():
+        if isinstance(node.primitive, Reduce):
+            statistics.add(node)
+        elif _is_product(node) or any(x in elements and phases[x] is phase for x in node.inputs):
+            if node.primitive.is_approximate and not _needs_own_type(node):
+                elements.add(node)
+        elif any(x in statistics and x.shape == node.shape for x in node.inputs) or all(
+            x in statistics for x in node.inputs or [node]
+        ):
+            statistics.add(node)
+    return elements, statistics
+
+
+def _before_products(phases: Phases) -> set[Node]:
+    found: set[Node] = set()
+    for node in reversed(list(phases)):
+        if _is_product(node) or (node in found and not _needs_own_type(node)):
+            found.update(x for x in node.inputs if phases[x] is phases[node])
+    return found
+
+
+def _broadcast(phases: Phases) -> set[Node]:
+    """Their rounding error would repeat in many elements, for almost no saving."""
+    readers = (node for node in phases if isinstance(node.primitive, Elementwise))
+    return {base_of(x) for node in readers for x in node.inputs if x.shape != node.shape}
+
+
+def _exact(phases: Phases) -> set[Node]:
+    """The inputs that a primitive needs exactly, and what they come from, back to a product."""
+    inputs = [x for node in phases for x in node.primitive.exact_inputs(node)]
+    computed = ancestors(inputs, lambda node: not _is_product(node))
+    return {*inputs, *(x for node in computed for x in node.inputs)}
+
+
+def _unconverted(phases: Phases) -> set[Node]:
+    return {base_of(x) for node in filter(_needs_own_type, phases) for x in (node, *node.inputs)}
+
+
+def _accumulators(phases: Phases, stored: Collection[Node]) -> set[Node]:
+    """The partial sums of gradients that have three terms or more.
+
+    In bfloat16, each addition would drop any term below 1/512 of the sum so far. The first term is
+    included so that the sums can overwrite it.
+    """
+    backward = [node for node, phase in phases.items() if phase is Phase.BACKWARD]
+    additions = {node for node in backward if node.primitive == Elementwise(Function.ADD)}
+    sums = set(additions)  # with their slices and concats
+    for node in backward:
+        is_arrangement = isinstance(node.primitive, ViewPrimitive | Concat | UpdateSlice)
+        if is_arrangement and not sums.isdisjoint(node.inputs):
+            sums.add(node)
+    partial = ancestors((x for node in additions for x in node.inputs), sums.__contains__)
+    terms = (base_of(x) for node in partial if node in stored for x in node.inputs)
+    return {*partial, *(x for x in terms if phases[x] is Phase.BACKWARD)}
