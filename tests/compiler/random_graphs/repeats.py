@@ -4,6 +4,7 @@ import numpy as np
 
 from backends import host
 from backends.devices import HOST
+from backends.dtypes import numpy_dtype
 from backends.sizes import evaluate
 from tests.support.harness import heads_for
 
@@ -23,16 +24,15 @@ def compare_repeats(executor):
         for number, node in enumerate(group.stored if group else ()):
             if node in repeated and hasattr(task.instruction, "epilogue"):
                 view = task.instruction.epilogue.outputs[number].view
-                bits = _bytes(HOST.take(loaded.arena.memory), view, node.dtype, forward.sizes)
+                bits = _bytes(HOST.take(loaded.arena.memory), view, forward.sizes)
                 is_same = first_values.setdefault(node, bits) == bits
                 assert is_same, f"{node.layer} differs when it is recomputed"
                 compared += group.is_recomputed
     return compared
 
 
-def _bytes(arena, view, dtype, sizes):
-    item_bytes = np.dtype(dtype).itemsize
+def _bytes(arena, view, sizes):
     shape = [evaluate(size, sizes) for size in view.shape]
-    strides = [stride * item_bytes for stride in view.strides]
-    offset_bytes = evaluate(view.offset, sizes) * item_bytes
-    return np.ndarray(shape, dtype, arena, offset_bytes, strides).tobytes()
+    strides = [stride * view.item_bytes for stride in view.strides]
+    offset_bytes = evaluate(view.offset, sizes) * view.item_bytes
+    return np.ndarray(shape, numpy_dtype(view.dtype), arena, offset_bytes, strides).tobytes()

@@ -14,7 +14,7 @@ from planner.verify import UnsoundPlanError
 from tests.compiler.random_graphs import trial as trials
 from tests.compiler.random_graphs.checking import checking
 from tests.compiler.random_graphs.growing import TINY
-from tests.compiler.random_graphs.trial import Trial
+from tests.compiler.random_graphs.trial import MixedTrial, Trial
 
 # Draws that Hypothesis steers shrink well, but give mostly small networks, and each many times.
 randoms = st.randoms(use_true_random=True)
@@ -23,6 +23,14 @@ randoms = st.randoms(use_true_random=True)
 @given(random=randoms)
 def test_the_cpu_matches_the_reference(random):
     trial = Trial(random, random.choice(["float32", "float64"]))
+    note(trial)
+    trial.check(mx.cpu())
+
+
+@settings(max_examples=max(settings().max_examples // 2, 3))
+@given(random=randoms)
+def test_mixed_precision_stays_close(random):
+    trial = MixedTrial(random)
     note(trial)
     trial.check(mx.cpu())
 

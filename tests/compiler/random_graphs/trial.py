@@ -23,11 +23,13 @@ from tests.support.harness import (
     heads_for,
 )
 
-SWITCHES = [field.name for field in fields(mx.Optimizations) if field.name != "tf32"]
+SWITCHES = [field.name for field in fields(mx.Optimizations) if field.default]
 EARLIER_GRADIENT = 3
 
 
 class Trial:
+    optimizations = mx.Optimizations()
+
     def __init__(self, random, dtype, scale=SMALL):
         self.dtype = dtype
         with mx.name.NameManager():
@@ -68,16 +70,18 @@ class Trial:
             results = list(self._run(context))
         for _, values, actual in results:
             reference = self._reference(values, "float64")
-            expected = self._step(reference, {})
-            try:
-                assert_same_results(actual, expected, TOLERANCES[self.dtype])
-            except AssertionError:
-                if self.dtype == "float64":
-                    raise
-                self._check_cancellation(values, actual, expected)
+            self._compare(values, actual, self._step(reference, {}))
         self._check_differences(reference, values)
         if self.tightness and set(self.requests.values()) != {"null"}:
             compare_repeats(results[-1][0])
+
+    def _compare(self, values, actual, expected):
+        try:
+            assert_same_results(actual, expected, TOLERANCES[self.dtype])
+        except AssertionError:
+            if self.dtype == "float64":
+                raise
+            self._check_cancellation(values, actual, expected)
 
     def _reference(self, values, dtype):
         options = {"grad_req": self.requests, "optimizations": PLAIN}
@@ -94,8 +98,8 @@ class Trial:
         """For each batch, the executor, the values that it starts from and its results."""
         options = {
             "grad_req": self.requests,
-            "optimizations": mx.Optimizations(
-                **dict.fromkeys(filter(None, [self.switched_off]), False)
+            "optimizations": replace(
+                self.optimizations, **dict.fromkeys(filter(None, [self.switched_off]), False)
             ),
         }
         budget = self._budget(context, options)
@@ -160,3 +164,24 @@ class Trial:
         # A step may cross a kink, but not all of these will.
         slopes = ((objective(step) - objective(-step)) / (2 * step) for step in (1e-6, 1e-7, 1e-8))
         assert not terms or any(abs(x - slope) < 1e-6 * scale for x in slopes), "finite differences"
+
+
+class MixedTrial(Trial):
+    optimizations = mx.Optimizations(bfloat16=True)
+
+    def __init__(self, random, scale=SMALL):
+        super().__init__(random, "float32", scale)
+
+    def _compare(self, values, actual, expected):
+        """Errors grow as NumPy's do in float32, from a unit that is 2**16 times larger.
+
+        One small tensor's error says little of that growth, so those of a kind are taken together.
+        """
+        rounded = self._step(self._reference(values, "float32"), {})
+        for kind in "output", "gradient", "prediction":
+            found, single, exact = (
+                np.concatenate([[0], *(x[name].ravel() for name in x if name.startswith(kind))])
+                for x in (actual, rounded, expected)
+            )
+            error, lost, size = map(np.linalg.norm, (found - exact, single - exact, exact))
+            assert error <= 2**-7 * size + 4 * 2**16 * lost, kind
