@@ -22,6 +22,7 @@ from backends.sizes import (
 __all__ = [
     "ARRAY_DTYPES",
     "COMPUTE_DTYPES",
+    "FLOAT_DTYPES",
     "Shape",
     "Size",
     "SizeVariable",
@@ -36,6 +37,8 @@ __all__ = [
     "product",
     "quotient",
 ]
+
+FLOAT_DTYPES = ("float16", *COMPUTE_DTYPES)
 
 
 class TensorType(NamedTuple):

@@ -28,28 +28,32 @@ Rule = Callable[[Sequence[Node], Sequence[Node]], Sequence[Node]]
 
 
 class Update:
-    """Each row is a gradient, a weight and its states, of one size. All have one type."""
+    """Each row is a gradient, a weight and its states, of one size and of these `dtypes`.
+
+    The rule computes in float32 or float64, whichever holds them all.
+    """
 
     def __init__(
         self,
         rule: Rule,
         setting_count: int,
         rows: Sequence[Sequence[Buffer]],
-        dtype: str,
+        dtypes: Sequence[str],
         context: Context,
     ) -> None:
+        dtype = np.result_type(np.float32, *dtypes).name
         self._rows, self._dtype, self._device = rows, dtype, device_for(context)
         item_bytes = np.dtype(dtype).itemsize
         self._table = self._device.allocate(setting_count * len(rows) * item_bytes)
         memory = {_TABLE: self._table, ARENA: self._device.allocate(item_bytes)}
         tasks = []
         for number, row in enumerate(rows):
-            shape = (len(row[0].memory) // item_bytes,)
-            arrays = [View(f"{number}.{n}", 0, shape, (1,), dtype) for n in range(len(row))]
+            shape = (len(row[0].memory) // np.dtype(dtypes[0]).itemsize,)
+            arrays = [View(f"{number}.{n}", 0, shape, (1,), dtypes[n]) for n in range(len(row))]
             memory |= {view.buffer: x.memory for view, x in zip(arrays, row, strict=True)}
             offsets = range(number, setting_count * len(rows), len(rows))
             settings = [View(_TABLE, offset, shape, (0,), dtype) for offset in offsets]
-            tasks.append(Task(Map(dtype, _traced(rule, settings, arrays)), 0, 0))
+            tasks.append(Task(Map(dtype, _traced(rule, settings, arrays, dtype)), 0, 0))
         with explaining_failure(context):
             code = targets.backend_for(context, Optimizations()).assemble(tasks)
             self._routine = code.link(memory, self._device)
@@ -64,12 +68,12 @@ class Update:
         self._routine.run({}, seed=0)
 
 
-def _traced(rule: Rule, settings: Sequence[View], arrays: Sequence[View]) -> Epilogue:
+def _traced(rule: Rule, settings: Sequence[View], arrays: Sequence[View], dtype: str) -> Epilogue:
     graph, shape = Graph(), arrays[0].shape
     views: dict[Node, View] = {}
 
     def load(view: View) -> Node:
-        node = graph.add(Input(ArrayKey(Role.ARGUMENT, str(len(views)))), [], shape, view.dtype)
+        node = graph.add(Input(ArrayKey(Role.ARGUMENT, str(len(views)))), [], shape, dtype)
         views[node] = view
         return node
 

@@ -67,11 +67,17 @@ class Cluster:
 
     def broadcast(self, arrays: Sequence[NDArray]) -> None:
         """Gives every rank the arrays of rank 0."""
-        self._exchange("is broadcasting", arrays, self._world.Bcast)
+        self._exchange("is broadcasting", arrays, lambda x: self._world.Bcast(x.view(np.uint8)))
 
     def sum(self, arrays: Sequence[NDArray]) -> None:
         """Replaces each array by its sum over the ranks."""
-        self._exchange("is summing", arrays, lambda x: self._world.Allreduce(self._mpi.IN_PLACE, x))
+        self._exchange("is summing", arrays, self._sum_message)
+
+    def _sum_message(self, message: DeviceArray) -> None:
+        total = message.astype(np.float32) if message.dtype == np.float16 else message
+        self._world.Allreduce(self._mpi.IN_PLACE, total)  # MPI has no float16
+        if total is not message:
+            message[:] = total
 
     def _exchange(
         self, task: str, arrays: Sequence[NDArray], call: Callable[[DeviceArray], None]

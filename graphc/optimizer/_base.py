@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from graphc._frontend.array import NDArray
 from graphc._support.registry import Registry
 from graphc.symbol import Symbol
@@ -25,10 +27,12 @@ class Optimizer:
         lr_scheduler: Gives the rate for each count of updates.
         sym: The network, for the `lr_mult` and `wd_mult` of its variables.
         begin_num_update: The count of updates to start from.
-        multi_precision: Has no effect, since no weight is float16.
+        multi_precision: Keeps a float32 master copy of each float16 weight, so that steps which
+            are too small for float16 add up.
     """
 
     register = OPTIMIZERS.register
+    _master_position = 0  # of the master copy, in its pair with the state
 
     def __init__(
         self,
@@ -114,10 +118,32 @@ class Optimizer:
     def _get_wds(self, indices: Sequence[Index]) -> list[float]:
         return [self.wd * _factor(self.wd_mult, x, self.idx2name) for x in indices]
 
+    def create_state_multi_precision(self, index: Index, weight: NDArray) -> Any:
+        """The state, in a pair with the master copy if the weight needs one."""
+        if not self._has_master(weight):
+            return self.create_state(index, weight)
+        master = weight.astype(np.float32)
+        state = self.create_state(index, master)
+        return (state, master) if self._master_position else (master, state)
+
     def update_multi_precision(
         self, index: Index, weight: NDArray, grad: NDArray, state: Any
     ) -> None:
-        self.update(index, weight, grad, state)
+        """Updates the master copy, if there is one, and rounds that into the weight."""
+        if not self._has_master(weight):
+            return self.update(index, weight, grad, state)
+        master, state = self._master_and_state(state)
+        held, exact = weight.asnumpy(), master.asnumpy()
+        master[:] = np.where(exact.astype(np.float16) == held, exact, held)  # it may have been set
+        self.update(index, master, grad.astype(np.float32), state)
+        weight[:] = master
+        return None
+
+    def _has_master(self, weight: NDArray) -> bool:
+        return weight.dtype == np.float16 and self.multi_precision
+
+    def _master_and_state(self, pair: Sequence[Any]) -> tuple[NDArray, Any]:
+        return pair[self._master_position], pair[1 - self._master_position]
 
 
 def _factor(factors: Mapping[Any, float], index: Index, names: Mapping[Index, str]) -> float:

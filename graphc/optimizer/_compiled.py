@@ -8,23 +8,29 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from graphc._frontend.array import NDArray, zeros
-from graphc._ir.types import COMPUTE_DTYPES
+from graphc._ir.primitives.convert import widened_dtype
+from graphc._ir.types import FLOAT_DTYPES
 from graphc._runtime.updates import Update
 from graphc.base import MXNetError
 from graphc.optimizer._base import Index, Optimizer
-from graphc.optimizer._tracing import TracedSettings, Tracer, trace
+from graphc.optimizer._tracing import TracedSettings, Tracer, on_master_copy, trace
 
 Settings = dict[str, float | list[float]]  # a list has a number for each weight
-Rows = Sequence[Sequence[NDArray]]  # for each weight, its gradient, itself and its states
+Rows = Sequence[Sequence[NDArray]]  # for each weight, its gradient, itself, any master, its states
 
 
 class Parameter(NamedTuple):
-    """The arguments of one `Optimizer.update`."""
+    """The arguments of one `Optimizer.update`, and the master copy of a weight that has one."""
 
     key: Index
     weight: NDArray
     gradient: NDArray
     state: Any
+    master: NDArray | None = None
+
+    @property
+    def arrays(self) -> tuple[NDArray, ...]:
+        return self.gradient, self.weight, *arrays_in([self.master, self.state])
 
 
 def arrays_in(state: Any) -> Iterator[NDArray]:
@@ -36,7 +42,8 @@ def arrays_in(state: Any) -> Iterator[NDArray]:
 
 
 def zeros_like(weight: NDArray) -> NDArray:
-    return zeros(weight.shape, weight.context, weight.dtype)
+    """A state is never float16, in which the square of a small gradient would be 0."""
+    return zeros(weight.shape, weight.context, widened_dtype(weight._data.dtype.name))
 
 
 def limit(value: float | None) -> float:
@@ -69,10 +76,18 @@ class CompiledOptimizer(Optimizer, ABC):
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         self._update_together([Parameter(index, weight, grad, state)])
 
+    def _unpaired(self, parameter: Parameter) -> Parameter:
+        """With the master copy, if there is one, taken out of the state."""
+        if not self._has_master(parameter.weight):
+            return parameter
+        master, state = self._master_and_state(parameter.state)
+        return parameter._replace(state=state, master=master)
+
     def _update_together(self, parameters: Sequence[Parameter]) -> None:
         kinds: dict[object, list[Parameter]] = defaultdict(list)
         for parameter in parameters:
-            kinds[parameter.weight.context, parameter.weight.dtype].append(parameter)
+            dtypes = (x.dtype for x in parameter.arrays)
+            kinds[parameter.weight.context, *dtypes].append(parameter)
         updates = [(group, self._compiled(group)) for group in kinds.values()]
         for parameter in parameters:
             self._update_count(parameter.key)
@@ -81,7 +96,7 @@ class CompiledOptimizer(Optimizer, ABC):
 
     def _compiled(self, group: Sequence[Parameter]) -> Update:
         indices = tuple(parameter.key for parameter in group)
-        rows = [(x.gradient, x.weight, *arrays_in(x.state)) for x in group]
+        rows = [x.arrays for x in group]
         if indices not in self._updates or _identities(self._updates[indices][0]) != _identities(
             rows
         ):
@@ -89,8 +104,9 @@ class CompiledOptimizer(Optimizer, ABC):
                 _check_alike(self.idx2name.get(index, index), row)
             names, weight = list(self._settings(())), group[0].weight
             buffers = [[array._buffer for array in row] for row in rows]
-            rule, dtype = partial(trace, self._rule, names), weight._data.dtype.name
-            self._updates[indices] = rows, Update(rule, len(names), buffers, dtype, weight.context)
+            own = self._rule if group[0].master is None else partial(on_master_copy, self._rule)
+            rule, dtypes = partial(trace, own, names), [x._data.dtype.name for x in rows[0]]
+            self._updates[indices] = rows, Update(rule, len(names), buffers, dtypes, weight.context)
         return self._updates[indices][1]
 
 
@@ -99,10 +115,10 @@ def _identities(rows: Rows) -> list[list[int]]:
 
 
 def _check_alike(name: Index, row: Sequence[NDArray]) -> None:
-    kinds = {(x.shape, x._data.dtype.name, x._device) for x in row}
-    if len(kinds) > 1 or row[0]._data.dtype.name not in COMPUTE_DTYPES:
+    kinds = {(x.shape, widened_dtype(x._data.dtype.name), x._device) for x in row}
+    if len(kinds) > 1 or row[0]._data.dtype.name not in FLOAT_DTYPES:
         found = ", ".join(f"{x._data.dtype} {x.shape} on {x.context}" for x in row)
         raise MXNetError(
             f"The gradient, weight and state of {name!r} must have one shape, one device and "
-            f"one type of {' or '.join(COMPUTE_DTYPES)}. They are {found}."
+            f"one type of float32 or float64, where float16 counts as float32. They are {found}."
         )

@@ -24,6 +24,8 @@ def _clipped_with_decay(settings: TracedSettings, gradient: Tracer, weight: Trac
 
 
 class _Momentum(CompiledOptimizer):
+    _master_position = 1  # as in MXNet's files
+
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **options: Any) -> None:
         super().__init__(**options)
         self.momentum, self.lazy_update = momentum, lazy_update

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from graphc._ir.attributes import Function
 from graphc._ir.graph import Node
-from graphc._ir.primitives.elementwise import apply
+from graphc._ir.primitives.elementwise import apply, maximum, multiply, select
 
 
 def _method(function: Function) -> Callable[[Tracer, Tracer | float], Tracer]:
@@ -45,6 +45,23 @@ class TracedSettings(SimpleNamespace):
 
 # (settings, gradient, weight, *states) -> (weight, *states)
 Rule = Callable[..., Sequence[Tracer]]
+
+
+def on_master_copy(
+    rule: Rule, settings: TracedSettings, gradient: Tracer, weight: Tracer, *states: Tracer
+) -> Sequence[Tracer]:
+    """`rule` on the first state, a float32 copy of a float16 weight, which is then set from it.
+
+    A weight that is further from its copy than rounding explains has been set since the last
+    update, as by `set_params`, and replaces the copy.
+    """
+    master, *others = states
+    half_unit = maximum(multiply(apply(Function.ABSOLUTE, weight.node), 2.0**-11), 2.0**-25)
+    error = apply(Function.ABSOLUTE, (master - weight).node)
+    is_current = apply(Function.GREATER_EQUAL, half_unit, error)
+    current = Tracer(select(is_current, master.node, weight.node))
+    results = rule(settings, gradient, current, *others)
+    return results[0], *results
 
 
 def trace(

@@ -36,10 +36,10 @@ class Updater:
             getattr(type(optimizer), name) is getattr(CompiledOptimizer, name)
             for name in ("update", "update_multi_precision")
         ):
-            optimizer._update_together(parameters)
+            optimizer._update_together([*map(optimizer._unpaired, parameters)])
         else:
             for parameter in parameters:
-                optimizer.update_multi_precision(*parameter)
+                optimizer.update_multi_precision(*parameter[:4])
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """Each weight's state and count of updates."""
@@ -69,7 +69,8 @@ class Updater:
 
     def _add(self, weights: Mapping[Index, NDArray], saved: dict[str, SavedState]) -> None:
         """Makes the state of each weight, from `saved` if that has any. A fault changes nothing."""
-        states = {index: self.optimizer.create_state(index, x) for index, x in weights.items()}
+        create = self.optimizer.create_state_multi_precision
+        states = {index: create(index, x) for index, x in weights.items()}
         self._restore(states, saved)
         self.states |= states
 

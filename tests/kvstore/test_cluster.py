@@ -60,6 +60,24 @@ def launch(tmp_path):
     return run
 
 
+FLOAT16 = """
+import graphc as mx
+from graphc.kvstore._cluster import join_cluster
+
+cluster = join_cluster()
+summed, sent = (mx.nd.array([0.5, 1 + cluster.rank], dtype="float16") for _ in range(2))
+cluster.sum([summed])
+cluster.broadcast([sent])
+assert (summed.asnumpy().tolist(), sent.asnumpy().tolist()) == ([1, 3], [0.5, 1])
+"""
+
+
+@pytest.mark.exhaustive
+def test_ranks_exchange_float16(launch):
+    done = launch(2, program=FLOAT16)
+    assert done.returncode == 0, done.stderr
+
+
 RESUMED_BY_ONE = """
 module.bind(batches.provide_data, batches.provide_label, grad_req="add")
 if store.rank == 0:

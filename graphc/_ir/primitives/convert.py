@@ -42,9 +42,28 @@ def gradient_dtype(dtype: str) -> str:
     return dtype if dtype in COMPUTE_DTYPES else "float64"
 
 
+def widened_dtype(dtype: str) -> str:
+    """The type in which values of this type are computed with."""
+    return "float32" if dtype == "float16" else dtype
+
+
+def widened(x: Node) -> Node:
+    return convert(x, widened_dtype(x.dtype))
+
+
+def before_widening(x: Node) -> Node:
+    """The narrower floats that `x` was converted from, or else `x` itself."""
+    if isinstance(x.primitive, Convert):
+        source, own = np.dtype(x.inputs[0].dtype), np.dtype(x.dtype)
+        if source.kind == own.kind == "f" and source.itemsize < own.itemsize:
+            return x.inputs[0]
+    return x
+
+
 def convert(x: Node, dtype: str) -> Node:
-    """A round trip through float64 is left out, since that holds every narrower type exactly."""
+    """A step through a wider float is left out, where that holds the values exactly."""
     is_widened = isinstance(x.primitive, Convert) and x.dtype == "float64"
     if is_widened and x.inputs[0].dtype == dtype and np.dtype(dtype).itemsize < 8:
         return x.inputs[0]
-    return x if x.dtype == dtype else x.graph.add(Convert(), [x], x.shape, dtype)
+    source = x if x.dtype == dtype else before_widening(x)
+    return source if source.dtype == dtype else x.graph.add(Convert(), [source], x.shape, dtype)
