@@ -10,7 +10,7 @@ from dataclasses import replace
 from graphc._ir.graph import Node, ancestors
 from graphc._ir.primitives.arrangement import Reshape, Slice, Transpose, reshape
 from graphc._ir.primitives.boundary import ArrayKey, Input, Role, store
-from graphc._ir.primitives.convert import convert, gradient_dtype
+from graphc._ir.primitives.convert import convert, gradient_dtype, widened, widened_dtype
 from graphc._ir.primitives.elementwise import add, full
 from graphc._ir.primitives.matmul import MatMul
 from graphc._ir.primitives.windowed import Convolve
@@ -47,7 +47,7 @@ def differentiate(program: Program) -> Program:
         array, earlier = ArrayKey(Role.GRADIENT, name), stores.get(name)
         if earlier is None and requests[name].accumulates:
             earlier = graph.add(Input(array), [], argument.shape, argument.dtype)
-        stores[name] = store(_accumulate(earlier, part) if earlier else part, array)
+        stores[name] = store(_as_stored(part, earlier, argument.dtype), array)
 
     with_shared_weight = _with_shared_weight(forward)
     for node in filter(requires_gradient.__contains__, reversed(forward)):
@@ -77,14 +77,19 @@ def differentiate(program: Program) -> Program:
         if name not in stores and not accumulates:
             graph.layer = f"{name}_backward"
             argument = graph.add(Input(ArrayKey(Role.ARGUMENT, name)), [], shape, dtype)
-            stores[name] = store(full(0, like=argument), ArrayKey(Role.GRADIENT, name))
+            store_gradient(argument, full(0, like=widened(argument)))
     return replace(program, gradients=tuple(stores.values()))
 
 
-def _accumulate(earlier: Node, gradient: Node) -> Node:
-    """Adds before any reshape, so that the addition fuses into the gradient's producer."""
-    produced = gradient.inputs[0] if isinstance(gradient.primitive, Reshape) else gradient
-    return reshape(add(reshape(earlier, produced.shape), produced), earlier.shape)
+def _as_stored(gradient: Node, earlier: Node | None, dtype: str) -> Node:
+    """Adds and rounds before any reshape, so that both fuse into the gradient's producer."""
+    gradient = convert(gradient, widened_dtype(dtype))
+    if earlier is None and gradient.dtype == dtype:
+        return gradient
+    total = gradient.inputs[0] if isinstance(gradient.primitive, Reshape) else gradient
+    if earlier:
+        total = add(widened(reshape(earlier, total.shape)), total)
+    return reshape(convert(total, dtype), gradient.shape)
 
 
 def _with_shared_weight(forward: Sequence[Node]) -> set[Node]:

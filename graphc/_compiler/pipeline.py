@@ -17,6 +17,7 @@ from graphc._compiler.precision import assign_storage_types
 from graphc._compiler.reordering import pool_first
 from graphc._compiler.sharing import nest_concats, share_statistics
 from graphc._compiler.ungrouping import ungroup_channels
+from graphc._compiler.widening import widen_on_load
 from graphc._ir.program import Program
 from graphc._support.collector import collector_paused
 
@@ -52,6 +53,7 @@ def compile(program: Program, target: Backend, options: CompileOptions) -> Execu
         program = hoist_slices(program)
     if switches.fuse_stores:
         program = factor_sums(program)
+    program = widen_on_load(program)
     stages["gradients"] = program
     fused = fuse(program, switches)
     if switches.bfloat16:

@@ -1,4 +1,8 @@
-"""Expands a network's operators into a Program of primitives."""
+"""Expands a network's operators into a Program of primitives.
+
+A float16 tensor is widened to float32 where an operator reads it, and what operators give stays
+float32. So only a Cast and a store to a bound array round, and layers fuse as in float32.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -7,6 +11,7 @@ from graphc._frontend.network.typed import TypedNetwork
 from graphc._frontend.operators.definition import Expansion, Operator
 from graphc._ir.graph import Graph, Node, ancestors
 from graphc._ir.primitives.boundary import ArrayKey, Input, Role, load, store
+from graphc._ir.primitives.convert import before_widening, convert, widened, widened_dtype
 from graphc._ir.program import GradientRequest, Program
 from graphc.base import MXNetError
 
@@ -27,12 +32,12 @@ def expand(
     for number, layer in enumerate(network.layers):
         graph.layer = layer.name
         entry = Entry(layer, 0)
-        shape, dtype = network.shapes[entry], network.dtypes[entry]
+        shape, dtype = network.shapes[entry], widened_dtype(network.dtypes[entry])
         if layer.operator is None:
             role = Role.AUXILIARY if layer.name in network.auxiliaries else Role.ARGUMENT
             values[entry] = load(graph, ArrayKey(role, layer.name), network.type_of(entry))
             continue
-        inputs = [values[entry] for entry in layer.inputs]
+        inputs = [widened(values[entry]) for entry in layer.inputs]
         context = Expansion(graph, is_train, shape, dtype, number, updates, network.kept)
         replaced = replacement(layer.operator, context, inputs) if replacement else None
         results = replaced or layer.operator.expand(context, *inputs)
@@ -45,10 +50,12 @@ def expand(
     outputs = []
     for number, entry in enumerate(network.outputs):
         graph.layer = entry.layer.name
-        outputs.append(store(values[entry], ArrayKey(Role.OUTPUT, str(number))))
+        value = convert(values[entry], network.dtypes[entry])
+        outputs.append(store(value, ArrayKey(Role.OUTPUT, str(number))))
     read = set(ancestors(outputs, lambda node: True)) if updates else set()
     stores = []
-    for state, value in updates.items():
+    for operand, value in updates.items():
+        state = before_widening(operand)
         assert isinstance(state.primitive, Input)
         if state in read:
             raise MXNetError(
@@ -56,5 +63,5 @@ def expand(
                 "backward pass would see a different value. Give each layer its own state."
             )
         graph.layer = state.layer
-        stores.append(store(value, state.primitive.array))
+        stores.append(store(convert(value, state.dtype), state.primitive.array))
     return Program(tuple(outputs), tuple(stores), requests=requests or {})

@@ -18,7 +18,7 @@ from graphc._frontend.network.typed import TypedNetwork
 from graphc._frontend.settings import Settings, requests_by_name
 from graphc._ir.primitives.boundary import ArrayKey, Role
 from graphc._ir.program import GradientRequest
-from graphc._ir.types import COMPUTE_DTYPES, TensorType
+from graphc._ir.types import FLOAT_DTYPES, TensorType
 from graphc._runtime import targets
 from graphc._support.collector import collector_paused
 from graphc._support.units import exact_bytes
@@ -60,7 +60,7 @@ class Specialization:
         self.requests = {
             name: GradientRequest(network.type_of(entry), accumulates=grad_req[name] == "add")
             for name, entry in network.arguments.items()
-            if grad_req[name] != "null" and network.dtypes[entry] in COMPUTE_DTYPES
+            if grad_req[name] != "null" and network.dtypes[entry] in FLOAT_DTYPES
         }
         self._arrays = _declared_arrays(network, self.requests)
         self._hold(held_bytes or {}, reserved_bytes or {})
@@ -88,7 +88,8 @@ class Specialization:
     def retyped(
         self, shapes: Mapping[str, tuple[int, ...]], *, drop_labels: bool = False
     ) -> TypedNetwork:
-        dtypes = {name: self.network.dtypes[x] for name, x in self.network.arguments.items()}
+        variables = {**self.network.arguments, **self.network.auxiliaries}
+        dtypes = {name: self.network.dtypes[x] for name, x in variables.items()}
         return self.compiler.typed(shapes, dtypes, drop_labels=drop_labels)
 
     def with_network(

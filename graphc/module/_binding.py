@@ -80,7 +80,7 @@ class Binding:
         self._label_of_output = label_of_each_output(network, roles.labels)
 
         shapes = {x.name: x.shape for x in (*data, *labels)}
-        dtypes = {x.name: x.dtype for x in data if np.dtype(x.dtype) == np.float64}
+        dtypes = _input_types(roles.symbol, data, labels)
         names = {*roles.parameters, *roles.symbol.list_auxiliary_states()} & self.predictors
         compiler = roles.symbol._compiler
         settings = checked_settings(
@@ -205,6 +205,18 @@ class Binding:
     @property
     def grad_arrays(self) -> list[list[NDArray | None]]:
         return [[self.executor.grad_dict[name]] for name in self.param_names]
+
+
+def _input_types(
+    symbol: Symbol, data: Sequence[DataDesc], labels: Sequence[DataDesc]
+) -> dict[str, Any]:
+    """Those that the network's own give way to. A float16 label would round classes above 2048."""
+    dtypes = {x.name: x.dtype for x in data if np.dtype(x.dtype) == np.float64}
+    names = {x.name for x in labels}.difference(symbol._compiler.predictors)
+    if names and not dtypes:
+        inferred = zip(symbol.list_arguments(), symbol.infer_type_partial()[0], strict=True)
+        return {name: np.float32 for name, x in inferred if name in names and x is np.float16}
+    return dtypes
 
 
 def _adoptable(

@@ -12,7 +12,7 @@ from graphc._frontend.array import NDArray
 from graphc._frontend.compiler import NetworkCompiler
 from graphc._frontend.network.building import assemble_layer
 from graphc._frontend.network.layers import Entry, Layer
-from graphc._frontend.operators.casting import Cast
+from graphc._frontend.operators.casting import AmpMulticast, Cast
 from graphc._frontend.operators.catalogue import CONTRIB_PREFIX, OPERATORS
 from graphc._frontend.operators.definition import OpenEnded
 from graphc._frontend.settings import Settings
@@ -39,7 +39,7 @@ def apply(function: str, inputs: Mapping[str, object], keywords: Mapping[str, An
     attributes = {key: x for key, x in keywords.items() if key not in ("name", "out")}
     arrays = _checked(function, inputs)
     definition, context = OPERATORS[function], next(iter(arrays.values())).context
-    if definition is Cast:
+    if issubclass(definition, Cast | AmpMulticast):
         results = _run(function, arrays, attributes, context)
     else:
         results = _run_in_floating_point(function, arrays, attributes, context)

@@ -40,7 +40,8 @@ def Cast(
 ) -> _Tensor:
     """The same numbers in another type.
 
-    A tensor that is neither float32 nor float64 can be an input, an output or indices, or be cast."""
+    A tensor of integers can be an input, an output or indices, or be cast. A cast to float16
+    rounds, and the layers after it compute in float32."""
 
 def Concat(
     *data: _Tensor, dim: int = 1, name: str | None = None, **keywords: Any
@@ -311,6 +312,19 @@ def abs(
     """|x|."""
 
 add_n = ElementWiseSum
+
+def amp_cast(
+    data: _Tensor | None = None, dtype: Any = ..., name: str | None = None, **keywords: Any
+) -> _Tensor:
+    """`Cast` for float16 and float32 data, and the identity for any other."""
+
+def amp_multicast(
+    *data: _Tensor, num_outputs: int = ..., cast_narrow: bool = False, name: str | None = None,
+    **keywords: Any
+) -> _Tensor:
+    """Gives float16 and float32 inputs the wider of their types, or with `cast_narrow` the other.
+
+    It rounds nothing, since layers of both types compute in float32."""
 
 def arccos(
     data: _Tensor | None = None, name: str | None = None, **keywords: Any

@@ -88,7 +88,10 @@ def test_other_types_pass_in_and_out_through_cast(dtype, options, context):
     np.testing.assert_array_equal(second.asnumpy(), held.astype("float32") ** 2, strict=True)
     executor.backward([np.zeros((2, 3)), np.ones((2, 3))])
     np.testing.assert_array_equal(executor.grad_dict["x"], held * (dtype == "float16"))
-    assert executor.grad_dict["y"] is None
+    if dtype == "float16":
+        np.testing.assert_array_equal(executor.grad_dict["y"].asnumpy(), held, strict=True)
+    else:
+        assert executor.grad_dict["y"] is None
 
 
 def test_indices_may_be_integers(context):

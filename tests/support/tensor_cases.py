@@ -176,6 +176,11 @@ TENSOR_CASES |= {
         (S.where(x > y, x, y * 2), lambda x, y: np.where(x > y, x, 2 * y)),
         (S.where(S.arange(2), x, y), lambda x, y: np.stack([y[0], x[1]])),
     ),
+    "automatic casts": several(
+        {"x": (2, 3), "y": (4,)},
+        (S.amp_cast(x, dtype="float32") * 0.5, lambda x, y: x / 2),
+        (S.amp_multicast(x, y, num_outputs=2)[1] * 0.5, lambda x, y: y / 2),
+    ),
     "Cast": Case(S.cast(x, "float64") * 0.5, lambda x: x / 2, {"x": (2, 3)}),
     "arange": Case(x * S.arange(7, 2, -2, repeat=2), lambda x: x * [7, 7, 5, 5, 3, 3], {"x": (6,)}),
     "sums and extremes": several(

@@ -46,6 +46,10 @@ def infer_dtypes(layers: Sequence[Layer], given: Mapping[Layer, str]) -> dict[En
         for entry in layer.outputs
     }
     _propagate(layers, partials, type_rule)
+    for layer in layers:
+        if layer.operator and not all(partials[entry].value for entry in layer.inputs):
+            _apply(layer, partials, lambda operator, ins, outs: operator.guess_types(ins, outs))
+    _propagate(layers, partials, type_rule)
     for entry, partial in partials.items():
         if entry.layer.operator and not entry.layer.inputs and partial.value is None:
             partial.value = "float32"
@@ -94,11 +98,24 @@ def _shape_rule(
 
 
 def type_rule(operator: Operator, inputs: list[PartialType], outputs: list[PartialType]) -> None:
-    """The operator's own, except that integer indices have no say in the other types."""
-    for position, name in enumerate(operator.input_names):
-        if name in operator.index_names and inputs[position].value not in (None, *COMPUTE_DTYPES):
-            inputs = [*inputs[:position], PartialType(None), *inputs[position + 1 :]]
-    operator.infer_types(inputs, outputs)
+    """The operator's own, except that integer indices have no say in the other types.
+
+    float16 counts only to 2048. So a layer of that type takes any indices, and float32 labels.
+    """
+    if not (operator.index_names or operator.label_names):
+        return operator.infer_types(inputs, outputs)
+    named = dict(zip(operator.input_names, inputs, strict=True))
+    indices = [x for name, x in named.items() if name in operator.index_names]
+    labels = [x for name, x in named.items() if name in operator.label_names]
+
+    def infer_without(ignored: Sequence[PartialType]) -> None:
+        seen = [PartialType(None) if any(x is y for y in ignored) else x for x in inputs]
+        operator.infer_types(seen, outputs)
+
+    infer_without([*indices, *(x for x in labels if x.value == "float32")])
+    if outputs[0].value != "float16":
+        infer_without([x for x in indices if x.value not in (None, *COMPUTE_DTYPES)])
+    return None
 
 
 def _propagate(

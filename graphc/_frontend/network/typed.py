@@ -10,7 +10,7 @@ from graphc._frontend.network.building import without_labels
 from graphc._frontend.network.inference import infer_dtypes, infer_shapes, vary_leading_sizes
 from graphc._frontend.network.layers import Entry, Layer, variables, walk
 from graphc._frontend.operators.casting import Cast
-from graphc._ir.types import ARRAY_DTYPES, COMPUTE_DTYPES, Shape, TensorType
+from graphc._ir.types import ARRAY_DTYPES, FLOAT_DTYPES, Shape, TensorType
 from graphc._support.concurrency import cached_property
 from graphc._support.limits import MAX_AXES, MAX_ELEMENTS
 from graphc.base import MXNetError
@@ -138,11 +138,11 @@ def _complete_dtypes(layers: Sequence[Layer], given: Mapping[Layer, str]) -> dic
         if layer.operator and not isinstance(layer.operator, Cast):
             indices = [x for name, x in layer.named_inputs if name in layer.operator.index_names]
             for entry in (*(x for x in layer.inputs if x not in indices), *layer.outputs):
-                if dtypes[entry] not in COMPUTE_DTYPES:
+                if dtypes[entry] not in FLOAT_DTYPES:
                     advice = f" Cast it for {layer!r}." * (entry.layer is not layer)
                     raise MXNetError(_wrong_type(entry, dtypes[entry]) + advice)
     return dtypes
 
 
 def _wrong_type(entry: Entry, dtype: str) -> str:
-    return f"{entry.layer!r} is {dtype}, and networks run in {' or '.join(COMPUTE_DTYPES)}."
+    return f"{entry.layer!r} is {dtype}, and networks run in float16, float32 or float64."

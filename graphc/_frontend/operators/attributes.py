@@ -39,8 +39,9 @@ def attribute_fields(definition: type[Operator]) -> list[Field[Any]]:
 
 
 def attribute_names(definition: type[Operator]) -> list[str]:
+    names = [field.name for field in attribute_fields(definition)]
     is_counted = definition.inputs is None and not issubclass(definition, OpenEnded)
-    return [field.name for field in attribute_fields(definition)] + ["num_args"] * is_counted
+    return names + ["num_args"] * (is_counted and "num_outputs" not in names)
 
 
 def convert(name: str, kind: Any, value: object) -> Any:

@@ -17,9 +17,11 @@ from graphc._frontend.operators.definition import Expansion, OpenEnded, operator
 from graphc._frontend.operators.rules import PartialShape, RuleError, require
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Range, reshape, slice_of
+from graphc._ir.primitives.boundary import Input
 from graphc._ir.primitives.host import HostCall
 from graphc._ir.types import Shape, capacities
 from graphc._support.concurrency import cached_property
+from graphc.base import MXNetError
 from graphc.context import cpu
 
 # The subclasses of `graphc.operator.CustomOpProp`, by their `op_type`.
@@ -87,6 +89,12 @@ class Custom(OpenEnded):
             operand.unify(shape or None, name)  # which keeps its sizes from varying, too
 
     def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
+        for state in inputs[len(inputs) - len(self.auxiliary_names) :]:
+            if not isinstance(state.primitive, Input):  # it would change a widened copy
+                raise MXNetError(
+                    f"Custom {context.graph.layer!r} cannot keep an auxiliary state in float16. "
+                    "Cast its inputs to float32."
+                )
         if context.layer_number not in context.kept:
             context.kept[context.layer_number] = _Instance(self, context.graph.layer, inputs)
         instance = context.kept[context.layer_number]

@@ -18,7 +18,7 @@ class Expansion:
     graph: Graph
     is_train: bool
     output_shape: Shape
-    output_dtype: str
+    output_dtype: str  # float32 for a float16 layer, like the inputs that it gets
     layer_number: int  # keeps apart layers that only look alike, such as two Dropouts
     updates: dict[Node, Node]
     kept: dict[int, Any]  # state that all the programs of one executor share, by layer number
@@ -67,6 +67,10 @@ class Operator(ABC):
 
     def infer_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
         same_type([*inputs, *outputs])
+
+    def guess_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
+        """Fills in the usual types, once no rule of any layer can determine more."""
+        return
 
     @abstractmethod
     def expand(self, context: Expansion, *inputs: Any) -> Node | Sequence[Node]:

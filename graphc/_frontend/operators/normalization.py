@@ -58,8 +58,16 @@ class BatchNorm(Operator):
     def infer_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
         (data, *parameters), (output, *statistics) = inputs, outputs
         same_type([data, output])
-        leader = PartialType("float32") if data.value == "float16" else data
-        same_type([leader, *parameters, *statistics])
+        if data.value == "float16":
+            wide = [x for x in (*parameters, *statistics) if x.value != "float16"]
+            same_type([PartialType("float32"), *wide])
+        elif data.value or any(x.value == "float64" for x in parameters):
+            same_type([data, *parameters, *statistics])
+
+    def guess_types(self, inputs: Sequence[PartialType], outputs: Sequence[PartialType]) -> None:
+        """float32 parameters suit float16 data too, so any other layer has the first say."""
+        data, *parameters = inputs
+        data.value = data.value or min((x.value for x in parameters if x.value), default=None)
 
     def expand(self, context: Expansion, *inputs: Node) -> Sequence[Node]:
         data, gamma, beta, moving_mean, moving_var = inputs

@@ -31,6 +31,9 @@ class MatMul(FusionRoot):
     def prologue_count(self, node: Node) -> int:
         return 1 if self._selects_convolve(len(node.shape)) else 2
 
+    def packs_weight(self, node: Node) -> bool:
+        return self._selects_convolve(len(node.shape))
+
     @property
     def has_epilogue(self) -> bool:
         return True

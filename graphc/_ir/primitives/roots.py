@@ -20,6 +20,10 @@ class FusionRoot(Primitive, ABC):
         """How many inputs, from the first, can be computed as they are loaded."""
         return 0
 
+    def packs_weight(self, node: Node) -> bool:
+        """Whether its second input is a weight, which may be any float: packing converts it."""
+        return False
+
     @property
     def has_epilogue(self) -> bool:
         """If not, the epilogue that `instruction` gets only says where the result goes."""

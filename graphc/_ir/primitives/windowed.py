@@ -75,6 +75,9 @@ class Convolve(Windowed):
     def prologue_count(self, node: Node) -> int:
         return 1  # only the data, since the weight must be in memory to be packed
 
+    def packs_weight(self, node: Node) -> bool:
+        return True
+
     def limited_counts(self, node: Node) -> Iterator[Count]:
         yield from super().limited_counts(node)
         channels, filters = (capacity(image.shape[1]) for image in (node.inputs[0], node))
