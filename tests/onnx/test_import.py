@@ -253,16 +253,16 @@ def test_an_import_ignores_the_scopes_of_its_caller(tmp_path):
 
 
 def test_all_that_is_refused_is_in_one_error(tmp_path):
-    text = """(float[1, 2, 4, 4] x, float16[1] half) => (float[] y, int64[] where, float16[] z) {
+    text = """(float[1, 2, 4, 4] x, int16[1] short) => (float[] y, int64[] where, int16[] z) {
         [first] a = Hardmax(x) [second] b = Hardmax(a) c = own.Relu(b)
         [even] d = LRN<size=2>(c)
         [crop] y = Resize<coordinate_transformation_mode="tf_crop_and_resize">(d)
         [maxima] e, where = MaxPool<kernel_shape=[2, 2]>(x)
-        z = Neg(half) unused = Det(x)}"""
+        z = Neg(short) unused = Det(x)}"""
     with pytest.raises(mx.MXNetError) as caught:
         import_model(write_text(tmp_path, text))
     assert str(caught.value).partition("model.onnx: ")[2].split("; ") == [
-        "graphc cannot run it exactly: inputs of float16 are not supported (in 'half')",
+        "graphc cannot run it exactly: inputs of int16 are not supported (in 'short')",
         "Hardmax is not supported (in 'first' and 1 more)",
         "own.Relu is not supported (in 'c')",
         "LRN with size=2 is not supported (in 'even')",

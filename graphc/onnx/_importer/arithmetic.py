@@ -159,6 +159,9 @@ def _converted(builder: Builder, x: Value) -> Tensor:
     wanted = builder.output_type
     if wanted.kind == "b":
         return combine(builder, "not_equal", x, 0)
+    if wanted.name == "float16":
+        is_rounded = builder.input_types[0] == wanted
+        return builder.cast(x if is_rounded else builder.cast(x, "float16"), "float32")
     if wanted.kind == "f":
         return builder.cast(x, wanted.name)
     if wanted.itemsize < 8:

@@ -29,7 +29,9 @@ def exceeds_float32(value: Value) -> bool:
 class Variables:
     """The network's inputs, and the constants that have become its parameters."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_float16: bool) -> None:
+        """Unless it `keeps_float16`, weights of that type become float32."""
+        self.keeps_float16 = keeps_float16
         self.inputs: list[Tensor] = []
         self.constants: dict[Layer, Constant] = {}
         # Why no layer computes a constant from its initializers, by the constant's name.
@@ -146,7 +148,9 @@ class Builder:
             return value
         wanted = dtype or self.dtype_of(value)
         if value.is_stored:  # it is one variable, whatever types its readers compute in
-            return self.cast(self.variables.shared(value, self.dtype_of(value)), wanted)
+            is_float16 = self.variables.keeps_float16 and value.array.dtype == np.float16
+            own = "float16" if is_float16 else self.dtype_of(value)
+            return self.cast(self.variables.shared(value, own), wanted)
         return self.variables.shared(value, wanted)
 
     def table(self, purpose: str, array: ArrayLike, like: Value) -> Tensor:

@@ -14,7 +14,7 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from graphc._frontend.network.building import assemble_layer
 from graphc._frontend.network.layers import Entry
 from graphc._frontend.operators.rules import RuleError, require
-from graphc._ir.types import COMPUTE_DTYPES
+from graphc._ir.types import COMPUTE_DTYPES, FLOAT_DTYPES
 from graphc.onnx._files import one_line
 from graphc.onnx._importer.builder import Builder, Variables
 from graphc.onnx._importer.catalogue import CONVERTERS
@@ -30,7 +30,7 @@ from graphc.onnx._importer.values import (
     Value,
 )
 
-RUNTIME_TYPES = (*COMPUTE_DTYPES, "bool", "uint8", "int8", "int32", "int64")
+RUNTIME_TYPES = (*FLOAT_DTYPES, "bool", "uint8", "int8", "int32", "int64")
 _MAX_FOLDED_ELEMENTS = 2**29  # 2 GiB of float32, which is also the most that one file holds
 _MAX_SETTING_ELEMENTS = 64  # larger constants are not shapes or axes, which inference reads
 

@@ -41,7 +41,7 @@ def translate(model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> tuple[list
 
 class _Translation:
     def __init__(self, model: onnx.ModelProto) -> None:
-        self.variables = Variables()
+        self.variables = Variables(keeps_float16=_uses_float16(model.graph))
         versions = [x.version for x in model.opset_import if x.domain in STANDARD_DOMAINS]
         self._opset = min(max([0, *versions]), 2**31 - 1)
         self._read = set(_read_names(model.graph)) - {""}
@@ -173,6 +173,13 @@ class _Translation:
         branch = branches["then_branch" if number(condition, "condition") else "else_branch"]
         pairs = zip(branch.output, node.output, strict=True)
         self._enter(branch, *(onnx.helper.make_node("Identity", [x.name], [y]) for x, y in pairs))
+
+
+def _uses_float16(graph: onnx.GraphProto) -> bool:
+    """For more than storing the weights of a float32 network."""
+    ends = (x.type.tensor_type.elem_type for x in (*inputs_of(graph), *graph.output))
+    casts = (x.i for node in graph.node for x in node.attribute if x.name == "to")
+    return onnx.TensorProto.FLOAT16 in (*ends, *casts)
 
 
 def _read_names(graph: onnx.GraphProto) -> Iterator[str]:

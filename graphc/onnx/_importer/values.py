@@ -19,7 +19,11 @@ _BATCH_CAPACITY = 1_000_003
 
 @dataclass(frozen=True)
 class Tensor:
-    """Computed at run time. Booleans and integers are held as floats, and a scalar as a vector."""
+    """Computed at run time. Booleans and integers are held as floats, and a scalar as a vector.
+
+    float16 is held as float32, in which its layers would compute anyway. So the tables and indices
+    that converters add beside it are not rounded.
+    """
 
     entry: Entry
     shape: Shape  # ONNX's, so () for a scalar
