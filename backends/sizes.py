@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from math import prod
 
 from backends.forking import cached_property
 
@@ -105,6 +106,11 @@ def capacity(size: Size) -> int:
 
 def capacities(shape: Shape) -> tuple[int, ...]:
     return tuple(map(capacity, shape))
+
+
+def element_count(shape: Shape) -> int:
+    """With every symbolic size at its capacity."""
+    return prod(capacities(shape))
 
 
 def resized(shape: Shape, axis: int, size: Size) -> Shape:

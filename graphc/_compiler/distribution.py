@@ -7,11 +7,9 @@ through its norm and activation from the tensor that the backward pass keeps any
 and its gradient has a lifetime of its own. The price is one more pass over the result.
 """
 
-from collections import defaultdict
 from itertools import groupby
-from math import prod
 
-from backends.sizes import Shape, Size, capacities
+from backends.sizes import Size, element_count
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Concat, Range, Slice, along, concat, slice_of
 from graphc._ir.primitives.elementwise import add
@@ -22,12 +20,17 @@ _MAX_RESULT_RATIO = 8  # a skip that is so much smaller than the result is not w
 
 
 def split_concats(program: Program) -> Program:
-    readers: dict[Node, set[Node]] = defaultdict(set)
-    for node in program.phases():
-        for operand in node.inputs:
-            readers[operand].add(node)
+    readers = program.readers()
+    windowed = [x for x in readers if isinstance(x.primitive, Windowed)]
 
-    windowed = [x for x in program.phases() if isinstance(x.primitive, Windowed)]
+    concats = {
+        node
+        for node in readers
+        if isinstance(node.primitive, Concat)
+        and node.primitive.axis == 1
+        # Any other kind of reader would need the concat to be stored anyway.
+        and all(_distributes(x, node) for x in readers[node])
+    }
 
     def is_skip(part: Node, joined: Node) -> bool:
         """Whether it has another use, and waits while the network works at a lower resolution.
@@ -37,22 +40,17 @@ def split_concats(program: Program) -> Program:
         source = part.inputs[0] if isinstance(part.primitive, Slice) else part
         if len(readers[source]) == 1 or isinstance(source.primitive, Concat):
             return False
-        if _elements(part.shape) * _MAX_RESULT_RATIO < max(
-            _elements(x.shape) for x in readers[joined]
+        if element_count(part.shape) * _MAX_RESULT_RATIO < max(
+            element_count(x.shape) for x in readers[joined]
         ):
             return False
         meanwhile = (x for x in windowed if source.serial < x.serial < joined.serial)
-        return any(_elements(x.shape[2:]) < _elements(part.shape[2:]) for x in meanwhile)
+        return any(element_count(x.shape[2:]) < element_count(part.shape[2:]) for x in meanwhile)
 
     def rule(node: Node, inputs: list[Node]) -> Node | None:
-        if not isinstance(node.primitive, Convolve):
+        if not isinstance(node.primitive, Convolve) or node.inputs[0] not in concats:
             return None
-        joined = node.inputs[0]
-        is_channel_concat = isinstance(joined.primitive, Concat) and joined.primitive.axis == 1
-        # Any other kind of reader would need the concat to be stored anyway.
-        if not is_channel_concat or not all(_distributes(x, joined) for x in readers[joined]):
-            return None
-        data, weight = inputs
+        joined, (data, weight) = node.inputs[0], inputs
         parts: list[Node] = []
         pairs = zip(joined.inputs, data.inputs, strict=True)
         for are_skips, run in groupby(pairs, lambda pair: is_skip(pair[0], joined)):
@@ -60,7 +58,7 @@ def split_concats(program: Program) -> Program:
             parts += copies if are_skips else [concat(copies, 1)]
         return _sum_of_convolutions(node.primitive, parts, weight, node) if parts[1:] else None
 
-    return program.rewrite(rule)
+    return program.rewrite(rule) if concats else program
 
 
 def _distributes(reader: Node, joined: Node) -> bool:
@@ -80,7 +78,3 @@ def _sum_of_convolutions(primitive: Convolve, parts: list[Node], weight: Node, l
         total, start = add(total, term) if total else term, start + part.shape[1]
     assert total
     return total
-
-
-def _elements(shape: Shape) -> int:
-    return prod(capacities(shape))

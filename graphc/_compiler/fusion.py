@@ -79,10 +79,9 @@ class FusedProgram:
 
 
 def fuse(program: Program, options: Optimizations) -> FusedProgram:
-    phases = program.phases()
-    inlined = choose_inlined(phases, options)
+    inlined = choose_inlined(program, options)
     grouper = _Grouper(inlined, may_join=options.fuse_stores)
-    for node, phase in phases.items():
+    for node, phase in program.phases().items():
         if node not in inlined and not isinstance(
             node.primitive, Input | Generator | ViewPrimitive
         ):

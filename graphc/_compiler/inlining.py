@@ -4,7 +4,6 @@ This is what keeps BatchNorm and ReLU out of memory: both are cheap functions of
 the backward pass keeps anyway.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from graphc._compiler.options import Optimizations
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import Elementwise, Generator, Reduce
 from graphc._ir.primitives.roots import FusionRoot
-from graphc._ir.program import Phase
+from graphc._ir.program import Phase, Program
 
 # With one reader, inlining adds no work. These limits bound the size of a kernel, and how many
 # tensors stay live until it runs.
@@ -31,13 +30,8 @@ class _Expression(NamedTuple):
     tensors: frozenset[Node]  # the full-sized ones that it reads from memory
 
 
-def choose_inlined(nodes: Mapping[Node, Phase], options: Optimizations) -> frozenset[Node]:
-    """`nodes` are all the live nodes, in topological order."""
-    readers: dict[Node, set[Node]] = defaultdict(set)
-    for node in nodes:
-        for operand in node.inputs:
-            readers[operand].add(node)
-
+def choose_inlined(program: Program, options: Optimizations) -> frozenset[Node]:
+    nodes, readers = program.phases(), program.readers()
     inlined: dict[Node, _Expression] = {}
     for node in nodes:
         if not isinstance(node.primitive, Elementwise):

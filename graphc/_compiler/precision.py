@@ -24,6 +24,8 @@ from graphc._ir.program import Phase, Program
 
 Phases = Mapping[Node, Phase]  # every live node, in topological order
 
+_ARRANGEMENTS = ViewPrimitive, Concat, UpdateSlice
+
 
 def assign_storage_types(program: Program, fused: FusedProgram) -> FusedProgram:
     stored = {x for group in fused.groups for x in group.stored if x.dtype == "float32"}
@@ -67,10 +69,12 @@ def _after_products(phases: Phases) -> tuple[set[Node], set[Node]]:
         elif _is_product(node) or any(x in elements and phases[x] is phase for x in node.inputs):
             if node.primitive.is_approximate and not _needs_own_type(node):
                 elements.add(node)
-        elif any(x in statistics and x.shape == node.shape for x in node.inputs) or all(
-            x in statistics for x in node.inputs or [node]
-        ):
-            statistics.add(node)
+        elif not statistics.isdisjoint(node.inputs):
+            is_arrangement = isinstance(node.primitive, _ARRANGEMENTS)
+            if is_arrangement or any(
+                x.shape == node.shape for x in statistics.intersection(node.inputs)
+            ):
+                statistics.add(node)
     return elements, statistics
 
 
@@ -109,8 +113,7 @@ def _accumulators(phases: Phases, stored: Collection[Node]) -> set[Node]:
     additions = {node for node in backward if node.primitive == Elementwise(Function.ADD)}
     sums = set(additions)  # with their slices and concats
     for node in backward:
-        is_arrangement = isinstance(node.primitive, ViewPrimitive | Concat | UpdateSlice)
-        if is_arrangement and not sums.isdisjoint(node.inputs):
+        if isinstance(node.primitive, _ARRANGEMENTS) and not sums.isdisjoint(node.inputs):
             sums.add(node)
     partial = ancestors((x for node in additions for x in node.inputs), sums.__contains__)
     terms = (base_of(x) for node in partial if node in stored for x in node.inputs)

@@ -1,10 +1,9 @@
 """Exchanges linear operations where the other order gives the same values for less work."""
 
 from collections import Counter
-from math import prod
 
 from backends.instructions import Pooling
-from backends.sizes import Shape, capacities
+from backends.sizes import element_count
 from graphc._ir.graph import Node
 from graphc._ir.primitives.windowed import Convolve, Pool
 from graphc._ir.program import Program
@@ -27,7 +26,9 @@ def pool_first(program: Program) -> Program:
         data, weight = convolved.inputs
         shape = (*data.shape[:2], *node.shape[2:])
         # The pooled data is kept for the weight's gradient, so it has to be small too.
-        shrinks = max(_elements(shape), _elements(node.shape)) < _elements(convolved.shape)
+        shrinks = max(element_count(shape), element_count(node.shape)) < element_count(
+            convolved.shape
+        )
         if readers[node.inputs[0]] > 1 or not shrinks:
             return None
         pooled = data.graph.add(node.primitive, [data], shape)
@@ -35,7 +36,3 @@ def pool_first(program: Program) -> Program:
         return data.graph.add(convolution, [pooled, weight], node.shape)
 
     return program.rewrite(rule)
-
-
-def _elements(shape: Shape) -> int:
-    return prod(capacities(shape))

@@ -70,6 +70,14 @@ class Program:
             phases.update(dict.fromkeys(ancestors(roots, lambda node: node not in phases), phase))
         return phases
 
+    def readers(self) -> dict[Node, set[Node]]:
+        """For every live node, in the order that they run, the nodes that have it as an input."""
+        readers: dict[Node, set[Node]] = {node: set() for node in self.phases()}
+        for node in readers:
+            for operand in node.inputs:
+                readers[operand].add(node)
+        return readers
+
     def rewrite(self, rule: Callable[[Node, list[Node]], Node | None]) -> Program:
         """A copy in a new graph, where `rule(old node, new inputs)` may replace each node."""
         graph = Graph()
