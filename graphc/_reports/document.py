@@ -7,7 +7,7 @@ docs/reports.md says what each one means.
 Records refer to each other by their index in a list, since names need not be unique.
 """
 
-from typing import Final, Literal, TypedDict
+from typing import Final, Literal, NotRequired, TypedDict
 
 FORMAT: Final = "graphc-plan"
 VERSION: Final = 1
@@ -53,6 +53,7 @@ class TensorRecord(TypedDict):
     start: int
     end: int
     inside: int | None
+    why_float32: NotRequired[str]
 
 
 class CopyRecord(TypedDict):
@@ -67,6 +68,17 @@ class CopyRecord(TypedDict):
 class PeakRecord(TypedDict):
     step: int
     tensors: list[int]
+
+
+class ReasonRecord(TypedDict):
+    reason: str
+    size_bytes: int
+    tensors: list[int]
+
+
+class PrecisionRecord(TypedDict):
+    bytes_by_dtype: dict[str, int]
+    reasons: list[ReasonRecord]
 
 
 class Document(TypedDict):
@@ -87,3 +99,4 @@ class Document(TypedDict):
     regions: list[RegionRecord]
     tensors: list[TensorRecord]
     copies: list[CopyRecord]
+    mixed_precision: NotRequired[PrecisionRecord]

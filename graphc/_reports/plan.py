@@ -87,7 +87,10 @@ class MemoryPlan:
 
     @cached_property
     def naive_bytes(self) -> int:
-        """The arena if each operator's result, and its gradient, had a buffer of its own."""
+        """The arena if each operator's result, and its gradient, had a buffer of its own.
+
+        Those have the network's types, so mixed precision leaves this figure as it is.
+        """
         return self._figures.naive_bytes
 
     @property

@@ -23,6 +23,7 @@ from graphc._reports.document import (
     TensorRole,
 )
 from graphc._reports.figures import Figures
+from graphc._reports.precision import is_mixed_precision, record_precision
 from graphc._reports.tensors import record_arena
 from planner.packing import Block, live_sizes
 
@@ -47,18 +48,20 @@ _ARRAY_ROLES: Mapping[BoundRole, ArrayRole] = {
 def record_plan(figures: Figures) -> Document:
     executable, assignment = figures.executable, figures.executable.assignment
     arrays = _record_arrays(figures)
-    regions, tensors = record_arena(executable)
+    is_mixed = is_mixed_precision(executable)
+    regions, tensors = record_arena(executable, is_mixed=is_mixed)
     peak = assignment.peak_step
+    live_regions = (region for region in regions if _is_live(region, peak))
+    at_peak = [(_main_member(x, tensors, peak), x["size_bytes"]) for x in live_regions]
 
     bytes_by_role: dict[Role, int] = dict.fromkeys(get_args(ArrayRole) + get_args(TensorRole), 0)
     for array in arrays:
         bytes_by_role[array["role"]] += array["size_bytes"]
-    for region in regions:
-        if _is_live(region, peak):
-            bytes_by_role[_main_member(region, tensors, peak)["role"]] += region["size_bytes"]
+    for tensor, size_bytes in at_peak:
+        bytes_by_role[tensor["role"]] += size_bytes
     bytes_by_role["unused"] = assignment.arena_bytes - assignment.lower_bound_bytes
 
-    return Document(
+    document = Document(
         format=FORMAT,
         version=VERSION,
         mode="training" if figures.mode.is_train else "inference",
@@ -77,6 +80,9 @@ def record_plan(figures: Figures) -> Document:
         tensors=tensors,
         copies=figures.copies,
     )
+    if is_mixed:
+        document["mixed_precision"] = record_precision(regions, tensors, at_peak)
+    return document
 
 
 def _record_arrays(figures: Figures) -> list[ArrayRecord]:

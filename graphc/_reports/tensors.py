@@ -9,7 +9,9 @@ from graphc._reports.document import RegionRecord, TensorRecord, TensorRole
 from planner.schedule import Copy, Tensor
 
 
-def record_arena(executable: Executable) -> tuple[list[RegionRecord], list[TensorRecord]]:
+def record_arena(
+    executable: Executable, *, is_mixed: bool
+) -> tuple[list[RegionRecord], list[TensorRecord]]:
     assignment, operations = executable.assignment, executable.lowered.operations
     members = [tensor for region in assignment.regions.values() for tensor in region.members]
     numbers = {tensor: number for number, tensor in enumerate(members)}
@@ -21,7 +23,7 @@ def record_arena(executable: Executable) -> tuple[list[RegionRecord], list[Tenso
         region, producer = assignment.regions[placement.tensor], operations[lifetime.start]
         role = _role(tensor, producer, operations[lifetime[-1]])
         contents = None if role == "scratch" else executable.lowered.storage.contents[tensor]
-        return TensorRecord(
+        made = TensorRecord(
             layer=tensor.name if contents else producer.step.label,
             role=role,
             shape=list(contents.shape) if contents else None,
@@ -34,6 +36,9 @@ def record_arena(executable: Executable) -> tuple[list[RegionRecord], list[Tenso
             end=lifetime.stop,
             inside=numbers[concats[tensor]] if tensor in concats else None,
         )
+        if is_mixed and contents and contents.why_wide:
+            made["why_float32"] = contents.why_wide
+        return made
 
     regions = [
         RegionRecord(

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from graphc._reports.document import Document, Role
+from graphc._reports.document import Document, PrecisionRecord, Role
 from graphc._support.text import printable
 from graphc._support.units import format_bytes
 
 _SCREEN_LINES = 24
 _SCREEN_COLUMNS = 120
 _MAX_ROWS = 5
+_MAX_EXAMPLES = 2  # of the layers that stay float32 for one reason
 _MIN_NAME_WIDTH = 24  # for the names in a row, even beside a very long shape
 
 _ARRAY_LABELS: Mapping[Role, str] = {
@@ -66,6 +67,9 @@ class _Section(NamedTuple):
 def describe(plan: Document) -> str:
     summary = [_title(plan), *_roles(plan), *map(str, _bounds(plan))]
     sections = [_shared_regions(plan), _at_peak(plan), _recomputed(plan), _copies(plan)]
+    if precision := plan.get("mixed_precision"):
+        summary.append(_types(precision))
+        sections.insert(0, _kept_float32(plan, precision))
     for max_rows in range(_MAX_ROWS, 0, -1):
         details = [line for section in sections for line in section.lines(max_rows)]
         if len(summary) + len(details) <= _SCREEN_LINES:
@@ -96,11 +100,29 @@ def _roles(plan: Document) -> list[str]:
 def _bounds(plan: Document) -> list[_Row]:
     naive, arena = plan["naive_bytes"], plan["arena_bytes"]
     saving = f": {naive / arena:.1f} times the arena" if arena else ""
+    buffer = "float32 buffer" if "mixed_precision" in plan else "buffer"
     peak_layer = plan["steps"][plan["peak"]["step"]]["layer"]
     return [
         _Row(plan["lower_bound_bytes"], "lower bound of the arena, reached at {}", [peak_layer]),
-        _Row(naive, f"naive arena, with a buffer for every tensor{saving}"),
+        _Row(naive, f"naive arena, with a {buffer} for every tensor{saving}"),
     ]
+
+
+def _types(precision: PrecisionRecord) -> str:
+    sizes = precision["bytes_by_dtype"].items()
+    parts = ", ".join(f"{format_bytes(size)} in {dtype}" for dtype, size in sizes)
+    return f"Mixed precision, at the peak: {parts}"
+
+
+def _kept_float32(plan: Document, precision: PrecisionRecord) -> _Section:
+    rows = []
+    for record in precision["reasons"]:
+        names = list(dict.fromkeys(plan["tensors"][x]["layer"] for x in record["tensors"]))
+        shown = names[:_MAX_EXAMPLES]
+        others = f" and {len(names) - len(shown)} more" * (len(shown) < len(names))
+        template = f"{', '.join(['{}'] * len(shown))}{others}: {record['reason']}"
+        rows.append(_Row(record["size_bytes"], template, shown))
+    return _Section("Kept in float32", rows, ", with the most bytes live at once")
 
 
 def _shared_regions(plan: Document) -> _Section:

@@ -16,6 +16,7 @@ from tests.reports.plans import (
     plan_named,
     training_plan,
 )
+from tests.support.rounding import MIXED
 
 
 class Reader:
@@ -212,6 +213,31 @@ def test_recomputation_is_listed(page, tmp_path):
     reader = Reader(page, training_plan(dense_block(), memory_budget="min"), tmp_path)
     assert "narrow0" in reader.column(1, "recomputed")
     assert "Extra work" in reader.text("#figures")
+
+
+def test_a_plain_plan_says_nothing_of_precision(reader):
+    assert "float32" not in reader.page.inner_text("body")
+
+
+def test_mixed_precision_gives_types_and_reasons(page, tmp_path):
+    plan = training_plan(dense_block(), mx.reference(), optimizations=MIXED)
+    reader = Reader(page, plan, tmp_path)
+    precision = reader.document["mixed_precision"]
+    assert reader.text("#subject").endswith("in mixed precision")
+    for dtype, size_bytes in precision["bytes_by_dtype"].items():
+        assert f"{dtype}{format_bytes(size_bytes)}" in reader.text("#roles")
+    reader.point_at(*reader.place_of("narrow1"))
+    assert reader.card()["Shape"].endswith("bfloat16")
+    assert "Why float32" not in reader.card()
+
+    reasons = reader.column(5, "float32")
+    assert sorted(reasons) == sorted(
+        x["reason"] for x in precision["reasons"] for _ in x["tensors"]
+    )
+    page.click("#float32 td")
+    reader.text("#extent")
+    reader.point_at(0.5, 0.5)
+    assert reader.card()["Why float32"] == reasons[0]
 
 
 @pytest.mark.parametrize("name", AWKWARD_NAMES)

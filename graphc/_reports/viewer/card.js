@@ -13,6 +13,7 @@ function describeTensor(plan, tensor) {
     definition("Lifetime", `${duration}: ${formatSteps(tensor)}`),
     definition("Why kept", ...whyKept(plan, tensor)),
   ];
+  if (tensor.why_float32) rows.push(definition("Why float32", tensor.why_float32));
   if (concat) {
     const outer = concat === outermost ? [] : [", within ", layerName(outermost.layer)];
     rows.push(definition("Inside", layerName(concat.layer), ...outer));

@@ -19,7 +19,8 @@ const ARENA_LABELS = {
 };
 
 function showSummary(plan) {
-  const subject = `${plan.mode} on ${plan.device}`;
+  const isMixed = "mixed_precision" in plan;
+  const subject = `${plan.mode} on ${plan.device}${isMixed ? ", in mixed precision" : ""}`;
   document.title = `Memory plan for ${subject}`;
   byId("subject").textContent = subject;
 
@@ -28,7 +29,7 @@ function showSummary(plan) {
     plan.budget_bytes !== null && ["Budget", formatBytes(plan.budget_bytes)],
     ["Arena", formatBytes(plan.arena_bytes)],
     ["Lower bound", formatBytes(plan.lower_bound_bytes)],
-    ["Naive arena", formatBytes(plan.naive_bytes)],
+    [isMixed ? "Naive float32 arena" : "Naive arena", formatBytes(plan.naive_bytes)],
     plan.extra_work > 0 && ["Extra work", `${(100 * plan.extra_work).toFixed(1)}%`],
   ];
   const figure = (pair) => element("div", {}, ...definition(...pair));
@@ -48,12 +49,15 @@ function showRoles(plan) {
   // This is the map's legend too, so it keeps the roles that hold nothing at the peak.
   const onMap = new Set(plan.tensors.map((tensor) => tensor.role));
   const isShown = ([role]) => sizes[role] || onMap.has(role);
-  const entry = ([role, label]) => {
-    const size = element("span", { className: "note" }, formatBytes(sizes[role]));
-    return element("span", {}, swatch(role), label, size);
-  };
+  const sized = (bytes, ...label) =>
+    element("span", {}, ...label, element("span", { className: "note" }, formatBytes(bytes)));
+  const entry = ([role, label]) => sized(sizes[role], swatch(role), label);
   const line = (title, labels) =>
     definition(title, ...Object.entries(labels).filter(isShown).map(entry));
   const lines = [line("Bound arrays", ARRAY_LABELS), line("Arena, at its peak", ARENA_LABELS)];
+  if (plan.mixed_precision) {
+    const types = Object.entries(plan.mixed_precision.bytes_by_dtype);
+    lines.push(definition("Types, at the peak", ...types.map(([type, size]) => sized(size, type))));
+  }
   fill(byId("roles"), lines.flat());
 }

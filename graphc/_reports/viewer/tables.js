@@ -16,6 +16,7 @@ class Table {
       return element("th", { className: column.isNumber ? "number" : "" }, button);
     });
     this.table.createTHead().append(element("tr", {}, ...this.headings));
+    this.table.closest("section").hidden = false;
     this.body = this.table.createTBody();
     this.sortBy(SIZE_COLUMN);
   }
@@ -100,9 +101,15 @@ function makeTables(plan, onChoose) {
   ];
   const live = plan.peak.tensors.map((number) => plan.tensors[number]);
   const recomputed = plan.tensors.filter((tensor) => tensor.role === "recomputed");
-  return [
+  const tables = [
     new Table("live", tensorColumns, live, onChoose),
     new Table("recomputed", tensorColumns, recomputed, onChoose),
     new Table("copies", copyColumns, plan.copies),
   ];
+  if (plan.mixed_precision) {
+    const columns = [...tensorColumns.slice(0, 4), textColumn("Reason", (x) => x.why_float32)];
+    const kept = plan.tensors.filter((tensor) => tensor.why_float32);
+    tables.push(new Table("float32", columns, kept, onChoose));
+  }
+  return tables;
 }
