@@ -45,12 +45,14 @@ def main() -> None:
     )
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--batch", type=int, default=64)
+    parser.add_argument("--bfloat16", action="store_true", help="train in mixed precision")
     options = parser.parse_args()
     if min(options.epochs, options.batch) < 1:
         parser.error("--epochs and --batch must be at least 1")
 
     training, test = read_split(options.folder, "train"), read_split(options.folder, "t10k")
-    module = train(mx.zoo.densenet(40), *training, options.batch, options.epochs)
+    network = mx.zoo.densenet(40)
+    module = train(network, *training, options.batch, options.epochs, bfloat16=options.bfloat16)
     print(f"Accuracy on {len(test[0])} test images: {accuracy(module, *test, options.batch):.1%}")
 
 

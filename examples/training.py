@@ -18,13 +18,19 @@ def recipe(rate: float, steps: int) -> dict[str, Any]:
 
 
 def train(
-    network: mx.sym.Symbol, images: Images, labels: Images, batch: int, epochs: int
+    network: mx.sym.Symbol,
+    images: Images,
+    labels: Images,
+    batch: int,
+    epochs: int,
+    *,
+    bfloat16: bool = False,
 ) -> mx.mod.Module:
     """Shows the plan, and then fits."""
     mx.random.seed(0)
     np.random.seed(0)  # for the order of the batches
     batches = mx.io.NDArrayIter(images, labels, batch, shuffle=True)
-    module = mx.mod.Module(network)
+    module = mx.mod.Module(network, optimizations=mx.Optimizations(bfloat16=bfloat16))
     module.bind(batches.provide_data, batches.provide_label)
     print(module.memory_plan, end="\n\n", flush=True)
     settings = recipe(rate=0.1, steps=epochs * math.ceil(len(images) / batch))

@@ -8,6 +8,7 @@ from graphc._command.errors import CommandError
 from graphc._command.models import add_model_argument, load_model
 from graphc._command.shapes import add_shape_argument, choose_shapes, weights_of
 from graphc._compiler.budget import Limit, checked_budget
+from graphc._compiler.options import Optimizations
 from graphc.context import cpu, gpu
 from graphc.symbol import Symbol
 
@@ -26,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="recompute to fit in this much, such as 192MiB; 'min' finds the smallest plan",
     )
+    parser.add_argument(
+        "--bfloat16", action="store_true", help="use mixed precision, with activations in bfloat16"
+    )
     parser.add_argument("--gpu", action="store_true", help="plan for a GPU, which need not exist")
     parser.add_argument("--html", metavar="FILE", help="also write a page to explore in a browser")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the summary")
@@ -40,6 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
         gpu() if arguments.gpu else cpu(),
         _weight_gradients(model.symbol) if arguments.train else "null",
         memory_budget=arguments.budget,
+        optimizations=Optimizations(bfloat16=arguments.bfloat16),
         **shapes,
     )
     if arguments.html is not None:

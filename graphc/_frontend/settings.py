@@ -1,5 +1,6 @@
 """What users choose when they plan or bind a symbol, besides its shapes and types."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ from graphc.base import MXNetError
 from graphc.context import Context
 
 GradientRequests = str | Sequence[str] | Mapping[str, str]
+
+# For a script that was written for MXNet, and so gives no `optimizations`, and for its workers.
+BFLOAT16_VARIABLE = "GRAPHC_BFLOAT16"
 
 
 class Settings(NamedTuple):
@@ -27,7 +31,8 @@ def checked_settings(
     limit = checked_budget(memory_budget)
     if not isinstance(optimizations, Optimizations | None):
         raise TypeError(f"optimizations must be an Optimizations, not {optimizations!r}")
-    return Settings(context, grad_req, optimizations or Optimizations(), limit)
+    default = Optimizations(bfloat16=os.environ.get(BFLOAT16_VARIABLE) == "1")
+    return Settings(context, grad_req, optimizations or default, limit)
 
 
 def requests_by_name(names: Sequence[str], grad_req: GradientRequests) -> dict[str, str]:

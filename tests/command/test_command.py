@@ -87,6 +87,13 @@ def sizes(document, role):
     return {x["name"]: x["size_bytes"] for x in document["arrays"] if x["role"] == role}
 
 
+def test_bfloat16_plans_mixed_precision(document):
+    line = f"{ZOO_MODEL} --shape data=2,3,8,8"
+    plain, mixed = document(line), document(f"{line} --bfloat16")
+    assert "mixed_precision" not in plain
+    assert mixed["mixed_precision"]["bytes_by_dtype"]["bfloat16"] > 0
+
+
 def as_process(line, **settings):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONIOENCODING": "ascii"}
     command = [sys.executable, "-m", "graphc", *line.split()]

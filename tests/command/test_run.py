@@ -63,6 +63,15 @@ def test_a_module_runs_too(tmp_path):
     assert run("-m", "tool", folder=tmp_path).stdout == "graphc\n"
 
 
+def test_bfloat16_reaches_the_scripts_networks(tmp_path):
+    (tmp_path / "dense.py").write_text("""if True:
+        import mxnet as mx
+        net = mx.sym.FullyConnected(mx.sym.var("x"), mx.sym.var("w"), num_hidden=1, no_bias=True)
+        print(net.eval(mx.reference(), x=mx.nd.array([[257]]), w=mx.nd.ones((1, 1)))[0].asscalar())
+    """)
+    assert run("--bfloat16", "dense.py", folder=tmp_path).stdout == "256.0\n"
+
+
 def test_a_missing_script_is_named(tmp_path):
     assert "absent.py" in run("absent.py", folder=tmp_path).stderr
     assert "name a script" in run(folder=tmp_path).stderr

@@ -55,6 +55,13 @@ def test_fashion_mnist_trains_from_idx_files(idx_folder):
     assert accuracy(run("fashion_mnist.py", idx_folder, "--batch", "16")) == 100
 
 
+@pytest.mark.exhaustive
+def test_fashion_mnist_trains_in_bfloat16(idx_folder):
+    done = run("fashion_mnist.py", idx_folder, "--batch", "16", "--bfloat16")
+    assert accuracy(done) == 100
+    assert "Mixed precision" in done.stdout
+
+
 def test_fashion_mnist_names_a_truncated_file(idx_folder):
     path = idx_folder / "t10k-labels-idx1-ubyte"
     path.write_bytes(path.read_bytes()[:-1])

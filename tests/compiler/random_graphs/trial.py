@@ -23,7 +23,7 @@ from tests.support.harness import (
     heads_for,
 )
 
-SWITCHES = [field.name for field in fields(mx.Optimizations) if field.name != "tf32"]
+SWITCHES = [field.name for field in fields(mx.Optimizations) if field.default]
 EARLIER_GRADIENT = 3
 
 
