@@ -3,7 +3,7 @@
 import importlib
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from benchmarks.networks import Network
@@ -17,22 +17,23 @@ def export_twin(network: Network, data: Any) -> bytes:
     return file.getvalue()
 
 
-def _onnx_runtime_step(model: bytes, data: Any) -> Step:
+def _onnx_runtime_step(model: bytes, data: Any, options: Sequence[str]) -> Step:
     runtime = importlib.import_module("onnxruntime")
     session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, {"data": data})[0]
 
 
-def _openvino_step(model: bytes, data: Any) -> Step:
+def _openvino_step(model: bytes, data: Any, options: Sequence[str]) -> Step:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # so that it sends nothing
     core = importlib.import_module("openvino").Core()
-    # Where the processor has bfloat16, it would choose that.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    # Without a hint, it would choose bfloat16 where the processor has it.
+    precision = "bf16" if "bf16" in options else "f32"
+    settings = {"INFERENCE_PRECISION_HINT": precision, "PERFORMANCE_HINT": "LATENCY"}
     request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
     return lambda: request.infer({"data": data})[0]
 
 
-ENGINES: dict[str, Callable[[bytes, Any], Step]] = {
+ENGINES: dict[str, Callable[[bytes, Any, Sequence[str]], Step]] = {
     "onnxruntime": _onnx_runtime_step,
     "openvino": _openvino_step,
 }

@@ -1,7 +1,8 @@
 """Measures one engine on one network in this process, and prints a line of JSON. Linux only.
 
-A training step is forward and backward in float32, with no update. The peak is resident memory
-above what the process held after its imports, so it counts weights, scratch and the compiler.
+A training step is forward and backward, with no update. It is in float32 unless the engine has
++bf16. The peak is resident memory above what the process held after its imports, so it counts
+weights, scratch and the compiler.
 """
 
 import argparse
@@ -13,9 +14,17 @@ from pathlib import Path
 
 import numpy as np
 
+import graphc as mx
 from benchmarks.engines import ENGINES, export_twin
 from benchmarks.networks import NETWORKS
 from benchmarks.steps import bind_filled, graphc_step, median_seconds, network_batch, torch_step
+
+_OPTIONS = {
+    "graphc": ["bf16"],
+    "torch": ["nhwc", "checkpoint", "compile", "bf16"],
+    "onnxruntime": [],
+    "openvino": ["bf16"],
+}
 
 
 def resident_mib(field: str) -> float:
@@ -25,21 +34,15 @@ def resident_mib(field: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "engine",
-        help="graphc, onnxruntime, openvino, or torch with any of +nhwc, +checkpoint and +compile",
-    )
+    forms = (name + "".join(f"[+{x}]" for x in options) for name, options in _OPTIONS.items())
+    parser.add_argument("engine", help=", ".join(forms))
     parser.add_argument("network", choices=NETWORKS)
     parser.add_argument("mode", choices=["train", "infer"])
     parser.add_argument("--seconds", type=float, default=2, help="the least time to spend on steps")
     parser.add_argument("--budget", help="graphc's memory_budget")
     arguments = parser.parse_args()
     engine, *options = arguments.engine.split("+")
-    if engine not in ("graphc", "torch", *ENGINES) or set(options) - {
-        "nhwc",
-        "checkpoint",
-        "compile",
-    }:
+    if engine not in _OPTIONS or set(options).difference(_OPTIONS[engine]):
         parser.error(f"there is no engine {arguments.engine!r}")
     network, is_train = NETWORKS[arguments.network], arguments.mode == "train"
     if is_train and engine in ENGINES:
@@ -55,10 +58,14 @@ def main() -> None:
     if engine == "torch":
         step = torch_step(network, data, labels, options, is_train=is_train)
     elif engine in ENGINES:
-        step = ENGINES[engine](model, data)
+        step = ENGINES[engine](model, data, options)
     else:
         executor = bind_filled(
-            network, len(data), is_train=is_train, memory_budget=arguments.budget
+            network,
+            len(data),
+            is_train=is_train,
+            memory_budget=arguments.budget,
+            optimizations=mx.Optimizations(bfloat16="bf16" in options),
         )
         step = graphc_step(executor, data, labels)
     if not np.isfinite(step()).all():

@@ -2,7 +2,7 @@
 
 import argparse
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from statistics import median
 
@@ -30,12 +30,31 @@ def _step(engine: str, network: str, *options: str, **variables: str) -> Callabl
     return partial(measure, "step_s", engine, network, *options, variables=variables)
 
 
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.2f} s"
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms"
+
+
 def _comparison(results: Sequence[Result], show: Callable[[float], str]) -> list[str]:
     own, *peers = results
     return [
         show(own.seconds),
         *(x for peer in peers for x in (show(peer.seconds), f"{peer.ratio:.2f}")),
     ]
+
+
+def _step_times(
+    networks: Sequence[str], mode: str, peers: Mapping[str, str], own: str = "graphc"
+) -> Iterator[Row]:
+    """`peers` has a heading for each engine."""
+    rounds, show = (3, _seconds) if mode == "train" else (5, _milliseconds)
+    yield "Network", "graphc", *(x for heading in peers.values() for x in (heading, "Ratio"))
+    for name in networks:
+        steps = (_step(engine, name, mode) for engine in (own, *peers))
+        yield name, *_comparison(take_turns(*steps, rounds=rounds), show)
 
 
 def plans(networks: Sequence[str]) -> Iterator[Row]:
@@ -66,34 +85,54 @@ def memory(networks: Sequence[str]) -> Iterator[Row]:
 
 
 def time(networks: Sequence[str]) -> Iterator[Row]:
-    yield "Network", "graphc", "PyTorch, channels last", "Ratio", "With torch.compile", "Ratio"
-    for name in networks or _CLASSIFIERS:
-        engines = "graphc", "torch+nhwc", "torch+nhwc+compile"
-        results = take_turns(*(_step(engine, name, "train") for engine in engines))
-        yield name, *_comparison(results, lambda seconds: f"{seconds:.2f} s")
+    peers = {"torch+nhwc": "PyTorch, channels last", "torch+nhwc+compile": "With torch.compile"}
+    return _step_times(networks or _CLASSIFIERS, "train", peers)
 
 
 def volumes(networks: Sequence[str]) -> Iterator[Row]:
-    yield "Network", "graphc", "PyTorch", "Ratio", "PyTorch, channels last", "Ratio"
-    for name in networks or _VOLUMES:
-        engines = "graphc", "torch", "torch+nhwc"
-        results = take_turns(*(_step(engine, name, "train") for engine in engines))
-        yield name, *_comparison(results, lambda seconds: f"{seconds:.2f} s")
+    peers = {"torch": "PyTorch", "torch+nhwc": "PyTorch, channels last"}
+    return _step_times(networks or _VOLUMES, "train", peers)
 
 
 def inference(networks: Sequence[str]) -> Iterator[Row]:
-    yield "Network", "graphc", "ONNX Runtime", "Ratio", "OpenVINO", "Ratio"
-    for name in networks or _CLASSIFIERS[1:]:
-        engines = "graphc", "onnxruntime", "openvino"
-        results = take_turns(*(_step(engine, name, "infer") for engine in engines), rounds=5)
-        yield name, *_comparison(results, lambda seconds: f"{seconds * 1000:.1f} ms")
+    peers = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+    return _step_times(networks or _CLASSIFIERS[1:], "infer", peers)
+
+
+def bfloat16(networks: Sequence[str]) -> Iterator[Row]:
+    yield (
+        "Network",
+        "`total_bytes`",
+        "Process peak",
+        "PyTorch's peak",
+        "Step",
+        "PyTorch's step",
+        "Ratio",
+        "graphc in float32",
+        "Ratio",
+    )
+    engines, mixed = ("graphc+bf16", "torch+nhwc+bf16"), mx.Optimizations(bfloat16=True)
+    for name in networks or (*_CLASSIFIERS[:3], "unet"):
+        network = NETWORKS[name]
+        symbol, shape = network.symbol(), network.data_shape()
+        plan = symbol.plan(mx.cpu(), weight_gradients(symbol), optimizations=mixed, data=shape)
+        # The times come first, since they warm the kernel cache.
+        results = take_turns(*(_step(engine, name, "train") for engine in (*engines, "graphc")))
+        peaks = (measure("peak_mib", engine, name, "train") * 2**20 for engine in engines)
+        sizes = map(mebibytes, (plan.total_bytes, *peaks))
+        yield name, *sizes, *_comparison(results, _seconds)
+
+
+def bfloat16_inference(networks: Sequence[str]) -> Iterator[Row]:
+    peers = {"openvino+bf16": "OpenVINO", "graphc": "graphc in float32"}
+    return _step_times(networks or _CLASSIFIERS[1:3], "infer", peers, own="graphc+bf16")
 
 
 def threads(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "Two threads", "One thread", "Ratio"
     for name in networks or ["densenet-121"]:
         steps = (_step("graphc", name, "train", OMP_NUM_THREADS=count) for count in ("2", "1"))
-        yield name, *_comparison(take_turns(*steps, rounds=5), lambda seconds: f"{seconds:.2f} s")
+        yield name, *_comparison(take_turns(*steps, rounds=5), _seconds)
 
 
 def start(networks: Sequence[str]) -> Iterator[Row]:
@@ -139,7 +178,7 @@ def products(networks: Sequence[str]) -> Iterator[Row]:
     yield "Shapes", "graphc", "torch.bmm", "Speed over PyTorch's"
     *seconds, ratio = time_batched_products()
     shapes = " by ".join(" x ".join(map(str, shape)) for shape in SHAPES)
-    yield shapes, *(f"{x * 1000:.1f} ms" for x in seconds), f"{ratio:.2f}"
+    yield shapes, *map(_milliseconds, seconds), f"{ratio:.2f}"
 
 
 def resizing(networks: Sequence[str]) -> Iterator[Row]:
@@ -155,7 +194,7 @@ def resizing(networks: Sequence[str]) -> Iterator[Row]:
         figures = []
         for is_train in False, True:
             *seconds, ratio = time_resizing(case, is_train)
-            figures += [*(f"{x * 1000:.1f} ms" for x in seconds), f"{ratio:.2f}"]
+            figures += [*map(_milliseconds, seconds), f"{ratio:.2f}"]
         corners = "aligned" if case.align_corners else "not aligned"
         place = "between convolutions" if case.is_between_convolutions else "alone"
         yield " x ".join(map(str, case.shape)), str(case.side), corners, place, *figures
@@ -178,7 +217,7 @@ def ranks(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "One rank", "Two ranks", "Images a second, over one rank's"
     for name in networks or _CLASSIFIERS[:2]:
         one, two = take_turns(partial(step_s, name, 1), partial(step_s, name, 2))
-        yield name, f"{one.seconds:.2f} s", f"{two.seconds:.2f} s", f"{2 / two.ratio:.2f}"
+        yield name, _seconds(one.seconds), _seconds(two.seconds), f"{2 / two.ratio:.2f}"
 
 
 def main() -> None:
@@ -188,6 +227,8 @@ def main() -> None:
         time,
         volumes,
         inference,
+        bfloat16,
+        bfloat16_inference,
         threads,
         start,
         budgets,

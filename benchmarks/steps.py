@@ -67,7 +67,7 @@ def graphc_step(executor: Executor, data: Any, labels: Any) -> Step:
 def torch_step(
     network: Network, data: Any, labels: Any, options: Sequence[str], *, is_train: bool
 ) -> Step:
-    """`options` are any of "nhwc", "checkpoint" and "compile"."""
+    """`options` are any of "nhwc", "checkpoint", "compile" and "bf16", which is autocast."""
     torch, peer = importlib.import_module("torch"), importlib.import_module("benchmarks.pytorch")
     channels_last = torch.channels_last_3d if data.ndim == 5 else torch.channels_last
     layout = channels_last if "nhwc" in options else torch.contiguous_format
@@ -79,7 +79,8 @@ def torch_step(
 
     def step() -> Any:
         with torch.set_grad_enabled(is_train):
-            output = run(images)
+            with torch.autocast("cpu", torch.bfloat16, enabled="bf16" in options):
+                output = run(images).float()
             if is_train:
                 module.zero_grad()
                 torch.nn.functional.cross_entropy(output, classes).backward()

@@ -3,13 +3,17 @@
 import importlib
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import graphc as mx
+from benchmarks import measure, report
 from benchmarks.networks import NETWORKS
 from benchmarks.processes import take_turns
+from benchmarks.steps import network_batch, torch_step
 from graphc import zoo
 from tests.support.harness import assert_close, bind
+from tests.support.rounding import to_bfloat16
 
 
 @pytest.fixture
@@ -53,6 +57,47 @@ def test_a_twin_that_differs_stops_the_benchmark(build_module):
     network = replace(NETWORKS["densenet-bc-40"], model=lambda: model)
     with pytest.raises(SystemExit, match=r"\(10, 132\) in place of scores_weight \(11, 132\)"):
         build_module(network, checkpoints=False)
+
+
+@pytest.fixture
+def small_network():
+    model = replace(zoo.get("densenet-bc-40"), shapes={"data": (2, 3, 8, 8)})
+    return replace(NETWORKS["densenet-bc-40"], model=lambda: model)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.usefixtures("build_module")
+@pytest.mark.parametrize("options", [[], ["bf16"]])
+def test_pytorch_runs_under_autocast_when_asked(small_network, options):
+    scores = torch_step(small_network, *network_batch(small_network), options, is_train=True)()
+    assert np.array_equal(scores, to_bfloat16(scores)) == bool(options)
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime+bf16", "graphc+nhwc", "torch+bf61"])
+def test_an_option_that_the_engine_lacks_is_refused(engine, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["measure", engine, "unet", "infer"])
+    with pytest.raises(SystemExit):
+        measure.main()
+    assert f"there is no engine {engine!r}" in capsys.readouterr().err
+
+
+def test_the_bfloat16_table_puts_each_figure_under_its_heading(small_network, monkeypatch):
+    figures = {
+        "step_s": {"graphc+bf16": 2, "torch+nhwc+bf16": 8, "graphc": 3},
+        "peak_mib": {"graphc+bf16": 100, "torch+nhwc+bf16": 700},
+    }
+    monkeypatch.setattr(report, "measure", lambda figure, engine, *_, **__: figures[figure][engine])
+    monkeypatch.setitem(NETWORKS, "small", small_network)
+    heading, row = report.bfloat16(["small"])
+    assert list(zip(heading, row, strict=True))[2:] == [
+        ("Process peak", "100 MiB"),
+        ("PyTorch's peak", "700 MiB"),
+        ("Step", "2.00 s"),
+        ("PyTorch's step", "8.00 s"),
+        ("Ratio", "4.00"),
+        ("graphc in float32", "3.00 s"),
+        ("Ratio", "1.50"),
+    ]
 
 
 def test_contenders_take_turns_and_ratios_stay_within_a_round():
