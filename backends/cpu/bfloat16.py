@@ -75,6 +75,6 @@ def _call(code: Builder, name: str, result: ir.Type, *arguments: IrValue) -> IrV
 
 
 def _with_rounded_upper_half(value: Float) -> Int:
-    """As in `backends.dtypes`."""
+    """As in `backends.dtypes`, but a NaN gets all bits set, which takes one operation fewer."""
     bits = value.reinterpret(INT32)
-    return value.is_nan().choose(bits | 0x400000, bits + 0x7FFF + ((bits >> 16) & 1))
+    return (bits + 0x7FFF + ((bits >> 16) & 1)) | -value.is_nan().to(INT32)

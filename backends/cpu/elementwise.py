@@ -26,7 +26,7 @@ from operator import and_
 from typing import Generic, NamedTuple, TypeVar, cast
 
 from backends import noise
-from backends.cpu import functions
+from backends.cpu import functions, tails
 from backends.cpu.accumulators import Accumulator, Partials
 from backends.cpu.arguments import Address, Field
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
@@ -274,7 +274,7 @@ class _Cursor(NamedTuple):
         code, base, pointer = self.code, self.words[0], self._pointer()
         match self.access.kind:
             case Kind.CONTIGUOUS:
-                return pointer.load(code.lanes, mask)
+                return tails.load(code, pointer, mask)
             case Kind.BROADCAST:
                 return pointer[0].splat(code.lanes)
             case Kind.STRIDED:
@@ -318,7 +318,7 @@ class _Cursor(NamedTuple):
                 is_paired = self._dtype == "bfloat16"
                 pointer.store(mask.choose(vector, 0) if mask and is_paired else vector)
             case Kind.CONTIGUOUS:
-                pointer.store(vector, mask)
+                tails.store(self.code, pointer, vector, mask)
             case _:
                 pointer.scatter(self.strides[-1], vector, mask)
 

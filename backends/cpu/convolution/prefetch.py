@@ -44,16 +44,22 @@ class PrefetchList:
         self._words[_COUNT] = self._words[_POSITION] = self._code.word(0)
         self._words[_CAPACITY] = capacity
 
-    def add(self, start: Int, size_bytes: Int) -> None:
-        """Lines that do not fit are left out, which costs only time."""
+    def add(self, start: Int, size_bytes: Int, rows: Int, pitch_bytes: Int) -> None:
+        """Adds rows of that size. Those that do not fit are left out, which costs only time."""
         code, words = self._code, self._words
-        first, count = start & -CACHE_LINE_BYTES, words[_COUNT]
-        lines = (start + size_bytes - first).ceiling_division(CACHE_LINE_BYTES)
-        lines = lines.minimum(words[_CAPACITY] - count)
-        with code.loop(0, lines, _LINES_AT_A_TIME) as line:
-            numbers = lane_numbers(code.raw, _LINES_AT_A_TIME) + line
-            (words + _LINES + count + line).store(numbers * CACHE_LINE_BYTES + first)
-        words[_COUNT] = count + lines
+        count, capacity = code.variable(words[_COUNT]), words[_CAPACITY]
+        offsets = lane_numbers(code.raw, _LINES_AT_A_TIME) * CACHE_LINE_BYTES
+        with code.loop(0, rows) as row:
+            address, listed = start + row * pitch_bytes, count.value
+            first = address & -CACHE_LINE_BYTES
+            lines = (address + size_bytes - first).ceiling_division(CACHE_LINE_BYTES)
+            count.value = (listed + lines).minimum(capacity)
+            (words + _LINES + listed).store(offsets + first)
+            with code.loop(listed + _LINES_AT_A_TIME, count.value, _LINES_AT_A_TIME) as line:
+                (words + _LINES + line).store(
+                    offsets + (first + (line - listed) * CACHE_LINE_BYTES)
+                )
+        words[_COUNT] = count.value
 
     def spread_over(self, work: Int) -> None:
         """Sets the pace, so that the list lasts for `work` vector multiply-adds."""
@@ -110,6 +116,9 @@ class ListPrefetches(Kernel):
                 continues = step.equals(length)  # then this axis just lengthens the contiguous run
                 steps.append(((continues | step.equals(0)).choose(code.word(1), span.extent), step))
                 length = continues.choose(length * span.extent, length)
-            for extent, step in reversed(steps):
+            (rows, pitch), *others = steps
+            for extent, step in reversed(others):
                 start += loops.enter_context(code.loop(0, extent)) * step
-            PrefetchList(code, address).add(base + start * element_bytes, length * element_bytes)
+            PrefetchList(code, address).add(
+                base + start * element_bytes, length * element_bytes, rows, pitch * element_bytes
+            )
