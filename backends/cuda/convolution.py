@@ -3,9 +3,9 @@
 from dataclasses import replace
 from math import prod
 
-from backends.cuda.direct import copy_to_scratch, lower_map, merge_partials
+from backends.cuda.direct import lower_map, merge_partials, pack_weight
 from backends.cuda.epilogues import epilogue_struct, reserve_partials
-from backends.cuda.formulas import ONE_LANE, Lanes, prologue_struct
+from backends.cuda.formulas import ONE_LANE, Lanes, factor, prologue_struct
 from backends.cuda.gemm import (
     THREADS,
     choose_tiling,
@@ -35,7 +35,8 @@ _FILES = ("taps", "convolution")
 
 
 def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
-    data, epilogue, window = instruction.data, instruction.epilogue, instruction.window
+    data = factor(instruction, instruction.data)
+    epilogue, window = instruction.epilogue, instruction.window
     groups, transposed = instruction.groups, instruction.transposed
     weight = _weight_by_group(instruction)
     _, channels, input_channels, *taps = capacities(weight.shape)
@@ -60,7 +61,7 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     input_lanes = Lanes(1, context.vector_width(input_channels))
     # A bound weight has its taps innermost, and vector loads need the channels there.
     if prod(taps) > 1:
-        weight = copy_to_scratch(context, weight, (0, *range(3, rank + 1), 2, 1))
+        weight = pack_weight(context, instruction, weight, (0, *range(3, rank + 1), 2, 1))
     is_k_major = prod(taps) == 1 and not transposed
     weight_lanes = input_lanes._replace(axis=2) if is_k_major else lanes
 
@@ -98,7 +99,9 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
         "channels": channels,
         "input_channels": Divisor(input_channels),
         "left": prologue_struct(context, data, input_lanes, is_k_major=True),
-        "right": prologue_struct(context, weight, weight_lanes, is_k_major=is_k_major),
+        "right": prologue_struct(
+            context, factor(instruction, weight), weight_lanes, is_k_major=is_k_major
+        ),
         "epilogue": epilogue_struct(context, tile_epilogue, lanes, partials),
     }
     context.launch(
@@ -133,7 +136,7 @@ def _with_split_axis(epilogue: Epilogue) -> Epilogue:
 
 
 def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient) -> None:
-    data, gradient = instruction.data, instruction.gradient
+    data, gradient = (factor(instruction, x) for x in (instruction.data, instruction.gradient))
     groups, destination = instruction.groups, instruction.destination
     all_filters, channels, *taps = capacities(destination.shape)
     filters, rows = all_filters // groups, channels * prod(taps)

@@ -12,7 +12,7 @@ from backends.cuda.epilogues import Partials, epilogue_struct, merging_struct, r
 from backends.cuda.formulas import ONE_LANE, Lanes, block
 from backends.cuda.launches import BUSY_BLOCKS, LoweringContext, Template
 from backends.cuda.params import Constant, Divisor, Member, Struct
-from backends.instructions import Epilogue
+from backends.instructions import Convolve, Epilogue
 from backends.loops import coalesce
 from backends.sizes import Shape, Size, capacities, capacity, ceiling_division, product
 from backends.views import View
@@ -49,9 +49,13 @@ def lower_map(context: LoweringContext, epilogue: Epilogue) -> None:
     launch_direct(context, _EPILOGUE_ONLY, epilogue, range(last + 1), lanes, {})
 
 
-def copy_to_scratch(context: LoweringContext, view: View, order: Sequence[int]) -> View:
-    copy = context.scratch.reserve(view.shape, order)
-    lower_map(context, Epilogue.copying(view, copy))
+def pack_weight(
+    context: LoweringContext, instruction: Convolve, weight: View, order: Sequence[int]
+) -> View:
+    """Copies a view of the weight to scratch. Rounding it here spares each block that loads it."""
+    dtype = "bfloat16" if instruction.rounds_operands else context.dtype
+    copy = context.scratch.reserve(weight.shape, order, dtype)
+    lower_map(context, Epilogue.copying(weight, copy))
     return copy
 
 

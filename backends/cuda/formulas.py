@@ -15,7 +15,7 @@ from backends import noise
 from backends.cuda.launches import LoweringContext
 from backends.cuda.params import CPP_TYPES, Address, Constant, Member, Struct
 from backends.formula import IDENTITY, Formula, Function
-from backends.instructions import Iota, Operand, Prologue, Random, Scalar
+from backends.instructions import Iota, Operand, Product, Prologue, Random, Scalar
 from backends.sizes import Shape, SymbolicSize, capacities
 from backends.views import View
 
@@ -31,6 +31,7 @@ _FUNCTIONS = {
     Function.NEGATE: "-{}",
     Function.ABSOLUTE: "fabs({})",
     Function.FLOOR: "floor({})",
+    Function.ROUND_TO_BFLOAT16: "round_to_bfloat16({})",
     Function.SQRT: "sqrt({})",
     Function.EXP: "exp({})",
     Function.LOG: "log({})",
@@ -209,11 +210,20 @@ class StructWriter:
         return code.lines, results
 
 
+def factor(product: Product, operand: Prologue | View) -> Prologue:
+    """An operand as the product multiplies it."""
+    prologue = _as_prologue(operand)
+    return prologue.rounded() if product.rounds_operands else prologue
+
+
+def _as_prologue(operand: Prologue | View) -> Prologue:
+    return Prologue(operand.shape, (operand,), IDENTITY) if isinstance(operand, View) else operand
+
+
 def prologue_struct(
     context: LoweringContext, prologue: Prologue | View, lanes: Lanes, **constants: int
 ) -> Struct:
-    if isinstance(prologue, View):
-        prologue = Prologue(prologue.shape, (prologue,), IDENTITY)
+    prologue = _as_prologue(prologue)
     writer = StructWriter(context, prologue.shape, lanes)
     reading = writer.reading(prologue.operands)
     lines, (result,) = writer.computing(prologue.formula, prologue.operands)

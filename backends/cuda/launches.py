@@ -8,9 +8,8 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-import numpy as np
-
 from backends.cuda.params import CPP_TYPES, Constant, Member, Struct
+from backends.dtypes import item_bytes
 from backends.scratch import Scratch
 from backends.sizes import Size, SymbolicSize
 
@@ -113,7 +112,7 @@ class LoweringContext:
                 else [size]
             )
         ]
-        lanes = VECTOR_BYTES // np.dtype(dtype or self.dtype).itemsize
+        lanes = VECTOR_BYTES // item_bytes(dtype or self.dtype)
         while lanes > 1 and any(number % lanes for number in numbers):
             lanes //= 2
         return lanes

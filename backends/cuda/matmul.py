@@ -8,7 +8,7 @@ from math import inf, prod
 
 from backends.cuda.direct import IterationSpace, coords_method
 from backends.cuda.epilogues import epilogue_struct
-from backends.cuda.formulas import ONE_LANE, Lanes, prologue_struct
+from backends.cuda.formulas import ONE_LANE, Lanes, factor, prologue_struct
 from backends.cuda.gemm import THREADS, count_splits, gemm_template, reduce_split_k, tiling_to_fill
 from backends.cuda.launches import BUSY_BLOCKS, LoweringContext
 from backends.cuda.params import Constant, Divisor, Member, Struct
@@ -32,7 +32,9 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> None:
     if splits > 1:
         partial_sums = context.scratch.reserve((*epilogue.shape, splits), (rank, *range(rank)))
         tile_epilogue = Epilogue.storing(partial_sums)
-    left, right = (x.with_axes(*with_split) for x in (instruction.left, instruction.right))
+    left, right = (
+        factor(instruction, x).with_axes(*with_split) for x in (instruction.left, instruction.right)
+    )
     lanes = Lanes(column_axis, context.vector_width(n_size))
     divisors, method = coords_method(IterationSpace((*batch, 1, 1, 1), range(rank), (), ONE_LANE))
     members: dict[str, Member] = {

@@ -15,14 +15,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from backends.dtypes import item_bytes
 from backends.noise import Seed
 from backends.sizes import SymbolicSize, capacities, capacity
 from backends.views import View
 
 WORD_BYTES = 8
-# Half and Bool are structs of kernels/conversions.cuh.
+# Half, BFloat16 and Bool are structs of kernels/conversions.cuh.
 CPP_TYPES = {
     "float16": "Half",
+    "bfloat16": "BFloat16",
     "float32": "float",
     "float64": "double",
     "int8": "signed char",
@@ -155,7 +157,7 @@ def _magnitude(leaf: Leaf) -> int:
             axes = zip(capacities(view.shape), view.strides, strict=True)
             return sum((size - 1) * abs(stride) for size, stride in axes)
         case Table(content, dtype):
-            return len(content) // np.dtype(dtype).itemsize
+            return len(content) // item_bytes(dtype)
         case Divisor(value):
             return value
         case int() | SymbolicSize():

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from math import gcd
 
-from backends.cuda.direct import copy_to_scratch, launch_direct
-from backends.cuda.formulas import Lanes, prologue_struct
+from backends.cuda.direct import launch_direct, pack_weight
+from backends.cuda.formulas import Lanes, factor, prologue_struct
 from backends.cuda.launches import LoweringContext, Template
 from backends.cuda.params import Constant, Divisor, Member, Struct
 from backends.formula import IDENTITY
@@ -81,8 +81,8 @@ def lower_depthwise(context: LoweringContext, instruction: Convolve) -> None:
     members = {
         **window_members(instruction.window, instruction.data, transposed=instruction.transposed),
         "multiplier": multiplier,
-        "data": prologue_struct(context, instruction.data, lanes),
-        "weight": prologue_struct(context, copy_to_scratch(context, weight, order), lanes),
+        "data": prologue_struct(context, factor(instruction, instruction.data), lanes),
+        "weight": prologue_struct(context, pack_weight(context, instruction, weight, order), lanes),
     }
     launch_direct(context, _template("Depthwise"), instruction.epilogue, order, lanes, members)
 
@@ -94,8 +94,8 @@ def lower_depthwise_weight_gradient(context: LoweringContext, instruction: Weigh
     members = {
         **window_members(instruction.window, instruction.data, transposed=False),
         "multiplier": multiplier,
-        "data": prologue_struct(context, instruction.data, lanes),
-        "gradient": prologue_struct(context, instruction.gradient, lanes),
+        "data": prologue_struct(context, factor(instruction, instruction.data), lanes),
+        "gradient": prologue_struct(context, factor(instruction, instruction.gradient), lanes),
     }
     sides = spatial_axes(len(weight.shape))
     sums = Output(weight.with_axes(0, 1, *(None for _ in sides), *sides), Reduction.SUM)

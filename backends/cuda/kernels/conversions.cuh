@@ -36,7 +36,7 @@ DEVICE unsigned short double_to_half(double value) {
 #endif
 
 // A storage type that C++ lacks is a struct. `decode` gives its exact value in a built-in type, and
-// `encode` rounds any built-in type to it, once.
+// `encode` rounds any built-in type to it.
 
 struct Half {
   unsigned short bits;
@@ -46,6 +46,26 @@ struct Half {
   template <class Number>
   DEVICE static Half encode(Number value) { return {double_to_half(value)}; }
 };
+
+// The upper half of a float, by way of which it rounds every other type. It works on the bits,
+// since PTX has no conversion to it below compute capability 8.0.
+struct BFloat16 {
+  unsigned short bits;
+
+  DEVICE float decode() const { return __int_as_float(unsigned(bits) << 16); }
+  DEVICE static BFloat16 encode(float value) {
+    const unsigned wide = __float_as_uint(value);
+    // Adding just under half a unit, and 1 more to an odd number, rounds to nearest even. A NaN is
+    // made quiet instead, since rounding its payload could give an infinity or a zero.
+    const unsigned rounded = value != value ? wide | 0x400000 : wide + 0x7fff + (wide >> 16 & 1);
+    return {(unsigned short)(rounded >> 16)};
+  }
+  DEVICE static BFloat16 encode(double value) { return encode(double_to_float(value)); }
+  template <class Number>
+  DEVICE static BFloat16 encode(Number value) { return encode(float(value)); }
+};
+
+DEVICE float round_to_bfloat16(float value) { return BFloat16::encode(value).decode(); }
 
 // Unlike C++'s bool, it may hold any byte.
 struct Bool {
