@@ -10,8 +10,11 @@ ResampleAlong, for the axis that is innermost in memory, takes one line in each 
         transpose the columns that the tile reads into a buffer, a square at a time
         for square of positions:
             sum each position's vector from the buffer, and store the square transposed
+
+Both convert each vector as they load it from the data or store it to the result.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -21,8 +24,9 @@ from numpy.typing import NDArray
 
 from backends.cpu.arguments import Address, Field, Launch, Stage
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel, thread_range
+from backends.cpu.conversions import convert, load_vector, pointer_to
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import Float, Int, Mask, Pointer, transposed_square
+from backends.cpu.values import Float, Int, Mask, Pointer, Value, transposed_square
 from backends.instructions import Resample
 from backends.sizes import capacities, capacity, product
 from backends.sparse import SparseMatrix
@@ -65,12 +69,12 @@ def lower_resample(context: LoweringContext, instruction: Resample) -> list[Stag
     tiles = _tiles(matrix, context.lanes) if is_innermost else None
 
     kernel: Kernel
-    lines = _ONCE
+    dtypes, lines = (context.dtype, data.dtype, result.dtype), _ONCE
     if tiles:
-        kernel, (tile_length, spans) = ResampleAlong(context.dtype), tiles
+        kernel, (tile_length, spans) = ResampleAlong(*dtypes), tiles
         offsets = (matrix.columns - spans[matrix.rows // tile_length, 0]) * context.lanes
     else:
-        kernel = ResampleAcross(context.dtype, is_contiguous)
+        kernel = ResampleAcross(*dtypes, is_contiguous)
         offsets = matrix.columns * positions.data_stride
         if outer and abs(outer[0].result_stride) < abs(positions.result_stride):
             lines = outer.pop(0)
@@ -123,14 +127,14 @@ def _tiles(matrix: SparseMatrix, lanes: int) -> tuple[int, NDArray[np.int64]] | 
 class _Operands:
     """A launch's arguments, inside the kernel."""
 
-    def __init__(self, code: Builder) -> None:
-        self._code = code
+    def __init__(self, code: Builder, data_dtype: str, result_dtype: str) -> None:
+        self._code, self._data_dtype, self._result_dtype = code, data_dtype, result_dtype
         self.args = args = code.record(_ResampleRecord[Int], code.arguments[0])
         self.positions, self.lanes, self.lines = (
             code.record(_LoopRecord[Int], args.loops, number) for number in range(3)
         )
 
-    def tensors_at(self, outer: Int) -> tuple[Pointer[Float], Pointer[Float]]:
+    def tensors_at(self, outer: Int) -> tuple[Pointer[Value], Pointer[Value]]:
         """The data and the result, at this number in the outer axes."""
         code, args = self._code, self.args
         rest, data, result = (code.variable(x) for x in (outer, code.word(0), code.word(0)))
@@ -140,25 +144,38 @@ class _Operands:
             rest.value //= loop.length
             data.value += index * loop.data_stride
             result.value += index * loop.result_stride
-        return code.pointer(args.data) + data.value, code.pointer(args.result) + result.value
+        return (
+            pointer_to(code, args.data, self._data_dtype) + data.value,
+            pointer_to(code, args.result, self._result_dtype) + result.value,
+        )
+
+    def load(self, data: Pointer[Value], mask: Mask | None, stride: Int | None = None) -> Float:
+        """`stride` is that between lanes which are not neighbours."""
+        code = self._code
+        if stride is None:
+            return load_vector(code, data, self._data_dtype, mask)
+        stored = data.gather(stride, code.lanes, mask)
+        return convert(code, stored, self._data_dtype, code.dtype).to(code.element)
+
+    def store(
+        self, result: Pointer[Value], sums: Float, mask: Mask | None, stride: Int | None = None
+    ) -> None:
+        stored = convert(self._code, sums, self._code.dtype, self._result_dtype)
+        if stride is None:
+            result.store(stored, mask)
+        else:
+            result.scatter(stride, stored, mask)
 
     def entries(self, position: Int) -> tuple[Int, Int]:
         starts = self._code.words(self.args.starts)
         return starts[position], starts[position + 1]
 
-    def weighted_sum(
-        self,
-        entries: tuple[Int, Int],
-        data: Pointer[Float],
-        mask: Mask | None = None,
-        stride: Int | None = None,
-    ) -> Float:
-        """`stride` is that between lanes which are not neighbours."""
+    def weighted_sum(self, entries: tuple[Int, Int], term_at: Callable[[Int], Float]) -> Float:
+        """`term_at` loads the vector at a column's offset."""
         code, args = self._code, self.args
         total = code.variable(code.vector(0))
         with code.loop(*entries) as entry:
-            at = data + code.words(args.offsets)[entry]
-            term = at.gather(stride, code.lanes, mask) if stride else at.load(code.lanes, mask)
+            term = term_at(code.words(args.offsets)[entry])
             total.value += term * code.pointer(args.weights)[entry]
         return total.value
 
@@ -166,10 +183,12 @@ class _Operands:
 @dataclass(frozen=True)
 class ResampleAcross(Kernel):
     dtype: str
+    data_dtype: str
+    result_dtype: str
     is_contiguous: bool
 
     def emit(self, code: Builder) -> None:
-        operands = _Operands(code)
+        operands = _Operands(code, self.data_dtype, self.result_dtype)
         positions, lines = operands.positions, operands.lines
         count = positions.length
         first, last = thread_range(operands.args.outer_count * count, *code.arguments[1:])
@@ -188,17 +207,19 @@ class ResampleAcross(Kernel):
         code: Builder,
         operands: _Operands,
         entries: tuple[Int, Int],
-        data: Pointer[Float],
-        result: Pointer[Float],
+        data: Pointer[Value],
+        result: Pointer[Value],
     ) -> None:
-        count, data_stride, result_stride = operands.lanes
+        count, *strides = operands.lanes
+        data_stride, result_stride = (None if self.is_contiguous else x for x in strides)
 
         def vector(lane: Int, mask: Mask | None) -> None:
-            if self.is_contiguous:
-                (result + lane).store(operands.weighted_sum(entries, data + lane, mask), mask)
-            else:
-                total = operands.weighted_sum(entries, data + lane * data_stride, mask, data_stride)
-                (result + lane * result_stride).scatter(result_stride, total, mask)
+            first = data + (lane if data_stride is None else lane * data_stride)
+            sums = operands.weighted_sum(
+                entries, lambda at: operands.load(first + at, mask, data_stride)
+            )
+            place = lane if result_stride is None else lane * result_stride
+            operands.store(result + place, sums, mask, result_stride)
 
         code.for_vectors(count, vector)
 
@@ -206,9 +227,11 @@ class ResampleAcross(Kernel):
 @dataclass(frozen=True)
 class ResampleAlong(Kernel):
     dtype: str
+    data_dtype: str
+    result_dtype: str
 
     def emit(self, code: Builder) -> None:
-        operands, width = _Operands(code), code.lanes
+        operands, width = _Operands(code, self.data_dtype, self.result_dtype), code.lanes
         args, lanes, count = operands.args, operands.lanes, operands.positions.length
         buffer, square = _local_vectors(code, _BUFFER_VECTORS), _local_vectors(code, width)
         tiles, groups = (
@@ -229,7 +252,7 @@ class ResampleAlong(Kernel):
 
             def load(column: Int, mask: Mask | None) -> None:
                 at = data + first_column + column
-                rows = [(at + line * lanes.data_stride).load(width, mask) for line in lines]
+                rows = [operands.load(at + line * lanes.data_stride, mask) for line in lines]
                 for lane in range(width):
                     (next_data + (column + lane) * width).prefetch()
                 for number, vector in enumerate(transposed_square(rows)):
@@ -238,12 +261,13 @@ class ResampleAlong(Kernel):
             def store(offset: Int, mask: Mask | None) -> None:
                 first = start + offset
                 with code.loop(0, (count - first).minimum(width)) as number:
-                    total = operands.weighted_sum(operands.entries(first + number), buffer)
+                    entries = operands.entries(first + number)
+                    total = operands.weighted_sum(entries, lambda at: (buffer + at).load(width))
                     (square + number * width).store(total)
                     (next_result + (offset + number) * width).prefetch()
                 sums = [(square + number * width).load(width) for number in range(width)]
                 for line, vector in zip(lines, transposed_square(sums), strict=True):
-                    (result + first + line * lanes.result_stride).store(vector, mask)
+                    operands.store(result + first + line * lanes.result_stride, vector, mask)
 
             code.for_vectors(end_column - first_column, load)
             code.for_vectors((count - start).minimum(args.tile_length), store)
