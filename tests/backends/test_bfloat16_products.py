@@ -55,9 +55,9 @@ LARGE = {
 }
 
 
-def check(symbol, shapes, context):
+def check(symbol, shapes, context, optimizations=MIXED):
     values = draw(dict(zip(symbol.list_arguments(), symbol.infer_shape(**shapes)[0], strict=True)))
-    actual = run_step(bind(symbol, values, context, optimizations=MIXED))
+    actual = run_step(bind(symbol, values, context, optimizations=optimizations))
     rounded = {name: to_bfloat16(value) for name, value in values.items()}
     exact = bind(symbol, rounded, mx.reference(), "float64", optimizations=PLAIN)
     (output,) = exact.forward(is_train=True)
@@ -79,6 +79,13 @@ def test_every_back_end(symbol, shapes, context):
 def test_tiles_and_threads(symbol, shapes, width, threads, use_cpu):
     use_cpu(width, threads)
     check(symbol, shapes, mx.cpu())
+
+
+@pytest.mark.parametrize("name", ["strided", "odd groups", "transposed", "long sums"])
+@pytest.mark.parametrize("tf32", [False, True], ids=["float32", "TF32"])
+@pytest.mark.exhaustive(on="emulated_gpu")
+def test_tiles_and_splits_on_a_gpu(name, tf32, gpu):
+    check(*LARGE[name], gpu, mx.Optimizations(bfloat16=True, tf32=tf32))
 
 
 @pytest.mark.parametrize("batch", [1, 4, 9])

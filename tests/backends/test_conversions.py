@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 import graphc as mx
-from backends.backend import ARENA, PACKS, Task
-from backends.devices import HOST
-from backends.dtypes import ARRAY_DTYPES, COMPUTE_DTYPES, convert
+from backends.dtypes import ARRAY_DTYPES, COMPUTE_DTYPES, STORAGE_DTYPES, convert
 from backends.formula import IDENTITY, Formula, Function
 from backends.instructions import (
     POINTWISE,
@@ -20,26 +18,29 @@ from backends.instructions import (
     Pooling,
     Prologue,
     WeightGradient,
+    Window,
     channels_last,
 )
-from backends.views import View, dense_strides
-from graphc._runtime import targets
-from graphc._runtime.devices import device_for
+from tests.support import oracle
+from tests.support.rounding import to_bfloat16
+from tests.support.tensors import FLOAT_DTYPES, Tensors
 
 S = mx.sym
 MAP_DTYPES = (*COMPUTE_DTYPES, "int64")
 WIDTH = 37  # of a row, so that every vector width leaves a tail
-GUARD = 0xA5
 
 
 def edge_values(dtype):
     """Rows of WIDTH values of this type, at which some conversion rounds, wraps or overflows."""
     if dtype == "bool":
         values = np.array([True, False, False])
+    elif dtype == "bfloat16":
+        values = np.arange(2**16, dtype="uint16")
     elif np.dtype(dtype).kind in "iu":
         near_powers = [2**power + step for power in range(63) for step in (-1, 0, 1)]
         # Just above a tie of float32, where a detour through float64 would round twice.
         whole = [*near_powers, 2049, 2051, 65519, 65520, 2**24 + 3, 2**60 + 2**36 + 1, 2**63 - 1]
+        whole += [257, 259, 2**30 + 2**22 + 1]  # ties of bfloat16, the last only by way of float32
         values = np.array([*whole, *(-n for n in whole), -(2**63)]).astype(dtype)
     elif dtype == "float16":
         values = np.arange(2**16, dtype="uint16").view(dtype)
@@ -48,6 +49,7 @@ def edge_values(dtype):
         codes = np.r_[0:0x7BFF:7, 0x3FE:0x401, 0x7BFE].astype("uint16")
         below, above = (each.view("float16").astype(dtype) for each in (codes, codes + 1))
         others = [0.5, 0.999, 255.9, 256, 300.5, 65520, 1e5, 1 + 2**-24, 2**-150, 1e-40, 1e-310]
+        others += [1 + 2**-8 + 2**-40]  # a tie of bfloat16 only by way of float32
         others += [2**31 - 1, 2**31, 2**31 + 1, 2**32 + 7, 2**53, 2**63, 1e30, 3.5e38, 1e300]
         with np.errstate(over="ignore", under="ignore"):
             ties = (below + above) / 2
@@ -75,41 +77,14 @@ def assert_same_bits(actual, expected, what=""):
         assert actual.tobytes() == expected.tobytes(), what
 
 
-class Tensors:
-    """Views with a buffer each, in which every byte that is not theirs must stay as it is."""
-
-    def __init__(self):
-        self._buffers, self._views = {}, []
-
-    def add(self, shape, dtype, values=None, *, order=None, step=1):
-        strides = tuple(step * stride for stride in dense_strides(shape, order))
-        view = View(f"tensor{len(self._views)}", 3, shape, strides, dtype)
-        size_bytes = (np.prod(shape) * step + 64) * view.item_bytes
-        self._buffers[view.buffer] = np.full(size_bytes, GUARD, "uint8")
-        self._views.append(view)
-        if values is not None:
-            self[view][...] = values
-        return view
-
-    def __getitem__(self, view):
-        return self._array(view, self._buffers[view.buffer])
-
-    @staticmethod
-    def _array(view, buffer):
-        strides = [stride * view.item_bytes for stride in view.strides]
-        return np.ndarray(view.shape, view.dtype, buffer, view.offset * view.item_bytes, strides)
-
-    def run(self, context, instruction):
-        backend, device = targets.backend_for(context, mx.Optimizations()), device_for(context)
-        scratch_bytes = backend.scratch_bytes(instruction)
-        buffers = {name: device.take(buffer) for name, buffer in self._buffers.items()}
-        memory = buffers | {ARENA: device.allocate(scratch_bytes), PACKS: device.allocate(0)}
-        backend.assemble([Task(instruction, 0, scratch_bytes)]).link(memory, device).run({}, 0)
-        self._buffers = {name: HOST.take(buffer) for name, buffer in buffers.items()}
-        for view in self._views:
-            untouched = np.full_like(self._buffers[view.buffer], GUARD)
-            self._array(view, untouched)[...] = self[view]
-            assert untouched.tobytes() == self._buffers[view.buffer].tobytes(), view
+def assert_rounded_to_bfloat16(actual, values):
+    """A subnormal number is rounded to a multiple of the smallest, or else flushed to zero."""
+    values = converted(values, "float32")
+    with np.errstate(all="ignore"):
+        subnormal = np.rint(values.astype("float64") * 2.0**133) / 2.0**133
+        subnormal = np.where(actual == 0, values * 0, subnormal).astype("float32")
+        expected = np.where(np.abs(values) < 2.0**-126, subnormal, to_bfloat16(values))
+        assert_same_bits(actual, expected)
 
 
 def copying(dtype, operands, slots, destinations):
@@ -123,7 +98,7 @@ def check_loads(context, dtype, access):
     if access == "broadcast":
         shape = (shape[0] * WIDTH, 3)
     sources = []
-    for source in ARRAY_DTYPES:
+    for source in STORAGE_DTYPES:
         if access == "broadcast":
             column = np.resize(edge_values(source), (shape[0], 1))
             sources.append(tensors.add(column.shape, source, column).broadcast(shape))
@@ -133,7 +108,7 @@ def check_loads(context, dtype, access):
     results = [tensors.add(shape, dtype) for _ in sources]
     tensors.run(context, copying(dtype, sources, range(len(sources)), results))
     for source, result in zip(sources, results, strict=True):
-        assert_same_bits(tensors[result], converted(tensors[source], dtype), source.dtype)
+        assert_same_bits(tensors[result], converted(tensors.numbers(source), dtype), source.dtype)
 
 
 def check_stores(context, dtype, access):
@@ -142,7 +117,9 @@ def check_stores(context, dtype, access):
     source = tensors.add(values.shape, dtype, values)
     step = 1 + 2 * (access == "strided")
     results = [tensors.add(values.shape, each, step=step) for each in ARRAY_DTYPES]
-    tensors.run(context, copying(dtype, [source], [0] * len(results), results))
+    rounded = tensors.add(values.shape, "bfloat16", step=step)
+    tensors.run(context, copying(dtype, [source], [0] * len(STORAGE_DTYPES), [*results, rounded]))
+    assert_rounded_to_bfloat16(tensors.numbers(rounded), values)
     for result in results:
         assert_same_bits(tensors[result], converted(values, result.dtype), result.dtype)
 
@@ -167,6 +144,45 @@ def test_stores(context, dtype, access):
 def test_narrower_vectors(width, dtype, access, check, use_cpu):
     use_cpu(width, threads=3)
     check(mx.cpu(), dtype, access)
+
+
+def bfloat16_edge_values():
+    """Floats at and around ties, among them all that could overflow, and NaNs of each payload."""
+    upper = np.r_[0:0x82, 0x82:0x7F7E:61, 0x7F7E:0x8000]
+    lower = np.r_[0, 0x7FFF, 0x8001, 0xFFFF, 1 << np.arange(16)]
+    bits = (np.r_[upper, upper | 0x8000][:, None] << 16 | lower).astype("uint32")
+    return np.resize(bits, (bits.size // WIDTH + 2, WIDTH)).view("float32")
+
+
+def check_bfloat16(context, access):
+    """Rounds by a store and by the function, and loads what was stored."""
+    tensors, values = Tensors(), bfloat16_edge_values()
+    if access == "aligned":  # for a GPU's vectors
+        values = values[: len(values) // 4 * 4].reshape(-1, 4 * WIDTH)
+    shape, layout = values.shape, {"aligned": {"offset": 4}, "strided": {"step": 3}}.get(access, {})
+    source = tensors.add(shape, "float32", values, **layout)
+    stored, rounded, loaded = (
+        tensors.add(shape, dtype, **layout) for dtype in ("bfloat16", "float32", "float32")
+    )
+    both = Formula(1, ((Function.ROUND_TO_BFLOAT16, (0,)),), (0, 1))
+    outputs = Output(stored), Output(rounded)
+    tensors.run(context, Map("float32", Epilogue(shape, (source,), both, outputs)))
+    tensors.run(context, copying("float32", [stored], [0], [loaded]))
+    assert_rounded_to_bfloat16(tensors.numbers(stored), values)
+    assert tensors[rounded].tobytes() == tensors[loaded].tobytes()
+    assert tensors[loaded].tobytes() == tensors.numbers(stored).tobytes()
+
+
+@pytest.mark.parametrize("access", ["aligned", "contiguous", "strided"])
+def test_rounding_to_bfloat16(context, access):
+    check_bfloat16(context, access)
+
+
+@pytest.mark.parametrize("access", ["contiguous", "strided"])
+@pytest.mark.parametrize("width", ["avx2", "sse"])
+def test_rounding_to_bfloat16_in_narrower_vectors(width, access, use_cpu):
+    use_cpu(width, threads=3)
+    check_bfloat16(mx.cpu(), access)
 
 
 @pytest.mark.parametrize(("source", "destination"), list(permutations(ARRAY_DTYPES, 2)))
@@ -210,6 +226,59 @@ def test_a_convolution_that_could_skip_its_buffers(context, dtypes):
     tensors.run(context, Convolve("float32", prologue, weight, POINTWISE, 1, False, adding))
     expected = np.einsum("fc,nchw->nfhw", matrix, tensors[data]) + tensors[addend]
     assert_same_bits(tensors[result], expected.astype(result.dtype))
+
+
+WEIGHTS = {  # the kernel and the groups of 12 channels
+    "pointwise": ((1, 1), 1),
+    "grouped": ((3, 3), 3),
+    "depthwise": ((3, 3), 12),
+}
+
+
+@pytest.mark.parametrize("rounds", [False, True], ids=["exact", "rounding"])
+@pytest.mark.parametrize("transposed", [False, True], ids=["forward", "transposed"])
+@pytest.mark.parametrize(("kernel", "groups"), WEIGHTS.values(), ids=WEIGHTS)
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES)
+@pytest.mark.sampled(4)
+def test_a_weight_of_any_floating_point_type(context, dtype, kernel, groups, transposed, rounds):
+    """Most weights have too many bits for bfloat16, and float32 holds every sum exactly."""
+    tensors, shape = Tensors(), (2, 12, 5, 7)
+    images = small_integers(shape)
+    values = np.random.default_rng(1).integers(-2000, 2000, (12, 12 // groups, *kernel)) / 64
+    weight = tensors.add_numbers(to_bfloat16(values) if dtype == "bfloat16" else values, dtype)
+    data = tensors.add_numbers(images, "bfloat16", order=channels_last(4))
+    result = tensors.add(shape, "float32", order=channels_last(4))
+    pad = kernel[0] // 2
+    window, prologue = (
+        Window(kernel, (1, 1), (pad, pad), (1, 1)),
+        Prologue(shape, (data,), IDENTITY),
+    )
+    operands = prologue, weight, window, groups, transposed, Epilogue.storing(result)
+    tensors.run(context, Convolve("float32", *operands, rounds_operands=rounds))
+    if rounds or dtype == "bfloat16":
+        values = to_bfloat16(values)
+    if transposed:
+        by_group = values.reshape(groups, -1, *values.shape[1:])
+        values = by_group.swapaxes(1, 2).reshape(values.shape)[:, :, ::-1, ::-1]
+    expected = oracle.convolve(images.astype("float64"), values, pad=pad, num_group=groups)
+    np.testing.assert_array_equal(tensors[result], expected)
+
+
+@pytest.mark.parametrize("groups", [1, 12])
+@pytest.mark.parametrize("sides", [(3, 3), (19, 21)], ids=["one sum", "split sums"])
+@pytest.mark.sampled(2)
+def test_a_weight_gradient_in_bfloat16_is_rounded_once(context, sides, groups):
+    tensors, shape = Tensors(), (2, 12, *sides)
+    values = small_integers((2, *shape))
+    data, gradient = (
+        Prologue(shape, (tensors.add_numbers(x, "bfloat16", order=channels_last(4)),), IDENTITY)
+        for x in values
+    )
+    result = tensors.add((12, 12 // groups, 1, 1), "bfloat16")
+    operands = data, gradient, POINTWISE, groups, Epilogue.storing(result)
+    tensors.run(context, WeightGradient("float32", *operands, rounds_operands=True))
+    expected = np.einsum("nchw,nfhw->fc" if groups == 1 else "nchw,nchw->c", *values)
+    assert_same_bits(tensors.numbers(result), to_bfloat16(expected).reshape(result.shape))
 
 
 def test_a_weight_gradient(context):

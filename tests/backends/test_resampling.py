@@ -1,11 +1,17 @@
-"""Resample on every back end, through `interpolate`."""
+"""Resample on every back end, through `interpolate` and as a single instruction."""
+
+from itertools import product
 
 import numpy as np
 import pytest
 
 import graphc as mx
+from backends.instructions import Resample
+from backends.sparse import SparseMatrix
 from tests.support import oracle
 from tests.support.harness import assert_close, bind, draw, poison, variables
+from tests.support.rounding import MIXED, to_bfloat16
+from tests.support.tensors import FLOAT_DTYPES, Tensors
 
 S = mx.sym
 x, y = variables("x y")
@@ -65,6 +71,43 @@ def test_other_vector_widths_and_thread_counts(use_cpu, width, threads):
     check_layouts(mx.cpu(), (3, 11, 23, 70), (50, 45))
 
 
+LAYOUTS = {
+    "across": {"order": (0, 2, 1), "offset": 4},
+    "along": {},
+    "strided": {"step": 2},
+}
+
+
+def check_types(context, layout, source, destination, dtype="float32"):
+    """Every sum is exact, so the only rounding is that of the store."""
+    generator, tensors = np.random.default_rng(0), Tensors()
+    dense = generator.integers(1, 64, (37, 21)) / 16 * (generator.random((37, 21)) < 0.2)
+    values = generator.integers(-255, 256, (2, 20, 21)) / 4
+    data = tensors.add_numbers(values, source, **LAYOUTS[layout])
+    result = tensors.add((2, 20, 37), destination, **LAYOUTS[layout])
+    matrix = SparseMatrix.of(dense.shape, *np.indices(dense.shape), dense)
+    tensors.run(context, Resample(dtype, data, 2, matrix, result))
+    sums = values @ dense.T
+    expected = to_bfloat16(sums) if destination == "bfloat16" else sums.astype(destination)
+    np.testing.assert_array_equal(tensors.numbers(result), expected)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("source", "destination"), list(product(FLOAT_DTYPES, repeat=2)))
+@pytest.mark.sampled(16)
+def test_views_of_any_floating_point_type(context, source, destination, dtype, layout):
+    check_types(context, layout, source, destination, dtype)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("width", ["host", "avx2", "sse"])
+@pytest.mark.sampled(2)
+def test_bfloat16_at_each_vector_width(use_cpu, width, layout):
+    use_cpu(width, threads=3)
+    check_types(mx.cpu(), layout, "bfloat16", "bfloat16")
+
+
 def test_an_infinity_reaches_only_what_it_has_a_share_in(context):
     data = np.zeros((1, 1, 4, 4), "float32")
     data[0, 0, 1, 1] = np.inf
@@ -80,6 +123,24 @@ def decoder():
 
     larger = S.interpolate(convolved(x, "low", 5), scale_factor=2, mode="bilinear", name="up")
     return convolved(S.Concat(convolved(y, "skip", 3), larger, name="joined"), "last", 2)
+
+
+def test_bfloat16_between_two_convolutions(context):
+    """With these numbers every sum is exact, so each stored value is rounded just once."""
+    generator = np.random.default_rng(0)
+    shapes = {"x": (2, 2, 4, 3), "y": (2, 2, 8, 6)}
+    shapes |= {"low_weight": (5, 2, 1, 1), "skip_weight": (3, 2, 1, 1), "last_weight": (2, 8, 1, 1)}
+    values = {name: generator.integers(-20, 21, shape) / 4 for name, shape in shapes.items()}
+    executor = bind(decoder(), values, context, grad_req="null", optimizations=MIXED)
+    low, skip = (
+        to_bfloat16(oracle.convolve(values[data], values[weight]))
+        for data, weight in (("x", "low_weight"), ("y", "skip_weight"))
+    )
+    larger = low
+    for sides in (4, 6), (8, 6):
+        larger = to_bfloat16(oracle.interpolate(larger, sides))
+    expected = oracle.convolve(oracle.join(skip, larger), values["last_weight"])
+    assert_close(executor.forward()[0], expected, 1e-6)
 
 
 def test_it_writes_straight_into_a_concat():

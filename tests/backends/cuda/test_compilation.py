@@ -13,13 +13,14 @@ from backends.cuda import launches
 from backends.cuda.backend import CudaBackend
 from backends.cuda.driver import COMPILER_OPTIONS
 from backends.dtypes import COMPUTE_DTYPES, STORAGE_DTYPES
-from backends.formula import Formula
+from backends.formula import Formula, Function
 from backends.instructions import Epilogue, Map, Output
 from backends.views import View
 from benchmarks.gpu.workloads import FULL
 from benchmarks.networks import NETWORKS, weight_gradients
 from graphc._ir.program import Phase
 from tests.support.operator_cases import CASES
+from tests.support.rounding import MIXED
 
 pytestmark = pytest.mark.cuda
 
@@ -27,11 +28,11 @@ S = mx.sym
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 
-def plan_of(name, is_train=True):
+def plan_of(name, is_train=True, **options):
     network = NETWORKS[name]
     symbol = network.symbol()
     requests, batch = (weight_gradients(symbol), None) if is_train else ("null", 1)
-    return symbol.plan(mx.gpu(), requests, data=network.data_shape(batch))
+    return symbol.plan(mx.gpu(), requests, data=network.data_shape(batch), **options)
 
 
 def kernels_of(plans, *, tf32=False):
@@ -82,6 +83,38 @@ def test_no_kernel_of_the_benchmark_networks_spills(real_cupy):
     assert len(kernels["densenet-bc-1000"]) < 1.5 * len(kernels["densenet-bc-100"])
     for architecture in "sm_80", "sm_90":
         assert spills(set().union(*kernels.values()), architecture, real_cupy.cuda.nvrtc) == []
+
+
+def access_widths(kernels):
+    """For each access to bfloat16, its kernel's lanes and how many of them it moves at once."""
+    structs = [x for kernel in kernels for x in kernel.source.split("constexpr int lanes = ")[1:]]
+    return {
+        (int(struct[0]), int(width))
+        for struct in structs
+        for name in re.findall(r"BFloat16\* (\w+);", struct)
+        for width in re.findall(rf"<lanes, (\d)>\((?:result\d+, )?{name} ", struct)
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "widths"),
+    [
+        ("densenet-bc-40", {(4, 4)}),
+        # Its last block starts with 150 channels.
+        pytest.param("densenet-bc-100", {(4, 4), (4, 2), (2, 2)}, marks=pytest.mark.exhaustive),
+        pytest.param("resnet-50", {(4, 4)}, marks=pytest.mark.exhaustive),
+    ],
+)
+def test_bfloat16_is_moved_in_vectors(name, widths):
+    assert access_widths(kernels_of([plan_of(name, optimizations=MIXED)])) == widths
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", FULL.networks)
+@pytest.mark.parametrize(("architecture", "tf32"), [("sm_80", False), ("sm_90", True)])
+def test_no_kernel_spills_in_bfloat16(name, architecture, tf32, real_cupy):
+    kernels = kernels_of([plan_of(name, optimizations=MIXED)], tf32=tf32)
+    assert spills(kernels, architecture, real_cupy.cuda.nvrtc) == []
 
 
 def volume_kernels(dtype="float32", *, tf32):
@@ -161,12 +194,14 @@ def test_no_product_gather_or_scatter_spills(architecture, tf32, length, feature
     assert spills(chosen, architecture, real_cupy.cuda.nvrtc) == []
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90"])
 def test_every_conversion_compiles(architecture, real_cupy):
     views = tuple(View(dtype, 0, (64,), (1,), dtype) for dtype in STORAGE_DTYPES)
     rotation = Formula(len(views), (), (*range(1, len(views)), 0))
     epilogue = Epilogue((64,), views, rotation, tuple(map(Output, views)))
     tasks = [Task(Map(dtype, epilogue), 0, 0) for dtype in (*COMPUTE_DTYPES, "int64")]
+    rounding = Formula(len(views), ((Function.ROUND_TO_BFLOAT16, (0,)),), (len(views),))
+    tasks.append(Task(Map("float32", Epilogue((64,), views, rounding, (Output(views[0]),))), 0, 0))
     assert spills(CudaBackend().kernels(tasks), architecture, real_cupy.cuda.nvrtc) == []
 
 

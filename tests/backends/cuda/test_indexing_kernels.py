@@ -6,7 +6,7 @@ import pytest
 import graphc as mx
 from backends.cuda import launches
 from backends.instructions import Gather, IndexMode, ScatterAdd
-from tests.backends.test_conversions import Tensors
+from tests.support.tensors import Tensors
 
 
 def gathered_and_scattered(context, table, indices, updates, mode):

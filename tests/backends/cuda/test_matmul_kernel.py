@@ -8,9 +8,9 @@ from backends.cuda import gemm, launches
 from backends.cuda.backend import CudaBackend
 from backends.formula import IDENTITY, Formula, Function
 from backends.instructions import Epilogue, MatMul, Output, Prologue
-from tests.backends.test_conversions import Tensors
 from tests.backends.test_matmul import check_product, operands, product
 from tests.support.harness import assert_close, bind, draw
+from tests.support.tensors import Tensors
 
 NEGATION = Formula(1, ((Function.NEGATE, (0,)),), (1,))
 FLAGS = (False, True)
