@@ -15,7 +15,7 @@ import graphc as mx
 from benchmarks.gpu import operators
 from benchmarks.gpu.card import open_card
 from benchmarks.gpu.jobs import Emit
-from benchmarks.gpu.own_steps import bind_with_inputs, step
+from benchmarks.gpu.own_steps import bind_with_inputs, optimizations_for, step
 from benchmarks.gpu.workloads import Workload
 from benchmarks.networks import Network, weight_gradients
 from benchmarks.steps import random_batch
@@ -24,7 +24,7 @@ from graphc.executor import Executor
 Arrays = Mapping[str, NDArray[Any]]
 Results = Mapping[str, list[NDArray[np.float64]]]
 
-_DISTURBANCES = {"float32": 2.0**-15, "TF32": 2.0**-9}
+_DISTURBANCES = {"float32": 2.0**-15, "TF32": 2.0**-9, "bfloat16": 2.0**-6}
 _FLOAT64_LIMIT = 1e-7
 
 
@@ -46,7 +46,7 @@ def compare(emit: Emit, workload: Workload, name: str, against: str, batch: int)
     network = workload.network(name, batch)
     values, oracle = _draw(network), _bind(network, mx.Context(against), "float64")
     expected = _step(oracle, values)
-    for precision in "float32", "TF32", "float64":
+    for precision in "float32", "TF32", "bfloat16", "float64":
         errors = _errors(_step(_bind(network, mx.gpu(), precision), values), expected)
         limits = dict.fromkeys(errors, _FLOAT64_LIMIT)
         if precision in _DISTURBANCES:
@@ -56,8 +56,9 @@ def compare(emit: Emit, workload: Workload, name: str, against: str, batch: int)
 
 def take_steps(emit: Emit, workload: Workload) -> None:
     open_card(workload)
-    for tf32 in False, True:
-        step(bind_with_inputs(workload.network(workload.sanitized_network, 2), tf32=tf32))
+    network = workload.network(workload.sanitized_network, 2)
+    for precision in "float32", "TF32", "bfloat16":
+        step(bind_with_inputs(network, optimizations_for(precision)))
         mx.nd.waitall()
     for operator in operators.operators(is_small=True).values():
         operators.bind(operator, mx.gpu())
@@ -89,7 +90,7 @@ def _bind(network: Network, context: mx.Context, precision: str) -> Executor:
         context,
         weight_gradients(symbol),
         type_dict=dict.fromkeys(symbol.list_arguments(), dtype),
-        optimizations=mx.Optimizations(tf32=precision == "TF32"),
+        optimizations=optimizations_for(precision),
         data=network.data_shape(),
     )
 

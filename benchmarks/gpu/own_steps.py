@@ -21,8 +21,14 @@ class Cost(NamedTuple):
     first_s: float  # binding, compiling or autotuning, and the first step
 
 
-def bind_with_inputs(network: Network, *, tf32: bool) -> Executor:
-    options = mx.Optimizations(tf32=tf32)
+def optimizations_for(precision: str) -> mx.Optimizations:
+    """bfloat16 reaches the tensor cores only as TF32, which holds it exactly."""
+    return mx.Optimizations(
+        tf32=precision in ("TF32", "bfloat16"), bfloat16=precision == "bfloat16"
+    )
+
+
+def bind_with_inputs(network: Network, options: mx.Optimizations) -> Executor:
     executor = bind_filled(
         network, network.training_batch, is_train=True, context=mx.gpu(), optimizations=options
     )
@@ -36,13 +42,15 @@ def step(executor: Executor) -> None:
     executor.backward()
 
 
-def graphc_cost(network: Network, *, tf32: bool, seconds: float = 1.0) -> tuple[Cost, int]:
+def graphc_cost(
+    network: Network, *, tf32: bool, bfloat16: bool = False, seconds: float = 1.0
+) -> tuple[Cost, int]:
     """Also gives the bytes that the plan promised."""
     pool = importlib.import_module("cupy").get_default_memory_pool()
     gc.collect()
     pool.free_all_blocks()
     start = time.perf_counter()
-    executor = bind_with_inputs(network, tf32=tf32)
+    executor = bind_with_inputs(network, mx.Optimizations(tf32=tf32, bfloat16=bfloat16))
     step(executor)
     mx.nd.waitall()
     first_s = time.perf_counter() - start

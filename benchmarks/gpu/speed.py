@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from benchmarks.gpu.card import open_card
 from benchmarks.gpu.jobs import Emit, Record
-from benchmarks.gpu.own_steps import bind_with_inputs, graphc_cost
+from benchmarks.gpu.own_steps import bind_with_inputs, graphc_cost, optimizations_for
 from benchmarks.gpu.stage import Stage
 from benchmarks.gpu.workloads import Workload
 from benchmarks.tables import Row, mebibytes
@@ -18,8 +18,9 @@ class _Contender(NamedTuple):
 
 
 _FASTEST = (
-    _Contender("graphc", "TF32"),
+    _Contender("graphc", "bfloat16"),
     _Contender("PyTorch", "bfloat16"),
+    _Contender("graphc", "TF32"),
     _Contender("PyTorch", "TF32"),
 )
 _EXACT = (_Contender("graphc", "float32"), _Contender("PyTorch", "float32"))
@@ -43,7 +44,7 @@ def run(stage: Stage) -> None:
         stage.conclude(
             f"Forward and backward at batch {stage.workload.timed_batch}. PyTorch is not "
             "compiled, and is in the faster of the layouts that there was time for. The ratio is "
-            "its time over graphc's. Its bfloat16 is compared with graphc's TF32."
+            "its time over graphc's. graphc multiplies bfloat16 as TF32."
         )
         stage.tabulate(_summary(stage.workload, results))
 
@@ -69,10 +70,12 @@ def _measure(stage: Stage, name: str, contender: _Contender, results: _Results) 
 
 def time_step(emit: Emit, workload: Workload, name: str, precision: str) -> None:
     open_card(workload)
-    network, tf32 = workload.network(name, workload.timed_batch), precision == "TF32"
-    cost, plan_bytes = graphc_cost(network, tf32=tf32, seconds=workload.step_seconds)
+    network, options = workload.network(name, workload.timed_batch), optimizations_for(precision)
+    cost, plan_bytes = graphc_cost(
+        network, tf32=options.tf32, bfloat16=options.bfloat16, seconds=workload.step_seconds
+    )
     emit({"mode": "graph", "plan_bytes": plan_bytes, **cost._asdict()})
-    print(bind_with_inputs(network, tf32=tf32).profile())  # for the log
+    print(bind_with_inputs(network, options).profile())  # for the log
 
 
 def _summary(workload: Workload, results: _Results) -> Iterator[Row]:
@@ -89,6 +92,5 @@ def _summary(workload: Workload, results: _Results) -> Iterator[Row]:
     for name in workload.networks:
         for precision in "bfloat16", "TF32", "float32":
             own = best.get((name, "graphc", precision, "graph"))
-            rival = best.get((name, "graphc", "TF32", "graph")) if precision == "bfloat16" else own
             peers = (best.get((name, "PyTorch", precision, mode)) for mode in ("eager", "graph"))
-            yield name, precision, shown(own), *(shown(peer, rival) for peer in peers)
+            yield name, precision, shown(own), *(shown(peer, own) for peer in peers)

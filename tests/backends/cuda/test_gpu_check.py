@@ -163,7 +163,7 @@ def test_a_wrong_kernel_fails_the_table_and_the_networks(emulated_gpu, monkeypat
     own_convolutions.time_convolutions(records.append, workload, "TF32", CASES[:1])
     assert records.pop()["error"] > kernels._MAX_ERROR["TF32"]
     agreement.compare(records.append, workload, *workload.networks, "reference", 2)
-    for record in records[-3:]:
+    for record in records[-4:]:
         assert all(error > limit for _, error, limit in record["errors"]), record
 
 
@@ -172,7 +172,7 @@ def test_a_wrong_kernel_fails_the_table_and_the_networks(emulated_gpu, monkeypat
 def test_an_untimed_network_agrees_with_the_reference(name, emulated_gpu):
     records = []
     agreement.compare(records.append, FULL, name, "reference", 2)
-    assert [record["precision"] for record in records] == ["float32", "TF32", "float64"]
+    assert [record["precision"] for record in records] == ["float32", "TF32", "bfloat16", "float64"]
     for record in records:
         assert all(error <= limit for _, error, limit in record["errors"]), record
 
@@ -246,6 +246,6 @@ def test_a_stage_passes_its_rehearsal(name, tmp_path, emulator):
     summary = done.stdout.partition(f"Summary of {name} on the emulator: passed")[2]
     assert done.returncode == 0, done.stdout
     assert "No time for" not in summary
-    assert summary.count("\n| densenet-bc-10 |") + summary.count("errs by") == 3
+    assert summary.count("\n| densenet-bc-10 |") + summary.count("errs by") == 3 + (name == "check")
     if name == "kernels":  # PyTorch was asked for the same convolutions
         assert max(float(row["error"]) for row in rows_in(tmp_path)) < 0.05
