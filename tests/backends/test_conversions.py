@@ -157,7 +157,7 @@ def bfloat16_edge_values():
 def check_bfloat16(context, access):
     """Rounds by a store and by the function, and loads what was stored."""
     tensors, values = Tensors(), bfloat16_edge_values()
-    if access == "aligned":  # for a GPU's vectors
+    if access == "aligned":
         values = values[: len(values) // 4 * 4].reshape(-1, 4 * WIDTH)
     shape, layout = values.shape, {"aligned": {"offset": 4}, "strided": {"step": 3}}.get(access, {})
     source = tensors.add(shape, "float32", values, **layout)
@@ -173,9 +173,13 @@ def check_bfloat16(context, access):
     assert tensors[loaded].tobytes() == tensors.numbers(stored).tobytes()
 
 
-@pytest.mark.parametrize("access", ["aligned", "contiguous", "strided"])
+@pytest.mark.parametrize("access", ["contiguous", "strided"])
 def test_rounding_to_bfloat16(context, access):
     check_bfloat16(context, access)
+
+
+def test_rounding_to_bfloat16_in_the_vectors_of_a_gpu(gpu):
+    check_bfloat16(gpu, "aligned")
 
 
 @pytest.mark.parametrize("access", ["contiguous", "strided"])

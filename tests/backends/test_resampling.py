@@ -95,14 +95,14 @@ def check_types(context, layout, source, destination, dtype="float32"):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("source", "destination"), list(product(FLOAT_DTYPES, repeat=2)))
-@pytest.mark.sampled(16)
+@pytest.mark.sampled(32)
 def test_views_of_any_floating_point_type(context, source, destination, dtype, layout):
     check_types(context, layout, source, destination, dtype)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("width", ["host", "avx2", "sse"])
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_bfloat16_at_each_vector_width(use_cpu, width, layout):
     use_cpu(width, threads=3)
     check_types(mx.cpu(), layout, "bfloat16", "bfloat16")
