@@ -147,7 +147,7 @@ def test_a_concat_converts_a_part_of_another_type(context):
 
 
 @pytest.mark.parametrize("build", FAMILIES.values(), ids=FAMILIES)
-@pytest.mark.exhaustive(on="gpu")
+@pytest.mark.exhaustive(on="emulated_gpu")
 def test_recomputed_values_are_rounded_as_the_first_were(context, build):
     symbol = build()
     assert total(symbol, "min", mx.reference(), optimizations=MIXED) < total(
