@@ -1,7 +1,7 @@
 """The elementwise kernel, which evaluates a formula over a rectangular range of indices.
 
     for each index of the outer axes:
-        for each group of 8 or 16 rows:                     the last axis but one
+        for each group of 8 to 32 rows:                     the last axis but one
             for each vector of the last axis:               the final one is masked
                 load the inputs that are the same in every row
                 for each row of the group:
@@ -27,7 +27,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 from backends import noise
 from backends.cpu import functions, tails
-from backends.cpu.accumulators import Accumulator, Partials
+from backends.cpu.accumulators import Accumulator, Moments, Partials
 from backends.cpu.arguments import Address, Field
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.conversions import convert, pointer_to
@@ -41,7 +41,8 @@ from backends.views import View
 F = TypeVar("F")
 
 _ROWS_AT_A_TIME = 8
-_CACHED_ROWS_AT_A_TIME = 16  # with a tile, whose caller has prefetched all the operands
+_CACHED_ROWS_AT_A_TIME = 32  # with a tile, whose caller has prefetched all the operands
+_CACHED_ROWS_OF_MOMENTS = 16  # more would cost a variance precision
 
 
 class Kind(Enum):
@@ -163,7 +164,9 @@ class Elementwise(Kernel):
 
     def emit(self, code: Builder) -> None:
         is_cached = any(access.kind is Kind.TILE for access in self.inputs + self.outputs)
-        row_step = _CACHED_ROWS_AT_A_TIME if is_cached else _ROWS_AT_A_TIME
+        has_moments = any(access.accumulator is Moments for access in self.outputs)
+        cached_rows = _CACHED_ROWS_OF_MOMENTS if has_moments else _CACHED_ROWS_AT_A_TIME
+        row_step = cached_rows if is_cached else _ROWS_AT_A_TIME
         descriptors, copy, tile, *words = code.arguments
         spans = [Span(*words[axis * 4 : axis * 4 + 4]) for axis in range(self.rank)]
         descriptor_bytes = (3 + self.rank) * WORD_BYTES  # its words, and then its strides

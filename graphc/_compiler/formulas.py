@@ -36,6 +36,7 @@ def write_formula(
     ]
     inputs = [given, *read] if given else read
     slots = {node: slot for slot, node in enumerate(inputs)}
+    unrounded: dict[Node, int] = {}  # for stores, which round by themselves
     steps: list[tuple[Function, tuple[int, ...]]] = []
 
     def define(node: Node, function: Function, operands: Sequence[Node]) -> None:
@@ -47,6 +48,7 @@ def write_formula(
             assert isinstance(node.primitive, Elementwise)
             define(node, node.primitive.function, node.inputs)
         if node in narrowed and node in used:
+            unrounded[node] = slots[node]
             define(node, Function.ROUND_TO_BFLOAT16, [node])
     operands = tuple(
         node.primitive.operand(node.shape)
@@ -54,4 +56,5 @@ def write_formula(
         else locate(node).broadcast(shape)
         for node in read
     )
-    return operands, Formula(len(inputs), tuple(steps), tuple(slots[node] for node in values))
+    outputs = (unrounded.get(x, slots[value]) for x, value in zip(results, values, strict=True))
+    return operands, Formula(len(inputs), tuple(steps), tuple(outputs))

@@ -51,7 +51,13 @@ class Pairing(Enum):
 
     NONE = auto()
     CHANNELS = auto()  # neighbouring input channels, at the same tap
+    PLANES = auto()  # the same terms, where the input is packed with a plane for each channel
     TILES = auto()  # in a weight gradient, the same pixel of two tiles
+
+    @property
+    def interleaves(self) -> bool:
+        """Whether the two are packed apart, since they are not neighbours in a packed tile."""
+        return self in (Pairing.PLANES, Pairing.TILES)
 
 
 @dataclass(frozen=True)

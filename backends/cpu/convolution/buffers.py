@@ -3,8 +3,8 @@
 A buffer holds a tile's pixels. For Winograd's method it has a second part, which holds the same
 tile transformed: for each point, a matrix of blocks by channels. Microkernels then use that part.
 
-A buffer whose terms are paired holds bfloat16. Neighbouring channels are pairs as they lie. To pair
-tiles it holds two, and its second part has them interleaved.
+A buffer whose terms are paired holds bfloat16. Neighbouring channels are pairs as they lie.
+Otherwise it holds two halves, such as two tiles, and its second part has them interleaved.
 
 The transform works on slices, which span the last two sides. An image is one slice, and a volume is
 a stack of them. A window's taps along the other sides stay taps, and reach into other slices.
@@ -41,7 +41,7 @@ F = TypeVar("F")
 
 class BufferRecord(NamedTuple, Generic[F]):
     offset_bytes: F  # of the pixels, in the thread's scratch
-    elements: F  # of one tile
+    elements: F  # of one tile, or one half
     strides: F  # of the pixels, along the batch and each side
     pitch: F
     transform: F  # the Winograd kernel between the two parts, or 0 for direct convolution
@@ -72,7 +72,7 @@ class Buffer:
         self.layout, self.winograd_m, self._start = layout, winograd_m, start
         self.pairing, self.dtype = pairing, buffer_dtype(resources, pairing)
         # Of what microkernels read: from one channel or pixel to the next, if its stride is 1.
-        self.item_bytes = item_bytes(self.dtype) * (2 if pairing is Pairing.TILES else 1)
+        self.item_bytes = item_bytes(self.dtype) * (2 if pairing.interleaves else 1)
         self._transform: Field = (
             WinogradTransform(resources.dtype, winograd_m, kind) if winograd_m > 1 else 0
         )
@@ -82,7 +82,7 @@ class Buffer:
         images, *_, down, across = layout.tile.extents
         self._slices = images, *(axis.length for axis in layout.packed_axes[:-2])
         self._slice_stride = down * across * layout.pitch
-        has_second_part = winograd_m > 1 or pairing is Pairing.TILES
+        has_second_part = winograd_m > 1 or pairing.interleaves
         self._matrix_offset = start + has_second_part * layout.elements * self.item_bytes
         if winograd_m == 1:
             self._point_stride, elements = 0, layout.elements + spare_rows * layout.pitch
@@ -141,17 +141,16 @@ class BufferEmitter:
     def at_point(self, point: Int) -> Pointer[Float]:
         return self._matrices + point * self.record.point_stride
 
-    def tile(self, index: Int | int) -> Int:
-        """The address of the first tile, or of the second of a pair."""
+    def half(self, index: Int | int) -> Int:
+        """The address of the pixels, or of their second half if they are to be interleaved."""
         return self.pixels.address + self.record.elements * bfloat16.ITEM_BYTES * index
 
     def clear(self, index: int) -> None:
-        """Zeroes one tile of a pair."""
-        bfloat16.clear(self._code, self.tile(index), self.record.elements)
+        bfloat16.clear(self._code, self.half(index), self.record.elements)
 
     def interleave(self) -> None:
-        tiles = self.tile(0), self.tile(1)
-        bfloat16.interleave(self._code, *tiles, self._matrices.address, self.record.elements)
+        halves = self.half(0), self.half(1)
+        bfloat16.interleave(self._code, *halves, self._matrices.address, self.record.elements)
 
     def transform(self, bounds: TileBounds, channels: Int, *, to_points: bool) -> None:
         """Between pixels and Winograd points. For direct convolution it does nothing."""

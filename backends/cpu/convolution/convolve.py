@@ -143,10 +143,9 @@ def _zip_stages(sequences: list[list[Stage]]) -> list[Stage]:
 
 
 def _may_pair_channels(resources: Resources, problem: Problem) -> bool:
-    """A pair must not span two groups, and a few channels are better packed as planes."""
-    if not (resources.multiplies_pairs and problem.is_gemm):
-        return False
-    return problem.depth % 2 == 0 if problem.groups > 1 else 2 * problem.depth > resources.lanes
+    """A pair must not span two groups."""
+    has_pairs = problem.depth % 2 == 0 if problem.groups > 1 else problem.depth > 1
+    return resources.multiplies_pairs and problem.is_gemm and has_pairs
 
 
 class _PhasePlan:
@@ -181,10 +180,14 @@ class _PhasePlan:
             problem.may_be_planar(winograd_m),
             item_bytes(buffer_dtype(resources, panels.pairing)),
         )
+        pairing = panels.pairing
+        if pairing is Pairing.CHANNELS and layout.is_planar:
+            pairing = Pairing.PLANES
+            layout = replace(layout, planes=ceiling_division(layout.planes, 2))
         self._buffers, end = [], 0
         for _ in prologues:
             self._buffers.append(
-                Buffer(resources, layout, winograd_m, TransformKind.INPUT, end, panels.pairing)
+                Buffer(resources, layout, winograd_m, TransformKind.INPUT, end, pairing)
             )
             end = self._buffers[-1].end
         results = TileLayout.of(resources, blocks, tile, panels.width)

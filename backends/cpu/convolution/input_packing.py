@@ -58,6 +58,7 @@ class _PackRecord(NamedTuple, Generic[F]):
     segment_count: F
     strides: F  # of the buffer, along the batch and each side
     channel_stride: F
+    channel_step: F  # in the input
     padding: F
 
 
@@ -74,7 +75,12 @@ class InputPacker(NamedTuple, Generic[F]):
 
 
 def input_packer(
-    dtype: str, tile_dtype: str, prologue: Prologue, layout: TileLayout, padding: float
+    dtype: str,
+    tile_dtype: str,
+    prologue: Prologue,
+    layout: TileLayout,
+    channel_step: int,
+    padding: float,
 ) -> InputPacker[Field]:
     rank = len(prologue.shape)
     in_loop_order = prologue if layout.is_planar else prologue.with_axes(*channels_last(rank))
@@ -89,7 +95,15 @@ def input_packer(
             prologue.shape[2:], layout.phase, layout.packed_axes, strict=True
         )
     ]
-    geometry = axes, segments, len(segments), layout.strides, layout.channel_stride, padding
+    geometry = (
+        axes,
+        segments,
+        len(segments),
+        layout.strides,
+        layout.channel_stride,
+        channel_step,
+        padding,
+    )
     return InputPacker(
         PackInput(dtype, tile_dtype, len(axes), layout.is_planar, only_prefetches=False),
         _PackRecord[Field](
@@ -151,7 +165,7 @@ class PackInput(Kernel):
             sides = list(map(_clip, axes, firsts, counts, offsets, strides))
             spans = [
                 Span(first_image, images, 1, by_image),
-                Span(first_channel, channels, 1, args.channel_stride),
+                Span(first_channel, channels, args.channel_step, args.channel_stride),
                 *(side.span for side in sides),
             ]
             if not self.is_planar:

@@ -4,6 +4,8 @@ Either way they find an element by adding two offsets in bytes: that of a pixel'
 of a (channel, tap) within the window. `Input` makes those tables for whichever way it chose.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,7 +21,7 @@ from backends.cpu.convolution.tiling import Table, outer_sum
 from backends.cpu.lowering import Resources
 from backends.cpu.values import Int
 from backends.instructions import Prologue
-from backends.sizes import capacities, capacity
+from backends.sizes import capacities, capacity, ceiling_division
 from backends.views import View
 
 F = TypeVar("F")
@@ -31,6 +33,7 @@ class _InputRecord(NamedTuple, Generic[F]):
     view: F  # its address if it is read in place, else 0
     strides: F  # in that view, from one output pixel's window to the next
     item_bytes: F
+    halves: F  # 2 if even and odd channels are packed apart, and then interleaved
 
 
 class Input:
@@ -40,8 +43,9 @@ class Input:
         """A vector load could pass a view's end, so in-place reads need `is_read_by_element`."""
         self._prologue = resources.for_buffer(prologue, buffer.dtype)
         self._dtype, self._buffer, self._phase = resources.dtype, buffer, buffer.layout.phase
+        self._halves = 2 if buffer.pairing is Pairing.PLANES else 1
         self._channel_step = 2 if buffer.pairing is Pairing.CHANNELS else 1
-        is_rearranged = buffer.winograd_m > 1 or buffer.pairing is Pairing.TILES
+        is_rearranged = buffer.winograd_m > 1 or buffer.pairing.interleaves
         self._view = (
             self._view_to_read_in_place() if is_read_by_element and not is_rearranged else None
         )
@@ -69,7 +73,7 @@ class Input:
         return self._buffer.layout.tile.offsets(self._strides(self._view)) * self._view.item_bytes
 
     def window_offsets(self, depth: int) -> Table:
-        channels = np.arange(0, depth, self._channel_step)
+        channels = np.arange(0, ceiling_division(depth, self._halves), self._channel_step)
         if self._view is None:
             return self._buffer.window_offsets(channels) * self._buffer.item_bytes
         taps = (
@@ -81,11 +85,14 @@ class Input:
     def record(self, padding: float = 0.0) -> _InputRecord[Field]:
         buffer, view = self._buffer, self._view
         return _InputRecord(
-            input_packer(self._dtype, buffer.dtype, self._prologue, buffer.layout, padding),
+            input_packer(
+                self._dtype, buffer.dtype, self._prologue, buffer.layout, self._halves, padding
+            ),
             buffer.record(),
             Address.of(view) if view else 0,
             self._strides(view) if view else (0,) * (1 + len(self._phase)),
             buffer.item_bytes,
+            self._halves,
         )
 
 
@@ -97,17 +104,30 @@ class InputEmitter:
         self._packer = code.record(InputPacker[Int], self._record.input_packer)
         self.buffer = BufferEmitter(code, self._record.buffer, scratch)
 
-    def pack(self, bounds: TileBounds, first: Int, channels: Int, tile: Int | int = 0) -> None:
-        kernel, record, _, _ = self._packer
-        with self._code.when(self._record.view.equals(0)):
-            self._code.call(kernel, record, self.buffer.tile(tile), first, channels, *bounds.words)
+    def pack(self, bounds: TileBounds, first: Int, channels: Int, half: int = 0) -> None:
+        code, (kernel, record, _, _) = self._code, self._packer
+        with code.when(self._record.view.equals(0)):
+            with code.when(channels % self._record.halves > 0):
+                self.buffer.clear(1)
+            with self._each_half(first, channels) as (index, *own):
+                code.call(kernel, record, self.buffer.half(index + half), *own, *bounds.words)
+            with code.when(self._record.halves > 1):
+                self.buffer.interleave()
             self.buffer.transform(bounds, channels, to_points=True)
 
     def list_prefetches(
         self, prefetches: PrefetchList, bounds: TileBounds, first: Int, channels: Int
     ) -> None:
         _, _, kernel, record = self._packer
-        self._code.call(kernel, record, prefetches.address, first, channels, *bounds.words)
+        with self._each_half(first, channels) as (_, *own):
+            self._code.call(kernel, record, prefetches.address, *own, *bounds.words)
+
+    @contextmanager
+    def _each_half(self, first: Int, channels: Int) -> Iterator[tuple[Int, Int, Int]]:
+        """A loop, usually of one turn, that gives its index and a first channel and a count."""
+        halves = self._record.halves
+        with self._code.loop(0, halves) as index:
+            yield index, first + index, (channels - index).ceiling_division(halves)
 
     def base(self, bounds: TileBounds, first: Int, channel: Int, point: Int) -> Int:
         """The address that the tables of offsets count from, `channel` channels after `first`."""

@@ -219,7 +219,7 @@ class WeightGradientTiles(Kernel):
                         if self.pairs_tiles:
                             with code.when(bounds.pixels < pixels):
                                 each.buffer.clear(n)
-                        each.pack(bounds, channel, channels, tile=n)
+                        each.pack(bounds, channel, channels, half=n)
                     if self.pairs_tiles:
                         each.buffer.interleave()
                     with code.loop(number + step, (number + 2 * step).minimum(last)) as later:
