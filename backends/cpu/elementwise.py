@@ -1,7 +1,7 @@
 """The elementwise kernel, which evaluates a formula over a rectangular range of indices.
 
     for each index of the outer axes:
-        for each group of 8 to 32 rows:                     the last axis but one
+        for each group of 8 or 16 rows:                     the last axis but one
             for each vector of the last axis:               the final one is masked
                 load the inputs that are the same in every row
                 for each row of the group:
@@ -27,7 +27,7 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 from backends import noise
 from backends.cpu import functions, tails
-from backends.cpu.accumulators import Accumulator, Moments, Partials
+from backends.cpu.accumulators import Accumulator, Partials
 from backends.cpu.arguments import Address, Field
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.conversions import convert, pointer_to
@@ -41,8 +41,7 @@ from backends.views import View
 F = TypeVar("F")
 
 _ROWS_AT_A_TIME = 8
-_CACHED_ROWS_AT_A_TIME = 32  # with a tile, whose caller has prefetched all the operands
-_CACHED_ROWS_OF_MOMENTS = 16  # more would cost a variance precision
+_CACHED_ROWS_AT_A_TIME = 16  # with a tile, whose caller has prefetched all the operands
 
 
 class Kind(Enum):
@@ -164,9 +163,7 @@ class Elementwise(Kernel):
 
     def emit(self, code: Builder) -> None:
         is_cached = any(access.kind is Kind.TILE for access in self.inputs + self.outputs)
-        has_moments = any(access.accumulator is Moments for access in self.outputs)
-        cached_rows = _CACHED_ROWS_OF_MOMENTS if has_moments else _CACHED_ROWS_AT_A_TIME
-        row_step = cached_rows if is_cached else _ROWS_AT_A_TIME
+        row_step = _CACHED_ROWS_AT_A_TIME if is_cached else _ROWS_AT_A_TIME
         descriptors, copy, tile, *words = code.arguments
         spans = [Span(*words[axis * 4 : axis * 4 + 4]) for axis in range(self.rank)]
         descriptor_bytes = (3 + self.rank) * WORD_BYTES  # its words, and then its strides
@@ -209,7 +206,7 @@ class Elementwise(Kernel):
         accumulators = [cursor.open_accumulator(mask) for cursor in outputs]
         with code.loop(0, count) as row:
             for cursor in cursors:
-                cursor.moved(-2, row).prefetch(is_cached=is_cached)
+                cursor.moved(-2, row).prefetch(is_cached=is_cached, is_tail=mask is not None)
             values = [
                 value or cursor.moved(-2, row).load(mask)
                 for cursor, value in zip(inputs, invariant, strict=True)
@@ -298,7 +295,7 @@ class _Cursor(NamedTuple):
     def _indices(self) -> Int:
         return lane_numbers(self.code.raw, self.code.lanes) * self.strides[-1] + self.offset
 
-    def prefetch(self, *, is_cached: bool) -> None:
+    def prefetch(self, *, is_cached: bool, is_tail: bool) -> None:
         """Prefetches later rows into L2 or, if they are there, this row's next vectors into L1."""
         access, pointer = self.access, self._pointer()
         if (
@@ -311,7 +308,10 @@ class _Cursor(NamedTuple):
                     cache_level=1
                 )
             else:
-                (pointer + self.strides[-2] * (2 * _ROWS_AT_A_TIME)).prefetch()
+                later = pointer + self.strides[-2] * (2 * _ROWS_AT_A_TIME)
+                later.prefetch()
+                if is_tail:  # it may reach into a line that no other vector starts in
+                    (later + (self.code.lanes - 1)).prefetch()
 
     def store(self, result: Float, mask: Mask | None) -> None:
         pointer, vector = self._pointer(), convert(self.code, result, self.code.dtype, self._dtype)
