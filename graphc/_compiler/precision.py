@@ -10,7 +10,7 @@ therefore rounds as the first computation did. No choice depends on a tensor's s
 not change with the capacity that a batch is planned for.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from backends.formula import Function
@@ -42,8 +42,12 @@ def _reasons(phases: Phases, stored: Collection[Node]) -> Iterator[tuple[str, Co
     from_products, statistics = _after_products(phases)
     yield "it is a sum or a statistic", statistics
     yield "it is small, and is broadcast", _broadcast(phases)
-    yield "an index or a maximum depends on it", _exact(phases)
-    yield "an operation takes it only in float32", _unconverted(phases)
+    yield "it is an index, or decides one or a maximum", _exact(phases)
+    yield (
+        "it goes into a bound array",
+        _with_inputs(x for x in phases if isinstance(x.primitive, Store)),
+    )
+    yield "an operation takes it only in float32", _with_inputs(filter(_needs_own_type, phases))
     between = from_products & _before_products(phases)
     yield "it is not between two convolutions or matrix products", phases.keys() - between
     yield "several gradients are added into it", _accumulators(phases, stored)
@@ -55,8 +59,7 @@ def _is_product(node: Node) -> bool:
 
 def _needs_own_type(node: Node) -> bool:
     """Whether it reads and writes memory without converting."""
-    is_root = isinstance(node.primitive, FusionRoot) and not node.primitive.converts_views
-    return is_root or isinstance(node.primitive, Store)
+    return isinstance(node.primitive, FusionRoot) and not node.primitive.converts_views
 
 
 def _after_products(phases: Phases) -> tuple[set[Node], set[Node]]:
@@ -93,14 +96,15 @@ def _broadcast(phases: Phases) -> set[Node]:
 
 
 def _exact(phases: Phases) -> set[Node]:
-    """The inputs that a primitive needs exactly, and what they come from, back to a product."""
+    """Indices, and inputs that are needed exactly, with what they come from since a product."""
     inputs = [x for node in phases for x in node.primitive.exact_inputs(node)]
     computed = ancestors(inputs, lambda node: not _is_product(node))
-    return {*inputs, *(x for node in computed for x in node.inputs)}
+    indices = (node for node in phases if not node.primitive.is_approximate)
+    return {*indices, *inputs, *(x for node in computed for x in node.inputs)}
 
 
-def _unconverted(phases: Phases) -> set[Node]:
-    return {base_of(x) for node in filter(_needs_own_type, phases) for x in (node, *node.inputs)}
+def _with_inputs(nodes: Iterable[Node]) -> set[Node]:
+    return {base_of(x) for node in nodes for x in (node, *node.inputs)}
 
 
 def _accumulators(phases: Phases, stored: Collection[Node]) -> set[Node]:

@@ -6,12 +6,14 @@ import subprocess
 import sys
 import tracemalloc
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import graphc as mx
 from backends.cpu import jit
+from backends.cpu.backend import CpuBackend
 from backends.cpu.convolution.microkernels import Operation, max_panel_vectors, microkernels_for
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue, Varies
 from backends.cpu.elementwise import Access, Elementwise, Kind
@@ -20,15 +22,18 @@ from backends.cpu.runner import Worker
 from backends.cpu.target import Target
 from backends.formula import Formula, Function
 from benchmarks.networks import NETWORKS
+from graphc._ir.program import Phase
+from graphc._runtime import targets
 from tests.support.harness import bind, check_against_reference, fill_like_a_network, run_step
 from tests.support.large_cases import BOX_SOURCES, LARGE, many_boxes
+from tests.support.rounding import MIXED
 
 S = mx.sym
 RECTIFIED_SUM = Formula(3, ((Function.ADD, (0, 1)), (Function.MAXIMUM, (3, 2))), (4,))
 X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
-    "zen 4": Target(X86, "znver4", "+avx2,+fma,+avx512f"),
-    "zen 5": Target(X86, "znver5", "+avx2,+fma,+avx512f"),
+    "zen 4": Target(X86, "znver4", "+avx2,+fma,+avx512f,+avx512bf16"),
+    "zen 5": Target(X86, "znver5", "+avx2,+fma,+avx512f,+avx512bf16"),
     "ice lake": Target(X86, "icelake-server", "+avx2,+fma,+avx512f"),
     "zen 3": Target(X86, "znver3", "+avx2,+fma"),
     "haswell": Target(X86, "haswell", "+avx2,+fma"),
@@ -124,13 +129,32 @@ def test_products_keep_their_accumulators_in_registers(name, dtype, register_epi
         assert not re.search(r"\b([yz]mm|q)\d+\b.*sp\b|sp\b.*[yz]mm", "".join(loops)), microkernel
 
 
+@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.sampled(3)
+def test_bfloat16_compiles_for_each_processor(name):
+    """With its dot product where there is one, and then with no accumulator spilled."""
+    target, layer = TARGETS[name], S.Convolution(S.var("data"), kernel=(2, 2), num_filter=64)
+    symbol = S.Convolution(layer, kernel=(1, 1), num_filter=48)
+    with mock.patch.object(targets, "backend_for", return_value=CpuBackend(target)):
+        executable = symbol.plan(optimizations=MIXED, data=(2, 3, 20, 20))._executable
+    listings = [
+        jit._machine(target).emit_assembly(jit._optimised(kernel.source(target), target))
+        for kernel in executable.target.kernels(executable.tasks(*Phase))
+    ]
+    loops = [part for part in re.split(r"\n\.L", "".join(listings)) if "vdpbf16ps" in part]
+    assert bool(loops) == (name in ("zen 4", "zen 5"))
+    assert not re.search(r"\bzmm\d+\b.*sp\b|sp\b.*zmm", "".join(loops))
+
+
 @pytest.mark.parametrize("name", ["sse", "zen 4", "neoverse"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_conversions_call_no_library(name, dtype):
     """The process may lack compiler-rt, on which LLVM's own float16 relies."""
     target = TARGETS.get(name, Target(X86, "x86-64", "+sse2"))
-    accesses = tuple(Access(Kind.CONTIGUOUS, dtype=each) for each in ("float16", "int64", "uint8"))
-    kernel = Elementwise(dtype, 2, Formula(3, (), (2, 0, 1)), accesses, accesses)
+    accesses = tuple(
+        Access(Kind.CONTIGUOUS, dtype=each) for each in ("float16", "int64", "uint8", "bfloat16")
+    )
+    kernel = Elementwise(dtype, 2, Formula(4, (), (2, 3, 1, 0)), accesses, accesses)
     listing = jit._machine(target).emit_assembly(jit._optimised(kernel.source(target), target))
     assert re.search(r"\tretq?\b", listing)
     assert not re.search(r"\t(callq?|blr?)\b", listing)
