@@ -6,11 +6,11 @@ activations and their gradients, and leaves out the preparation of inputs, label
 gradients of weights. `_reasons` lists what else stays float32.
 
 The pass follows fusion, since only what is stored is narrowed, and precedes recomputation, which
-therefore rounds as the first computation did. No choice depends on a tensor's size, so results do
-not change with the capacity that a batch is planned for.
+therefore rounds as the first computation did. No choice has a threshold of size, so results do not
+change with the capacity that a batch is planned for, except at 1, where less is broadcast.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from backends.formula import Function
@@ -18,13 +18,15 @@ from graphc._compiler.fusion import FusedProgram, Precision, base_of
 from graphc._ir.graph import Node, ancestors
 from graphc._ir.primitives.arrangement import Concat, UpdateSlice, ViewPrimitive
 from graphc._ir.primitives.boundary import Store
-from graphc._ir.primitives.elementwise import Elementwise, Reduce
+from graphc._ir.primitives.elementwise import Elementwise, Reduce, constant_of
 from graphc._ir.primitives.roots import FusionRoot
 from graphc._ir.program import Phase, Program
 
 Phases = Mapping[Node, Phase]  # every live node, in topological order
 
 _ARRANGEMENTS = ViewPrimitive, Concat, UpdateSlice
+_ADDITIONS = Elementwise(Function.ADD), Elementwise(Function.SUBTRACT)
+_COMPARISONS = Function.EQUAL, Function.GREATER, Function.GREATER_EQUAL
 
 
 def assign_storage_types(program: Program, fused: FusedProgram) -> FusedProgram:
@@ -42,7 +44,7 @@ def _reasons(phases: Phases, stored: Collection[Node]) -> Iterator[tuple[str, Co
     from_products, statistics = _after_products(phases)
     yield "it is a sum or a statistic", statistics
     yield "it is small, and is broadcast", _broadcast(phases)
-    yield "it is an index, or decides one or a maximum", _exact(phases)
+    yield "it is an index, or decides one, a mask or a maximum", _exact(phases)
     yield (
         "it goes into a bound array",
         _with_inputs(x for x in phases if isinstance(x.primitive, Store)),
@@ -50,6 +52,9 @@ def _reasons(phases: Phases, stored: Collection[Node]) -> Iterator[tuple[str, Co
     yield "an operation takes it only in float32", _with_inputs(filter(_needs_own_type, phases))
     between = from_products & _before_products(phases)
     yield "it is not between two convolutions or matrix products", phases.keys() - between
+    forward = [node for node, phase in phases.items() if phase is Phase.FORWARD]
+    yield "it shares a concat with a float32 value", _mixed_concats(forward, from_products)
+    yield "it is a running sum that starts in float32", _running_sums(forward, from_products)
     yield "several gradients are added into it", _accumulators(phases, stored)
 
 
@@ -98,9 +103,59 @@ def _broadcast(phases: Phases) -> set[Node]:
 def _exact(phases: Phases) -> set[Node]:
     """Indices, and inputs that are needed exactly, with what they come from since a product."""
     inputs = [x for node in phases for x in node.primitive.exact_inputs(node)]
+    for node, phase in phases.items():
+        # The comparisons that gradients add only choose a side of a kink.
+        if phase is Phase.FORWARD and _compares_tensors(node):
+            inputs += node.inputs
     computed = ancestors(inputs, lambda node: not _is_product(node))
     indices = (node for node in phases if not node.primitive.is_approximate)
     return {*indices, *inputs, *(x for node in computed for x in node.inputs)}
+
+
+def _compares_tensors(node: Node) -> bool:
+    """If only one side were rounded, elements that should be equal would not be."""
+    return (
+        isinstance(node.primitive, Elementwise)
+        and node.primitive.function in _COMPARISONS
+        and len({x for x in node.inputs if x.shape}) == 2
+    )
+
+
+def _is_unrounded(node: Node, from_products: Container[Node]) -> bool:
+    """Whether it is data that no product has touched, such as an input or an embedding."""
+    return node not in from_products and not constant_of(base_of(node))
+
+
+def _mixed_concats(forward: Iterable[Node], from_products: Container[Node]) -> set[Node]:
+    """Those with an unrounded part, unless only products read them.
+
+    A raw input may need all its digits until it is normalized. The other parts are included so that
+    they can still be written in place.
+    """
+    mixed: set[Node] = set()
+    operands: list[Node] = []
+    for node in forward:
+        if not isinstance(node.primitive, _ARRANGEMENTS):
+            operands += () if _is_product(node) else node.inputs
+        elif node in from_products and any(
+            x in mixed or _is_unrounded(x, from_products) for x in node.inputs
+        ):
+            mixed.add(node)
+    return _with_inputs(ancestors(operands, mixed.__contains__))
+
+
+def _running_sums(forward: Iterable[Node], from_products: Container[Node]) -> set[Node]:
+    """The partial sums where term after term is added to an unrounded tensor.
+
+    A transformer's residual stream is one. PyTorch's autocast keeps these in float32 too.
+    """
+    sums: set[Node] = set()
+    for node in (node for node in forward if node.primitive in _ADDITIONS):
+        # A bias is no start. It comes from a vector, though for one sample it has the sum's shape.
+        terms = (x for x in node.inputs if x.shape == node.shape and len(base_of(x).shape) > 1)
+        if any(base_of(x) in sums or _is_unrounded(x, from_products) for x in terms):
+            sums.add(node)
+    return sums.intersection(base_of(x) for node in sums for x in node.inputs)
 
 
 def _with_inputs(nodes: Iterable[Node]) -> set[Node]:

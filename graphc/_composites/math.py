@@ -97,7 +97,9 @@ def sinh(x: Node) -> Node:
 
 
 def cosh(x: Node) -> Node:
-    return multiply(add(exp(x), exp(negate(x))), 0.5)
+    """Near 0, the gradients of the two terms would cancel."""
+    value = multiply(add(exp(x), exp(negate(x))), 0.5)
+    return with_gradient(value, lambda head, _, x: multiply(head, sinh(x)), x)
 
 
 _LARGE = 2.0**28  # from here on, 1 is lost beside the square, which may itself overflow

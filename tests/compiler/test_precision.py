@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 import graphc as mx
-from tests.compiler.test_budget import FAMILIES, SHAPE, activate, classify, total
+from tests.compiler.test_budget import FAMILIES, SHAPE, classify, total
 from tests.compiler.test_dense_blocks import conv, dense_network
 from tests.support.harness import assert_close, bind, fill_like_a_network, run_step
 from tests.support.rounding import MIXED, to_bfloat16
@@ -77,6 +78,16 @@ def test_a_gradient_keeps_its_small_terms(context, layout, fuses):
     np.testing.assert_array_equal(executor.grad_dict["data"].asnumpy(), 1 + count * small)
 
 
+def test_a_residual_stream_keeps_its_small_terms(context):
+    x, weight = data, S.Variable("weight")
+    for _ in range(8):
+        x = x + S.dot(S.sign(x), weight)
+    values = {"data": np.ones((3, 4)), "weight": np.eye(4) / 2**10, "last": np.eye(4)}
+    results = run_step(bind(times(x, "last"), values, context, optimizations=MIXED))
+    for name in "output 0", "prediction 0":
+        np.testing.assert_array_equal(results[name], 1 + 2**-7, name)
+
+
 def test_statistics_are_those_of_the_rounded_values(context):
     """With the variance of the exact ones, the rounding error would be magnified."""
     symbol = times(S.BatchNorm(times(data, "a") + 100, eps=1e-5), "b")
@@ -136,8 +147,50 @@ def test_outputs_and_losses_are_not_rounded(context):
     assert_close(scores, powers / powers.sum(1, keepdims=True), 1e-6)
 
 
+@pytest.mark.parametrize("compare", [S.broadcast_equal, S.broadcast_greater_equal])
+def test_a_pooled_maximum_still_equals_its_element(context, compare):
+    """This is how peaks are found in a heat map."""
+    pointwise = {"num_filter": 1, "kernel": (1, 1), "no_bias": True}
+    heat = S.Convolution(data, name="a", **pointwise)
+    x = heat / 3  # which is never stored, since `heat` has another reader
+    highest = S.Pooling(x, kernel=(3, 3), pad=(1, 1))
+    symbol = S.Convolution(compare(x, highest) * S.sign(heat), name="b", **pointwise)
+    image = np.random.default_rng(0).permutation(64).reshape(1, 1, 8, 8) + 1.0
+    values = {"data": image} | dict.fromkeys(["a_weight", "b_weight"], np.ones((1, 1, 1, 1)))
+    peaks = image == sliding_window_view(np.pad(image[0, 0], 1), (3, 3)).max((2, 3))
+    results = run_step(bind(symbol, values, context, optimizations=MIXED))
+    for name in "output 0", "prediction 0":
+        np.testing.assert_array_equal(results[name], peaks, name)
+
+
+def test_a_mask_from_computed_lengths_is_exact(context):
+    x = times(data, "a")
+    lengths = S.Concat(x + 300, x + 303, dim=0)
+    symbol = times(S.broadcast_greater(lengths + 1, S.reshape(S.arange(310), (1, -1))), "b")
+    values = {"data": np.arange(3.0)[:, None], "a": np.ones((1, 1)), "b": np.eye(310)}
+    (found,) = bind(symbol, values, context, optimizations=MIXED).forward()
+    np.testing.assert_array_equal(found.asnumpy(), np.tri(310, k=-1)[301:307])
+
+
+def test_an_input_in_a_concat_is_normalized_before_it_is_rounded(context):
+    """bfloat16 would leave these years three different values."""
+    years = 2000 + np.arange(16.0)[:, None]
+    symbol = times(S.BatchNorm(S.Concat(S.Variable("years"), times(data, "a")), name="norm"), "b")
+    values = fill_like_a_network(symbol, data=(16, 4), years=(16, 1), a=(4, 3), b=(4, 4))
+    values |= {"years": years, "b": np.eye(4), "norm_beta": np.zeros(4)}
+    (output,) = bind(symbol, values, context, optimizations=MIXED).forward(is_train=True)
+    assert_close(output.asnumpy()[:, :1], (years - years.mean()) / years.std(), 2**-8)
+
+
+def test_the_slope_of_cosh_does_not_cancel(context):
+    symbol = S.MakeLoss(times(S.cosh(times(data, "a")), "b"))
+    values = {"data": np.full((1, 1), 2.0**-10)} | dict.fromkeys("ab", np.ones((1, 1)))
+    slope = run_step(bind(symbol, values, context, optimizations=MIXED))["gradient data"]
+    np.testing.assert_array_equal(slope, values["data"])
+
+
 def test_a_concat_converts_a_part_of_another_type(context):
-    symbol = classify(conv(activate(S.Concat(S.tanh(data), conv(data, 5))), 4))
+    symbol = classify(conv(S.Concat(S.tanh(data), conv(data, 5)), 4))
     assert "the type differs" in str(symbol.plan(optimizations=MIXED, data=SHAPE))
     values = fill_like_a_network(symbol, data=SHAPE)
     plain, mixed = (
