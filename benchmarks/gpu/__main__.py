@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks.gpu import correctness, kernels, speed
+from benchmarks.gpu import census, correctness, kernels, speed
 from benchmarks.gpu.stage import Stage
 from benchmarks.gpu.workloads import FULL, TINY
 
@@ -13,7 +13,13 @@ STAGES = {"check": correctness.run, "speed": speed.run, "kernels": kernels.run}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    if sys.argv[1:2] == ["census"]:
+        return census.main(sys.argv[2:])
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.gpu",
+        description=__doc__,
+        epilog="With no card, `python -m benchmarks.gpu census` counts and models a step.",
+    )
     parser.add_argument(
         "stage",
         nargs="?",

@@ -1,0 +1,103 @@
+"""The work of each launch of a step, and the time that it would take on an H100.
+
+docs/gpu.md has the assumptions.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import NamedTuple
+
+from backends.backend import Task
+from backends.cuda.backend import CudaBackend
+from backends.cuda.launches import Launch
+from backends.cuda.params import Address
+from backends.instructions import Convolve, MatMul, Product, WeightGradient
+from backends.sizes import capacities, ceiling_division, round_up
+from backends.stride_phases import phases_by_axis
+from benchmarks.gpu.disassembly import WARP, Loop
+
+LAUNCH_S = 2e-6
+INSTRUCTIONS_PER_S = 132 * 4 * 1.75e9  # multiprocessors, warps that each issues in a cycle, cycles
+BYTES_PER_S = 3e12
+
+
+class Gemm(NamedTuple):
+    """A number of matrix products of one shape."""
+
+    number: float
+    m: int
+    n: int
+    k: int
+
+
+class Work(NamedTuple):
+    launch: Launch
+    gemms: tuple[Gemm, ...] = ()
+
+    @property
+    def flop(self) -> float:
+        return sum(2 * prod(gemm) for gemm in self.gemms)
+
+    @property
+    def traffic_bytes(self) -> int:
+        """Each element of each view once, and once more if it is both read and written."""
+        addresses = {x for x in self.launch.params.leaves() if isinstance(x, Address)}
+        return sum(_size_bytes(address) for address in addresses)
+
+    def instructions(self, loop: Loop) -> float:
+        """That all warps issue in the main loop, over whole tiles and whole trips along K."""
+        if not self.launch.tile:
+            return 0
+        if not loop.flop:
+            raise ValueError(f"The main loop of {self.launch.kernel.name} multiplies nothing.")
+        rows, columns = self.launch.tile
+        warps = self.launch.threads // WARP
+        depth = ceiling_division(loop.flop * warps, 2 * rows * columns)
+        padded = sum(
+            2 * number * round_up(m, rows) * round_up(n, columns) * round_up(k, depth)
+            for number, m, n, k in self.gemms
+        )
+        return padded / loop.flop * loop.instructions
+
+    def seconds(self, loop: Loop | None) -> float:
+        issue_s = self.instructions(loop) / INSTRUCTIONS_PER_S if loop else 0
+        return LAUNCH_S + max(issue_s, self.traffic_bytes / BYTES_PER_S)
+
+
+def work_of(backend: CudaBackend, tasks: Sequence[Task]) -> list[Work]:
+    """The launches of one phase. Others may be merged, but products stay apart and in order."""
+    shares = []
+    for task in tasks:
+        if isinstance(task.instruction, Product):
+            blocks = [prod(x.grid) for x in backend.launches([task]) if x.tile]
+            gemms = list(_gemms(task.instruction))
+            shares += [
+                tuple(x._replace(number=x.number * own / sum(blocks)) for x in gemms)
+                for own in blocks
+            ]
+    launches = backend.launches(tasks)
+    assert len(shares) == sum(bool(launch.tile) for launch in launches)
+    remaining = iter(shares)
+    return [Work(launch, next(remaining) if launch.tile else ()) for launch in launches]
+
+
+def _gemms(product: Product) -> Iterator[Gemm]:
+    shape = capacities(product.epilogue.shape)
+    match product:
+        case MatMul():
+            yield Gemm(prod(shape[:-2]), shape[-2], shape[-1], capacities(product.left.shape)[-1])
+        case WeightGradient(groups=groups):
+            batch, filters, *sides = capacities(product.gradient.shape)
+            yield Gemm(groups, prod(shape[1:]), filters // groups, batch * prod(sides))
+        case Convolve(groups=groups):
+            # A strided gradient is a product for each phase, over the taps that reach that phase.
+            phases = [(shape[0], capacities(product.data.shape)[1] // groups)]
+            for side in phases_by_axis(product.window, shape[2:], transposed=product.transposed):
+                phases = [(m * x.positions, k * len(x.taps)) for m, k in phases for x in side]
+            yield from (Gemm(groups, m, shape[1] // groups, k) for m, k in phases)
+
+
+def _size_bytes(address: Address) -> int:
+    view = address.view
+    axes = zip(capacities(view.shape), view.strides, strict=True)
+    return prod(size for size, stride in axes if stride) * view.item_bytes
