@@ -6,12 +6,14 @@ from math import prod
 
 from backends.backend import ARENA, Code, Routine, Task
 from backends.cuda.convolution import lower_convolution, lower_weight_gradient
+from backends.cuda.dependences import Aliases, find_aliases
 from backends.cuda.direct import lower_map
 from backends.cuda.driver import Gpu
 from backends.cuda.indexing import lower_gather, lower_scatter_add
 from backends.cuda.installation import dotted
 from backends.cuda.launches import VECTOR_BYTES, Kernel, Launch, LoweringContext, Tile
 from backends.cuda.matmul import lower_matmul
+from backends.cuda.merging import MergedLaunch, merge
 from backends.cuda.resampling import lower_resample
 from backends.cuda.roi_pool import lower_roi_pool
 from backends.cuda.routine import GraphRoutine, RelocatableCall
@@ -60,19 +62,26 @@ class CudaBackend:
             )
 
     def assemble(self, tasks: Sequence[Task]) -> Code:
-        return _Code(tuple(_LoweredTask(self, task) for task in tasks))
+        return _Code(self, tasks)
 
     def listing(self, tasks: Sequence[Task]) -> str:
         return "\n".join(f"// {name}\n{source}" for name, source in self.kernels(tasks))
 
     def kernels(self, tasks: Sequence[Task]) -> list[Kernel]:
         """Every kernel that the tasks need if their buffers are aligned, once each."""
-        return list(dict.fromkeys(launch.kernel for launch in self.launches(tasks)))
+        return list(dict.fromkeys(launch.kernel for launch in self.merged_launches(tasks)))
+
+    def merged_launches(self, tasks: Sequence[Task]) -> list[Launch | MergedLaunch]:
+        """What one routine launches if its buffers are aligned and do not overlap."""
+        return merge(self.launches(tasks), {})
 
     def launches(
         self, tasks: Sequence[Task], misalignments: Mapping[str, int] | None = None
     ) -> list[Launch]:
-        """`misalignments` has the addresses of buffers modulo VECTOR_BYTES, where that is not 0."""
+        """Those of the tasks before any are merged.
+
+        `misalignments` has the addresses of buffers modulo VECTOR_BYTES, where that is not 0.
+        """
         launches = []
         for task in tasks:
             context = self._lower(task, misalignments or {})
@@ -97,37 +106,35 @@ class CudaBackend:
         return context
 
 
-class _LoweredTask:
-    """The width of a kernel's accesses depends on how its buffers are aligned.
+class _Code:
+    """The width of a kernel's accesses depends on how its buffers are aligned, and which launches
+    can merge depends on which buffers overlap.
 
-    Nearly all are aligned, so that case is lowered at once, and any other when it is first linked.
+    Nearly all are aligned and apart, so that case is lowered at once, and any other when it is
+    first linked.
     """
 
-    def __init__(self, backend: CudaBackend, task: Task) -> None:
-        self._backend, self._task = backend, task
-        aligned = self._lower({})
-        self._buffers = sorted({x.view.buffer for call in aligned for x in call.addresses})
-        self._by_misalignments = {(0,) * len(self._buffers): aligned}
+    def __init__(self, backend: CudaBackend, tasks: Sequence[Task]) -> None:
+        self._backend, self._tasks = backend, tuple(tasks)
+        usual = self._lower({}, {})
+        self._buffers = sorted({x.view.buffer for call in usual for x in call.addresses})
+        self._calls: dict[object, tuple[RelocatableCall, ...]] = {((), ()): usual}
 
-    def _lower(self, misalignments: Mapping[str, int]) -> tuple[RelocatableCall, ...]:
-        return tuple(map(RelocatableCall.of, self._backend.launches([self._task], misalignments)))
-
-    def calls(self, misalignments: Mapping[str, int]) -> tuple[RelocatableCall, ...]:
-        key = tuple(misalignments[name] for name in self._buffers)
-        if key not in self._by_misalignments:
-            self._by_misalignments[key] = self._lower(misalignments)
-        return self._by_misalignments[key]
-
-
-@dataclass(frozen=True, eq=False)
-class _Code:
-    tasks: tuple[_LoweredTask, ...]
+    def _lower(
+        self, misalignments: Mapping[str, int], aliases: Aliases
+    ) -> tuple[RelocatableCall, ...]:
+        launches = self._backend.launches(self._tasks, misalignments)
+        return tuple(map(RelocatableCall.of, merge(launches, aliases)))
 
     def link(self, buffers: Mapping[str, Memory], device: Device) -> Routine:
         assert isinstance(device, Gpu)
-        misalignments = {name: address_of(x) % VECTOR_BYTES for name, x in buffers.items()}
-        calls = [call for task in self.tasks for call in task.calls(misalignments)]
-        return GraphRoutine(device, calls, buffers)
+        used = {name: buffers[name] for name in self._buffers}
+        remainders = {name: address_of(memory) % VECTOR_BYTES for name, memory in used.items()}
+        misalignments, aliases = {n: x for n, x in remainders.items() if x}, find_aliases(used)
+        key = tuple(misalignments.items()), tuple(aliases.items())
+        if key not in self._calls:
+            self._calls[key] = self._lower(misalignments, aliases)
+        return GraphRoutine(device, self._calls[key], buffers)
 
 
 def _copies_weight(instruction: Convolve | WeightGradient) -> bool:

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -52,25 +52,39 @@ class Launch:
                 return rows, columns
         return None
 
+    @cached_property
+    def types(self) -> str:
+        """The definitions of Real and Index."""
+        index = "int" if self.params.largest_number < _NARROW_LIMIT else "long long"
+        return f"using Real = {CPP_TYPES[self.dtype]};\nusing Index = {index};\n"
+
+    @cached_property
+    def declarations(self) -> str:
+        check = f"static_assert(sizeof(Params) == {self.params.size_bytes});"
+        return sys.intern(f"{self.params.declaration('Params')};\n{check}\n")
+
     @property
     def kernel(self) -> Kernel:
         name = "_".join(re.findall("[A-Z][a-z]*", self.template.type.replace("Params", ""))).lower()
-        index = "int" if self.params.largest_number < _NARROW_LIMIT else "long long"
-        sections = [
-            f"using Real = {CPP_TYPES[self.dtype]};\nusing Index = {index};\n",
-            *map(_read, ("basics", "conversions", "reductions", *self.template.files)),
-            f"{self.params.declaration('Params')};",
-            f"static_assert(sizeof(Params) == {self.params.size_bytes});\n",
-            # Without the 1, the assembler spills registers to fit one more block.
-            'extern "C" __global__ void __launch_bounds__(Params::threads, 1)',
-            f"{name}(const GRID_CONSTANT Params params) {{",
-            f"  using Kernel = {self.template.type};",
-            "  __shared__ Kernel::Shared shared;",
-            "  Kernel::run(params, shared);",
-            "}\n",
-        ]
-        # Most launches share their source with others, so it is kept and hashed only once.
-        return Kernel(name, sys.intern("\n".join(sections)))
+        return write_kernel(name, self.template, self.types, self.declarations)
+
+
+def write_kernel(name: str, template: Template, types: str, declarations: str) -> Kernel:
+    """`declarations` define Params."""
+    sections = [
+        types,
+        *map(_read, ("basics", "conversions", "reductions", *template.files)),
+        declarations,
+        # Without the 1, the assembler spills registers to fit one more block.
+        'extern "C" __global__ void __launch_bounds__(Params::threads, 1)',
+        f"{name}(const GRID_CONSTANT Params params) {{",
+        f"  using Kernel = {template.type};",
+        "  __shared__ Kernel::Shared shared;",
+        "  Kernel::run(params, shared);",
+        "}\n",
+    ]
+    # Most launches share their source with others, so it is kept and hashed only once.
+    return Kernel(name, sys.intern("\n".join(sections)))
 
 
 @cache

@@ -9,30 +9,39 @@
 // With nothing to reduce, a thread group is one thread. With several blocks along y, each stores a
 // partial result, and a second launch merges those.
 
+// A block's index in its grid, and the grid's size. They are not CUDA's own in a merged launch.
+struct BlockPlace {
+  unsigned x, y, blocks_x, blocks_y;
+};
+
 template <class Params, class Op>
 struct Direct {
   using Shared = ReduceStorage<Params::threads>;
 
   DEVICE static void run(const Params& params, Shared& storage) {
+    run(params, storage, {blockIdx.x, blockIdx.y, gridDim.x, gridDim.y});
+  }
+
+  DEVICE static void run(const Params& params, Shared& storage, BlockPlace place) {
     constexpr bool reduces = Params::reduces;
     const ThreadGroup group =
         reduces ? ThreadGroup{int(params.group_size), int(params.group_stride)} : ThreadGroup{1, 1};
     const Index groups = Params::threads / group.size;
     const Index kept_count = params.kept_count, reduced_count = reduces ? params.reduced_count : 1;
-    const Index first_reduced = reduces ? Index(blockIdx.y) * group.size + group.rank() : 0;
+    const Index first_reduced = reduces ? Index(place.y) * group.size + group.rank() : 0;
     const auto& epilogue = params.epilogue;
 
-    for (Index first = blockIdx.x * groups; first < kept_count; first += gridDim.x * groups) {
+    for (Index first = place.x * groups; first < kept_count; first += place.blocks_x * groups) {
       const Index kept = first + group.index();
       typename Params::Epilogue::Accumulators accumulators;
       for (Index reduced = first_reduced; kept < kept_count && reduced < reduced_count;
-           reduced += gridDim.y * group.size) {
+           reduced += place.blocks_y * group.size) {
         const auto coords = params.coords(kept, reduced);
         epilogue.write(coords, epilogue.read(coords), Op::value(params, coords), accumulators);
       }
       epilogue.block_reduce(accumulators, group, storage);
       if (kept < kept_count && group.rank() == 0) {
-        epilogue.finish(params.coords(kept, 0), blockIdx.y, accumulators);
+        epilogue.finish(params.coords(kept, 0), place.y, accumulators);
       }
     }
   }

@@ -64,6 +64,8 @@ Pair block;
 int thread;
 long epoch, first_epoch_of_block;
 char report[200];
+long fenced_in;  // the epoch of the last fence
+bool others_have_finished;  // and this block knows it
 
 void yield(int waits_at) {
   fibers[thread].waits_at = waits_at;
@@ -99,9 +101,18 @@ __attribute__((noinline)) void resume() {
   setcontext(&context);
 }
 
+// A barrier orders all accesses to global memory, once no other block can make any.
+void forget_owners() {
+  for (uintptr_t number = 0; number < launch.region_count; ++number) {
+    const Region& region = launch.regions[number];
+    for (uintptr_t at = 0; at < region.size_bytes / 4; ++at) region.shadow[at] &= READABLE | WRITABLE;
+  }
+}
+
 // Runs every thread up to its next barrier, and says whether any has more to do.
 bool run_epoch() {
   ++epoch;
+  if (others_have_finished) forget_owners();
   for (int first = 0; first < int(launch.threads); first += warp) {
     do {
       for (thread = first; thread < first + warp; ++thread) {
@@ -211,6 +222,7 @@ const char* emulate(const Launch* given) {
   for (block.y = 0; block.y < launch.blocks_y && !*report; ++block.y) {
     for (block.x = 0; block.x < launch.blocks_x && !*report; ++block.x) {
       first_epoch_of_block = epoch + 1;
+      others_have_finished = false;
       while (run_epoch()) continue;
     }
   }
@@ -223,6 +235,16 @@ Pair thread_index() { return {unsigned(thread), 0}; }
 Pair block_index() { return block; }
 Pair grid_size() { return {unsigned(launch.blocks_x), unsigned(launch.blocks_y)}; }
 void wait_for_block(int line) { yield(line); }
+void __threadfence() { fenced_in = epoch; }
+
+// Kernels use it only to count the blocks that have finished.
+unsigned atomicInc(unsigned* counter, unsigned limit) {
+  if (fenced_in != epoch) fail("a count of finished blocks without a fence");
+  const unsigned old = *counter;
+  *counter = old >= limit ? 0 : old + 1;
+  others_have_finished = old + 1 == launch.blocks_x * launch.blocks_y;
+  return old;
+}
 
 float round_to_tf32(float value) {
   const uint32_t bits = (__builtin_bit_cast(uint32_t, value) + 0x1000) & ~0x1fffu;

@@ -19,6 +19,8 @@ struct Pair {
 extern "C" {
 __attribute__((const)) Pair thread_index(), block_index(), grid_size();
 void wait_for_block(int line);
+void __threadfence();
+unsigned atomicInc(unsigned* counter, unsigned limit);
 [[noreturn]] void report_misalignment();
 double float_to_double(float value);
 float double_to_float(double value);

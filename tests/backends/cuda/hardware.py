@@ -36,7 +36,7 @@ class CheckedRoutine(GraphRoutine):
     def accesses(self, argument):
         """The views of a launch at the sizes of this run, so that stale rows are out of bounds."""
         yield Access(self._table.data.ptr, (), (), self._table.nbytes, READABLE)
-        for table in self._constants.values():
+        for table in self._steps, *self._constants.values():
             yield Access(table.data.ptr, (), (), table.nbytes, READABLE)
         for address in self._addresses[argument]:
             view, memory = address.view, self._buffers[address.view.buffer]
