@@ -18,7 +18,7 @@ class Task:
     instruction: Instruction
     scratch_offset_bytes: int
     scratch_bytes: int
-    pack_offset_bytes: int = 0  # of the bytes that it keeps in the PACKS buffer
+    pack_offset_bytes: int = 0  # of its packed weight: in PACKS, or for a Repacker in ARENA
 
 
 class PackFormat(NamedTuple):
@@ -66,3 +66,13 @@ class Packer(Protocol):
 
     def assemble_packing(self, tasks: Sequence[Task]) -> Code:
         """It has to run before these tasks, and after each change to their constant weights."""
+
+
+@runtime_checkable
+class Repacker(Protocol):
+    """A back end that is faster if each routine starts by packing all its constant weights.
+
+    The copies lie in the ARENA buffer and last for one run, so they are never stale.
+    """
+
+    def repack_format(self, instruction: Instruction) -> PackFormat: ...

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import prod
 
-from backends.backend import ARENA, Code, Routine, Task
+from backends.backend import ARENA, Code, PackFormat, Routine, Task
 from backends.cuda.convolution import lower_convolution, lower_weight_gradient
 from backends.cuda.dependences import Aliases, find_aliases
 from backends.cuda.direct import lower_map
@@ -27,6 +28,7 @@ from backends.devices import Device, Memory, address_of
 from backends.errors import DeviceError
 from backends.instructions import (
     Convolve,
+    Epilogue,
     Gather,
     Instruction,
     Map,
@@ -52,6 +54,11 @@ class CudaBackend:
         if isinstance(instruction, Map) and not instruction.epilogue.reduced_axes:
             return 0
         return self._lower(Task(instruction, 0, 0), {}).scratch.size_bytes
+
+    def repack_format(self, instruction: Instruction) -> PackFormat:
+        context = self._lower(Task(instruction, 0, 0), {})
+        assert context.packs
+        return PackFormat(context.packs.size_bytes, tuple(context.packing))
 
     def check_device(self, device: Device) -> None:
         assert isinstance(device, Gpu)
@@ -82,12 +89,13 @@ class CudaBackend:
 
         `misalignments` has the addresses of buffers modulo VECTOR_BYTES, where that is not 0.
         """
-        launches = []
+        launches, packing = [], dict[Epilogue, list[Launch]]()
         for task in tasks:
             context = self._lower(task, misalignments or {})
             assert context.scratch.size_bytes <= task.scratch_bytes
             launches += context.launches
-        return launches
+            packing |= context.packing  # tasks that share a pack make equal copies
+        return [*chain(*packing.values()), *launches]
 
     def _lower(self, task: Task, misalignments: Mapping[str, int]) -> LoweringContext:
         instruction = task.instruction
@@ -98,6 +106,8 @@ class CudaBackend:
             misalignments,
             self.tile,
         )
+        if isinstance(instruction, Convolve) and instruction.weight_is_constant:
+            context.packs = Scratch(ARENA, instruction.dtype, task.pack_offset_bytes)
         pieces = [instruction]
         if isinstance(instruction, Convolve | WeightGradient) and _copies_weight(instruction):
             pieces = split_by_weight(instruction, self.weight_block_bytes, context.scratch)

@@ -5,6 +5,7 @@ partial results in scratch for a second launch to merge.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -52,11 +53,18 @@ def lower_map(context: LoweringContext, epilogue: Epilogue) -> None:
 def pack_weight(
     context: LoweringContext, instruction: Convolve, weight: View, order: Sequence[int]
 ) -> View:
-    """Copies a view of the weight to scratch. Rounding it here spares each block that loads it."""
+    """A copy of a view of the weight. Rounding it here spares each block that loads it."""
     dtype = "bfloat16" if instruction.rounds_operands else context.dtype
-    copy = context.scratch.reserve(weight.shape, order, dtype)
-    lower_map(context, Epilogue.copying(weight, copy))
+    copy = (context.packs or context.scratch).reserve(weight.shape, order, dtype)
+    lower_packing(context, Epilogue.copying(weight, copy))
     return copy
+
+
+def lower_packing(context: LoweringContext, copying: Epilogue) -> None:
+    """A copy into the packs runs at the start of the routine, and one into scratch runs now."""
+    if context.packs:
+        context = replace(context, launches=context.packing.setdefault(copying, []))
+    lower_map(context, copying)
 
 
 def launch_direct(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from backends.cuda.params import CPP_TYPES, Constant, Member, Struct
 from backends.dtypes import item_bytes
+from backends.instructions import Epilogue
 from backends.scratch import Scratch
 from backends.sizes import Size, SymbolicSize
 
@@ -103,6 +104,9 @@ class LoweringContext:
     misalignments: Mapping[str, int] = field(default_factory=dict)
     tile: Tile | None = None  # for every product, in place of the one that suits its shapes
     launches: list[Launch] = field(default_factory=list)
+    # If the weight is constant, memory for its packed copies, which no other instruction reuses.
+    packs: Scratch | None = None
+    packing: dict[Epilogue, list[Launch]] = field(default_factory=dict)  # for each copy into that
 
     def launch(
         self,

@@ -21,6 +21,7 @@ class MergedLaunch:
 
     heads: tuple[Launch, ...]
     tail: tuple[Launch, ...]
+    tile = None  # since no step is a product
 
     @property
     def steps(self) -> tuple[Launch, ...]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from backends.backend import Task
 from backends.cuda.backend import CudaBackend
 from backends.cuda.launches import Launch
+from backends.cuda.merging import MergedLaunch
 from backends.cuda.params import Address
 from backends.instructions import Convolve, MatMul, Product, WeightGradient
 from backends.sizes import capacities, ceiling_division, round_up
@@ -31,7 +32,7 @@ class Gemm(NamedTuple):
 
 
 class Work(NamedTuple):
-    launch: Launch
+    launch: Launch | MergedLaunch
     gemms: tuple[Gemm, ...] = ()
 
     @property
@@ -41,8 +42,9 @@ class Work(NamedTuple):
     @property
     def traffic_bytes(self) -> int:
         """Each element of each view once, and once more if it is both read and written."""
-        addresses = {x for x in self.launch.params.leaves() if isinstance(x, Address)}
-        return sum(_size_bytes(address) for address in addresses)
+        steps = self.launch.steps if isinstance(self.launch, MergedLaunch) else [self.launch]
+        by_step = ({x for x in step.params.leaves() if isinstance(x, Address)} for step in steps)
+        return sum(_size_bytes(address) for addresses in by_step for address in addresses)
 
     def instructions(self, loop: Loop) -> float:
         """That all warps issue in the main loop, over whole tiles and whole trips along K."""
@@ -75,7 +77,7 @@ def work_of(backend: CudaBackend, tasks: Sequence[Task]) -> list[Work]:
                 tuple(x._replace(number=x.number * own / sum(blocks)) for x in gemms)
                 for own in blocks
             ]
-    launches = backend.launches(tasks)
+    launches = backend.merged_launches(tasks)
     assert len(shares) == sum(bool(launch.tile) for launch in launches)
     remaining = iter(shares)
     return [Work(launch, next(remaining) if launch.tile else ()) for launch in launches]

@@ -20,7 +20,8 @@ from graphc._support.collector import collector_paused
 @collector_paused()
 def meet_budget(baseline: Executable, budget: Budget) -> Executable:
     """An executable that the budget admits, or else the smallest that can be found."""
-    if baseline.pack_bytes and not budget.admits(baseline):
+    has_packs = baseline.pack_bytes or baseline.lowered.repack_bytes
+    if has_packs and not budget.admits(baseline):
         lowered = lower(baseline.fused, baseline.target, keeps_packs=False)
         assignment = assign_buffers(lowered, baseline.optimizations)
         baseline = replace(baseline, lowered=lowered, assignment=assignment)

@@ -7,6 +7,7 @@ from backends import host
 from backends.backend import Backend, Code, Packer, Task
 from backends.devices import ALIGNMENT_BYTES
 from backends.instructions import relocate
+from backends.sizes import round_up
 from graphc._compiler.fusion import FusedProgram
 from graphc._compiler.lowering import LoweredProgram
 from graphc._compiler.operations import Operation
@@ -39,7 +40,14 @@ class Executable:
 
     @property
     def arena_bytes(self) -> int:
-        return self.assignment.arena_bytes
+        """The packs that last for one phase come after the planner's regions."""
+        if not self.lowered.repack_bytes:
+            return self.assignment.arena_bytes
+        return self._repack_offset_bytes + self.lowered.repack_bytes
+
+    @property
+    def _repack_offset_bytes(self) -> int:
+        return round_up(self.assignment.arena_bytes, ALIGNMENT_BYTES)
 
     @property
     def pack_bytes(self) -> int:
@@ -61,10 +69,13 @@ class Executable:
         """The operation, with its views at their offsets in the arena or in a bound array."""
         storage, assignment = self.lowered.storage, self.assignment
         instruction = relocate(operation.instruction, lambda view: storage.placed(view, assignment))
+        pack_offset_bytes = operation.pack_offset_bytes
+        if self.lowered.repack_bytes:
+            pack_offset_bytes += self._repack_offset_bytes
         if operation.scratch is None:
-            return Task(instruction, 0, 0)
+            return Task(instruction, 0, 0, pack_offset_bytes)
         scratch = assignment.regions[operation.scratch].offset_bytes, operation.scratch.size_bytes
-        return Task(instruction, *scratch, operation.pack_offset_bytes)
+        return Task(instruction, *scratch, pack_offset_bytes)
 
     def tasks(self, *phases: Phase) -> list[Task]:
         return [self.task(x) for x in self.lowered.operations if x.phase in phases and self.runs(x)]

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from backends.backend import Backend, Packer
+from backends.backend import Backend, Packer, Repacker
 from backends.instructions import Convolve
 from graphc._compiler.fusion import FusedProgram, Group, base_of
 from graphc._compiler.locations import Locations
 from graphc._compiler.operations import LAYOUT_DIFFERS, Emitter, Operation
-from graphc._compiler.packs import PackTable
+from graphc._compiler.packs import FormatOf, PackTable
 from graphc._compiler.selection import Selection, select_instruction
 from graphc._compiler.storage import Storage, order_like, row_major
 from graphc._ir.graph import Node
@@ -30,7 +30,8 @@ class LoweredProgram:
     schedule: Schedule
     tensors: Mapping[Node, Tensor]  # of the stored nodes
     kernels: Mapping[Group, Operation]  # of the groups that are more than copies
-    packs: PackTable
+    packs: PackTable  # that an executor keeps between steps
+    repack_bytes: int  # of the packs that last for one phase, so that all phases share the bytes
 
 
 def lower(
@@ -47,6 +48,8 @@ def lower(
         storage, program.precision, partial(emitter.copy, why_needed=LAYOUT_DIFFERS)
     )
     packer = target if keeps_packs and isinstance(target, Packer) else None
+    repacker = target if keeps_packs and isinstance(target, Repacker) else None
+    repacks = {phase: PackTable() for phase in Phase}
     defined_in: dict[Node, Phase] = {}
     for group in program.groups:
         emitter.begin(group)
@@ -64,14 +67,20 @@ def lower(
             case _:
                 selection = select_instruction(group, program, locations)
                 if packer:
-                    selection = _with_packed_weight(selection, node, storage, packs, packer)
+                    selection = _with_pack(selection, node, storage, packs, packer.pack_format)
+                elif repacker:
+                    table = repacks[group.phase]
+                    selection = _with_pack(selection, node, storage, table, repacker.repack_format)
                 if known := earlier and earlier.kernels.get(group):
                     scratch_bytes = known.scratch.size_bytes if known.scratch else 0
                 else:
                     scratch_bytes = target.scratch_bytes(selection.instruction)
                 kernels[group] = emitter.kernel(node.layer, selection, scratch_bytes)
     schedule = Schedule([x.step for x in emitter.operations], frozenset(locations.contiguous))
-    return LoweredProgram(emitter.operations, storage, schedule, locations.tensors, kernels, packs)
+    repack_bytes = max(table.size_bytes for table in repacks.values())
+    return LoweredProgram(
+        emitter.operations, storage, schedule, locations.tensors, kernels, packs, repack_bytes
+    )
 
 
 def _lower_concat(node: Node, concat: Concat, locations: Locations, emitter: Emitter) -> None:
@@ -109,14 +118,14 @@ def _why_copied(
     return None
 
 
-def _with_packed_weight(
-    selection: Selection, root: Node, storage: Storage, packs: PackTable, packer: Packer
+def _with_pack(
+    selection: Selection, root: Node, storage: Storage, packs: PackTable, format_of: FormatOf
 ) -> Selection:
     """A weight is constant if the kernel reads it straight from a bound array."""
     instruction = selection.instruction
     if isinstance(instruction, Convolve) and storage.tensor(instruction.weight).external:
         weight = base_of(root.inputs[1]).primitive
         if isinstance(weight, Input):
-            instruction, offset_bytes = packs.add(instruction, weight.array, packer)
+            instruction, offset_bytes = packs.add(instruction, weight.array, format_of)
             return selection._replace(instruction=instruction, pack_offset_bytes=offset_bytes)
     return selection

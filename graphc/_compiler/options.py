@@ -21,6 +21,7 @@ class Optimizations:
         recompute: Under a `memory_budget` that needs it, values are computed again and not kept.
         keep_packs: On the CPU, an executor without gradients keeps its weights in the order that
             kernels read them, beside the bound arrays, unless a `memory_budget` has no room.
+            On a GPU, each pass starts by packing all its weights in one launch, likewise.
         winograd: On the CPU, 3x3 convolutions of stride 1 may use Winograd's method. It has about
             twice the rounding error, and an infinity turns its 4x4 block of outputs into NaN.
         tf32: On a GPU, float32 convolutions and dense layers round their operands to 11 significant

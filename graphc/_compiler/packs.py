@@ -1,11 +1,14 @@
-"""Lays out the packed copies of constant weights, which an executor keeps between steps."""
+"""Lays out the packed copies of constant weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from backends.backend import Packer, PackFormat
+from backends.backend import PackFormat
 from backends.instructions import Convolve
 from backends.views import View
 from graphc._ir.primitives.boundary import ArrayKey
+
+FormatOf = Callable[[Convolve], PackFormat]
 
 
 @dataclass
@@ -14,10 +17,12 @@ class PackTable:
     weights: set[ArrayKey] = field(default_factory=set)
     _offsets: dict[tuple[View, PackFormat], int] = field(default_factory=dict)
 
-    def add(self, instruction: Convolve, weight: ArrayKey, packer: Packer) -> tuple[Convolve, int]:
+    def add(
+        self, instruction: Convolve, weight: ArrayKey, format_of: FormatOf
+    ) -> tuple[Convolve, int]:
         """The instruction that reads the packed copy, and the copy's offset in bytes."""
         instruction = replace(instruction, weight_is_constant=True)
-        key = instruction.weight, packer.pack_format(instruction)
+        key = instruction.weight, format_of(instruction)
         if key not in self._offsets:
             self._offsets[key] = self.size_bytes
             self.size_bytes += key[1].size_bytes

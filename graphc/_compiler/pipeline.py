@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from backends.backend import Backend
+from backends.backend import Backend, Repacker
 from graphc._compiler.budget import Budget
 from graphc._compiler.budget_pass import meet_budget
 from graphc._compiler.distribution import split_concats
@@ -58,8 +58,9 @@ def compile(program: Program, target: Backend, options: CompileOptions) -> Execu
     fused = fuse(program, switches)
     if switches.bfloat16:
         fused = assign_storage_types(program, fused)
-    # Weights that are being trained change too often to be kept packed.
-    lowered = lower(fused, target, keeps_packs=switches.keep_packs and not program.requests)
+    # Weights that are being trained change too often to stay packed between steps.
+    may_pack = not program.requests or isinstance(target, Repacker)
+    lowered = lower(fused, target, keeps_packs=switches.keep_packs and may_pack)
     assignment = assign_buffers(lowered, switches)
     baseline = Executable(target, switches, program.signature(), stages, fused, lowered, assignment)
     return meet_budget(baseline, options.budget)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
+from backends.backend import Repacker
 from graphc._compiler.budget import Budget, shortage
 from graphc._compiler.executable import Executable
 from graphc._compiler.pipeline import CompileOptions
@@ -67,6 +68,7 @@ class Specialization:
         # Weights that are being trained change too often, and a copy would cost training memory.
         wants_packs = not self.requests and settings.limit != "min"
         self._keeps_packs = settings.optimizations.keep_packs and wants_packs
+        self._repacks = settings.optimizations.keep_packs
         # The mode that the executor is planned for. Others are compiled when they are first run.
         self.main_mode = main_mode or Mode(bool(self.requests), bool(self.requests))
         self._executables: dict[Mode, Executable] = {}
@@ -139,6 +141,8 @@ class Specialization:
     @collector_paused()
     def _compile(self, mode: Mode, budget: Budget) -> Executable:
         keeps_packs = self._keeps_packs and mode == _INFERENCE
+        if isinstance(self.target, Repacker):  # its packs are part of each mode's arena
+            keeps_packs = self._repacks and budget.limit != "min"
         options = CompileOptions(
             replace(self._settings.optimizations, keep_packs=keeps_packs), budget
         )
@@ -152,6 +156,12 @@ class Specialization:
         if self.total_bytes > device_bytes and self.pack_bytes:
             self._keeps_packs = False
             self._add(_INFERENCE)
+        if self.total_bytes > device_bytes:
+            # Another mode may have saved values in the arena, so only the newest can change.
+            newest, executable = next(reversed(self._executables.items()))
+            if executable.lowered.repack_bytes:
+                self._repacks = False
+                self._add(newest)
         if self.total_bytes > device_bytes:
             problem = (
                 f"The plan needs {exact_bytes(self.total_bytes)}, "

@@ -17,14 +17,16 @@ class Figures:
         self.mode = specialization.largest_mode
         self.executable = specialization.executable(self.mode)
         self.array_bytes = specialization.array_bytes()
-        if specialization.pack_bytes:
-            self.array_bytes[ArrayKey(Role.PACK, "packed weights")] = specialization.pack_bytes
+        # Packs that last for one phase are allocated with the arena, but are none of its regions.
+        self.arena_bytes = self.executable.assignment.arena_bytes
+        if pack_bytes := specialization.pack_bytes + self.executable.arena_bytes - self.arena_bytes:
+            self.array_bytes[ArrayKey(Role.PACK, "packed weights")] = pack_bytes
         if spare_bytes:
             self.array_bytes[ArrayKey(Role.SPARE, "kept for other shapes")] = spare_bytes
 
     @property
     def total_bytes(self) -> int:
-        return self.executable.arena_bytes + sum(self.array_bytes.values())
+        return self.arena_bytes + sum(self.array_bytes.values())
 
     @cached_property
     def naive_bytes(self) -> int:

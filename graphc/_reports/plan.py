@@ -73,7 +73,7 @@ class MemoryPlan:
     @cached_property
     def arena_bytes(self) -> int:
         """The arena: every intermediate, saved value and kernel scratch."""
-        return self._executable.arena_bytes
+        return self._figures.arena_bytes
 
     @cached_property
     def total_bytes(self) -> int:

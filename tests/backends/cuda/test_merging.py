@@ -10,10 +10,10 @@ from backends.cuda.backend import CudaBackend
 from backends.cuda.dependences import Footprint
 from backends.instructions import Epilogue, Map
 from backends.views import View
+from benchmarks.networks import NETWORKS, weight_gradients
 from graphc._ir.program import Phase
 from graphc._runtime.devices import device_for
 from tests.backends.cuda.emulator import KernelFaultError
-from tests.backends.cuda.test_compilation import plan_of
 from tests.backends.cuda.test_emulator import plant
 from tests.support.rounding import MIXED
 
@@ -190,8 +190,12 @@ def test_an_optimiser_updates_all_weights_in_one_launch(emulated_gpu, monkeypatc
 
 
 def launches_of(name):
-    executable = plan_of(name, optimizations=MIXED)._executable
-    return [x for phase in Phase for x in executable.target.merged_launches(executable.tasks(phase))]
+    symbol, shape = NETWORKS[name].symbol(), NETWORKS[name].data_shape(64)
+    plan = symbol.plan(mx.gpu(), weight_gradients(symbol), data=shape, optimizations=MIXED)
+    executable = plan._executable
+    return [
+        x for phase in Phase for x in executable.target.merged_launches(executable.tasks(phase))
+    ]
 
 
 @pytest.mark.parametrize(("name", "most"), [("densenet-121", 900), ("resnet-50", 450)])
