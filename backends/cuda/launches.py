@@ -4,12 +4,13 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
 from backends.cuda.params import CPP_TYPES, Constant, Member, Struct
 from backends.dtypes import item_bytes
+from backends.forking import cached_property
 from backends.instructions import Epilogue
 from backends.scratch import Scratch
 from backends.sizes import Size, SymbolicSize

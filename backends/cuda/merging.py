@@ -5,11 +5,11 @@ Each keeps its own blocks and threads, so results keep their bits.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import prod
 
 from backends.cuda.dependences import Aliases, Footprint
 from backends.cuda.launches import Kernel, Launch, Template, write_kernel
+from backends.forking import cached_property
 
 # One block runs a tail, so more work than this would take longer than the launches that it spares.
 _MAX_TAIL_STEPS, _MAX_BLOCKS_IN_TAIL_STEP = 8, 2

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from backends.backend import Backend, Packer, Repacker
-from backends.instructions import Convolve
+from backends.instructions import Convolve, WeightGradient
 from graphc._compiler.fusion import FusedProgram, Group, base_of
 from graphc._compiler.locations import Locations
 from graphc._compiler.operations import LAYOUT_DIFFERS, Emitter, Operation
@@ -75,7 +75,8 @@ def lower(
                     scratch_bytes = known.scratch.size_bytes if known.scratch else 0
                 else:
                     scratch_bytes = target.scratch_bytes(selection.instruction)
-                kernels[group] = emitter.kernel(node.layer, selection, scratch_bytes)
+                held = _held_scratch(emitter.operations, selection) if repacker else None
+                kernels[group] = emitter.kernel(node.layer, selection, scratch_bytes, held)
     schedule = Schedule([x.step for x in emitter.operations], frozenset(locations.contiguous))
     repack_bytes = max(table.size_bytes for table in repacks.values())
     return LoweredProgram(
@@ -115,6 +116,16 @@ def _why_copied(
         return "another gradient needs it as it is"
     if defined_in.get(value, group.phase) is not group.phase:
         return "it is made in an earlier phase"
+    return None
+
+
+def _held_scratch(earlier: Sequence[Operation], selection: Selection) -> Tensor | None:
+    """A weight gradient's partial sums outlast the convolution that follows it.
+
+    The back end can then add them up in the launch that completes that one's reductions.
+    """
+    if earlier and isinstance(earlier[-1].instruction, WeightGradient):
+        return earlier[-1].scratch if isinstance(selection.instruction, Convolve) else None
     return None
 
 

@@ -79,9 +79,11 @@ class Emitter:
         operation = self._operation(step, Map(dtype, Epilogue.copying(source, destination)))
         self.operations.append(replace(operation, concat_input=concat_input, why_copied=why_needed))
 
-    def kernel(self, label: str, selection: Selection, scratch_bytes: int) -> Operation:
+    def kernel(
+        self, label: str, selection: Selection, scratch_bytes: int, held: Tensor | None = None
+    ) -> Operation:
         """An epilogue's operand that is laid out like its result is an elementwise read, so the
-        planner may let the result overwrite it."""
+        planner may let the result overwrite it. The tensor `held` stays live through this step."""
         storage, epilogue = self._storage, selection.epilogue
         reads, elementwise_reads = [storage.part(view) for view in selection.loaded], []
         for view in views_among(epilogue.operands):
@@ -89,6 +91,7 @@ class Emitter:
                 elementwise_reads.append(part)
             else:
                 reads.append(storage.part(view))
+        reads += [held.whole] if held else []
         writes = self._whole(x.view for x in epilogue.outputs if x.reduction)
         elementwise_writes = self._whole(x.view for x in epilogue.outputs if not x.reduction)
         scratch = Tensor(f"{label} (scratch)", scratch_bytes) if scratch_bytes else None
