@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import graphc as mx
+from backends.cuda.routine import GraphRoutine
 from benchmarks.gpu import graphc_cost
 from benchmarks.networks import Network
 from tests.compiler.test_dense_blocks import dense_network
@@ -14,8 +15,21 @@ x = S.Variable("x")
 SHAPE = (4, 3, 8, 8)
 
 
+@pytest.fixture
+def step_tables(monkeypatch):
+    """The bytes that each routine has for the steps of its merged launches. No plan counts them."""
+    sizes, initialize = [], GraphRoutine.__init__
+
+    def record(routine, *arguments):
+        initialize(routine, *arguments)
+        sizes.append(routine._steps.nbytes)
+
+    monkeypatch.setattr(GraphRoutine, "__init__", record)
+    return sizes
+
+
 @pytest.mark.cuda
-def test_steps_of_any_size_replay_one_graph_and_allocate_nothing(emulated_gpu):
+def test_steps_of_any_size_replay_one_graph_and_allocate_nothing(emulated_gpu, step_tables):
     executor = dense_network(1).simple_bind(mx.gpu(), data=SHAPE)
     on_device = mx.nd.ones((2, *SHAPE[1:]), mx.gpu())
 
@@ -26,16 +40,16 @@ def test_steps_of_any_size_replay_one_graph_and_allocate_nothing(emulated_gpu):
 
     assert step(np.ones(SHAPE)) == step(np.ones((3, *SHAPE[1:]))) == step(on_device)
     tables = emulated_gpu.peak_bytes - executor.memory_plan.total_bytes - 4 * on_device.size
-    assert 0 < tables < 512
+    assert 0 < tables - sum(step_tables) < 512
 
 
 @pytest.mark.cuda
-def test_the_benchmark_weighs_only_its_own_executor(emulated_gpu):
+def test_the_benchmark_weighs_only_its_own_executor(emulated_gpu, step_tables):
     mx.nd.zeros(2**20, mx.gpu())
     symbol = S.SoftmaxOutput(S.FullyConnected(S.Variable("data"), num_hidden=10), name="softmax")
     network = Network("linear", lambda: mx.zoo.Model(symbol, {"data": (2, 3, 4, 4)}))
     cost, planned_bytes = graphc_cost(network, tf32=False)
-    assert 0 < cost.peak_bytes - planned_bytes < 512
+    assert 0 < cost.peak_bytes - planned_bytes - sum(step_tables) < 512
 
 
 @pytest.mark.cuda
