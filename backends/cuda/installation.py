@@ -29,6 +29,12 @@ def toolkit_advice(cupy: Any) -> str:
     return f"Install CUDA's compiler and headers with: {_command(_cuda_version(cupy))}"
 
 
+def nccl_advice(cupy: Any) -> str:
+    version = _cuda_version(cupy)
+    extra = "nccl12" if version == 12 else "nccl"
+    return f"Install it with: pip install nvidia-nccl-cu{version} (graphc's extra `{extra}`)"
+
+
 def load_cupy() -> tuple[Any, int]:
     """With the number of GPUs."""
     try:

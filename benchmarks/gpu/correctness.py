@@ -24,6 +24,9 @@ def run(stage: Stage) -> None:
         stage.conclude(f"The reference back end stands in for the CPU's, whose trial {problem}")
     _run_tests(stage, 0.55 * stage.seconds_left, has_llvm=not problem)
     _compare_networks(stage, 0.7 * stage.seconds_left, has_llvm=not problem)
+    job = "benchmarks.gpu.training:sum_on_one_rank"
+    if problem := stage.run("NCCL", job, (), lambda x: stage.conclude(x["text"]), 30).problem:
+        stage.fail(f"NCCL on one rank {problem}")
     _sanitize(stage)
 
 

@@ -40,6 +40,10 @@ def run(stage: Stage) -> None:
             for name in stage.workload.networks:
                 for contender in contenders:
                     _measure(stage, name, contender, results)
+            if contenders is _FASTEST:
+                job, seconds = "benchmarks.gpu.training:time_feeding", stage.workload.job_seconds
+                ending = stage.run("fit", job, (), lambda x: stage.conclude(x["text"]), seconds)
+                stage.note_ending("fit", ending)
     finally:
         stage.conclude(
             f"Forward and backward at batch {stage.workload.timed_batch}. PyTorch is not "

@@ -10,7 +10,9 @@ import numpy as np
 
 from backends.backend import Backend
 from backends.cuda.backend import CudaBackend
+from backends.cuda.collectives import Communicator
 from backends.cuda.driver import Gpu
+from backends.cuda.transfers import Downloader, Uploader
 from backends.devices import HOST, Device, DeviceArray, is_shareable, overlaps
 from backends.errors import DeviceError
 from graphc.base import MXNetError
@@ -18,9 +20,12 @@ from graphc.context import Context, cpu, gpu
 
 __all__ = [
     "HOST",
+    "Communicator",
     "Device",
     "DeviceArray",
+    "DeviceError",
     "as_device_array",
+    "communicator_for",
     "context_of",
     "copy_of",
     "device_able_to_run",
@@ -29,6 +34,7 @@ __all__ = [
     "is_shareable",
     "overlaps",
     "synchronize_all",
+    "transfers_for",
 ]
 
 _DLPACK_GPUS = (2, 13)  # CUDA memory, plain and managed
@@ -71,6 +77,14 @@ def device_able_to_run(backend: Backend, context: Context) -> Device:
         with explaining_failure(context):
             backend.check_device(device)
     return device
+
+
+def transfers_for(context: Context) -> tuple[Uploader, Downloader]:
+    return Uploader(_open(context)), Downloader(_open(context))
+
+
+def communicator_for(context: Context) -> Communicator:
+    return Communicator(_open(context))
 
 
 def synchronize_all() -> None:

@@ -8,6 +8,7 @@ A process that a rank forks is no rank, and must never touch MPI.
 import atexit
 import os
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate, groupby
@@ -17,9 +18,11 @@ from typing import Any
 import numpy as np
 
 from graphc._frontend.array import NDArray
-from graphc._runtime.devices import HOST, DeviceArray
+from graphc._runtime.devices import HOST, Communicator, DeviceArray
 from graphc.base import MXNetError
+from graphc.context import cpu
 from graphc.kvstore._mpi import start_mpi
+from graphc.kvstore._nccl import connect
 
 # Large enough that latency does not count, and small beside a network's memory.
 _MESSAGE_BYTES = 16 * 2**20
@@ -32,6 +35,8 @@ class Cluster:
         self.rank: int = self._world.rank
         self.size: int = self._world.size
         self._report, self._pid = sys.excepthook, os.getpid()
+        # By the GPU of every rank, so that all ranks miss an entry together.
+        self._communicators: dict[tuple[int | None, ...], Communicator | None] = {}
         if self.size > 1:
             sys.excepthook = self._abort
             atexit.register(self._leave)
@@ -48,6 +53,8 @@ class Cluster:
     def _leave(self) -> None:
         while os.getpid() == self._pid and not self._mpi.Is_finalized():
             if all(task == _ENDED for task, _ in self._world.allgather((_ENDED, None))):
+                for communicator in filter(None, self._communicators.values()):
+                    communicator.close()
                 return
 
     def gather(self, task: str, value: Any = None) -> list[Any]:
@@ -67,11 +74,22 @@ class Cluster:
 
     def broadcast(self, arrays: Sequence[NDArray]) -> None:
         """Gives every rank the arrays of rank 0."""
-        self._exchange("is broadcasting", arrays, lambda x: self._world.Bcast(x.view(np.uint8)))
+        self._announce("is broadcasting", arrays)
+        self._through_host(arrays, lambda x: self._world.Bcast(x.view(np.uint8)))
 
     def sum(self, arrays: Sequence[NDArray]) -> None:
-        """Replaces each array by its sum over the ranks."""
-        self._exchange("is summing", arrays, self._sum_message)
+        """Replaces each array by its sum over the ranks. They lie on one device."""
+        context = arrays[0].context if arrays else cpu()
+        own = context.device_id if context.device_type == "gpu" else None
+        gpus = tuple(self._announce("is summing", arrays, own))
+        if gpus not in self._communicators and self.size > 1 and set(gpus) != {None}:
+            self._communicators[gpus] = connect(context, self.rank, self.gather)
+        if communicator := self._communicators.get(gpus):
+            for array in arrays:
+                array._version.writes += 1
+            communicator.sum([array._data for array in arrays])
+        else:
+            self._through_host(arrays, self._sum_message)
 
     def _sum_message(self, message: DeviceArray) -> None:
         total = message.astype(np.float32) if message.dtype == np.float16 else message
@@ -79,13 +97,17 @@ class Cluster:
         if total is not message:
             message[:] = total
 
-    def _exchange(
-        self, task: str, arrays: Sequence[NDArray], call: Callable[[DeviceArray], None]
-    ) -> None:
+    def _announce(self, task: str, arrays: Sequence[NDArray], value: Any = None) -> list[Any]:
+        """NCCL hangs unless the ranks agree on the size and type of every single array."""
         size_bytes = sum(array._data.nbytes for array in arrays)
-        self.gather(f"{task} {len(arrays)} arrays of {size_bytes:,} bytes")
+        checksum = zlib.crc32(repr([(x.size, x._data.dtype.char) for x in arrays]).encode())
+        what = f"{len(arrays)} arrays of {size_bytes:,} bytes (sizes and types {checksum:08x})"
+        return self.gather(f"{task} {what}", value)
+
+    def _through_host(self, arrays: Sequence[NDArray], call: Callable[[DeviceArray], None]) -> None:
         if self.size == 1:
             return
+        size_bytes = sum(array._data.nbytes for array in arrays)
         memory = HOST.allocate(min(size_bytes, _MESSAGE_BYTES))
         for pieces in _messages(arrays):
             ends = list(accumulate(piece.size for piece in pieces))

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphc._support.registry import Registry
+from graphc.metric._deferring import Deferrable
 from graphc.ndarray import NDArray
 
 Arrays = NDArray | np.ndarray | Sequence[NDArray | np.ndarray]
@@ -33,7 +34,7 @@ class Labels(dict[str, NDArray]):
         return names if len(names) == len(outputs) or sorted(names) == sorted(self) else None
 
 
-class EvalMetric:
+class EvalMetric(Deferrable):
     """A mean over batches. A subclass defines `update`, and adds to `sum_metric` and `num_inst`.
 
     Those two are the local statistics, which `reset_local` clears, as Speedometer does for each

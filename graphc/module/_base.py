@@ -4,7 +4,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import count, islice
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from graphc.initializer import Uniform
 from graphc.io import DataBatch
 from graphc.io._basics import described, padding_of
 from graphc.io._evaluation import evaluating
+from graphc.metric._deferring import catch_up
 from graphc.module._checkpoints import Params, read_named_params, save_named_params
 from graphc.module._padding import Padding, joined
 from graphc.module._progress import Progress
@@ -155,6 +156,7 @@ class BaseModule:
 
     def _count(self, eval_metric: Any, batch: DataBatch, padding: Padding | None) -> bool:
         """Updates the metric, and says whether it could leave any padding out."""
+        catch_up(eval_metric)  # or else an earlier batch's error would be suppressed
         if padding:
             # A user's metric may spell out the batch size. Any other error comes again below.
             with suppress(Exception):
@@ -164,6 +166,13 @@ class BaseModule:
                 self.forward(batch, is_train=False)
         self.update_metric(eval_metric, batch.label)
         return not padding
+
+    def _start_feeding(self, eval_metric: Any, epoch_end: ExitStack) -> None:
+        """Lets the rest of an epoch's batches be uploaded while earlier ones run."""
+
+    def _count_later(self, eval_metric: Any, batch: DataBatch, then: Callable[[], None]) -> bool:
+        """Has the metric updated without waiting for the outputs, or says that it cannot."""
+        return False
 
     def score(
         self,
@@ -320,21 +329,30 @@ class BaseModule:
         eval_metric.reset()
         is_first_rank = self._cluster is None or self._cluster.rank == 0
         progress = Progress(epoch, expected_batches, is_wanted=is_first_rank)
-        nbatch, results = -1, []
-        try:
+        nbatch = -1
+        results: list[tuple[str, float]] = []
+
+        def note_results() -> None:
+            if batch_end_callback:  # it may reset the metric
+                results[:] = eval_metric.get_global_name_value()
+
+        with ExitStack() as epoch_end:
+            epoch_end.callback(progress.hide)
             for nbatch, data_batch in enumerate(self._in_step(train_data)):
                 self.prepare(data_batch)
                 with lock_of(self):
                     self.forward_backward(data_batch)
                     self.update()
-                    self._count(eval_metric, data_batch, self._padding(data_batch))
+                    padding = self._padding(data_batch)
+                    if padding or not self._count_later(eval_metric, data_batch, note_results):
+                        self._count(eval_metric, data_batch, padding)
+                        note_results()
+                    if nbatch == 0:  # by now the step has its memory, and the metric its shapes
+                        self._start_feeding(eval_metric, epoch_end)
                 if batch_end_callback:
-                    results = eval_metric.get_global_name_value()  # before a callback resets it
                     progress.hide()
                     notify(batch_end_callback, BatchEndParam(epoch, nbatch, eval_metric, locals()))
                 progress.show(nbatch + 1, eval_metric)
-        finally:
-            progress.hide()
         if nbatch < 0:
             raise MXNetError(f"train_data gave no batch for epoch {epoch}. Does it need a reset?")
         progress.finish(nbatch + 1, eval_metric)

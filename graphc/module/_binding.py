@@ -144,18 +144,22 @@ class Binding:
         first = next(iter(data)) if batch_axes(batch, "data")[0] == 0 else None
         return rows_of_outputs(self.executor._network, inputs, first)
 
-    def bound_for(self, inputs: Mapping[str, Any]) -> "Binding":
-        """Itself if its executor can take these inputs, or else one that is bound for them."""
+    def takes(self, inputs: Mapping[str, Any]) -> bool:
+        """Whether its executor can."""
         bound = self.executor.arg_dict
         changed = [name for name, x in inputs.items() if np.shape(x) != bound[name].shape]
         left_behind = {*self._roles.labels, *self._roles.states} - inputs.keys()
-        if not changed or (
+        return not changed or (
             self.predictors.isdisjoint(left_behind)
             and all(
                 np.shape(inputs[name])[1:] == bound[name].shape[1:]
                 for name in self.predictors.intersection(changed)
             )
-        ):
+        )
+
+    def bound_for(self, inputs: Mapping[str, Any]) -> "Binding":
+        """Itself if its executor can take these inputs, or else one that is bound for them."""
+        if self.takes(inputs):
             return self
         other = self.reshaped(*(_resized(x, inputs) for x in (self.data_shapes, self.label_shapes)))
         other.label_shapes = self.label_shapes

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from graphc._compiler.budget import GivenBudget, checked_budget
@@ -22,6 +23,7 @@ from graphc.executor._binding import check_one_device
 from graphc.io import DataBatch, DataDesc
 from graphc.io._basics import descriptions
 from graphc.kvstore import KVStore
+from graphc.metric._deferring import built_in_parts
 from graphc.module._base import DEFAULT_INITIALIZER, DEFAULT_SETTINGS, BaseModule, OptimizerSettings
 from graphc.module._binding import Binding, Roles
 from graphc.module._checkpoints import (
@@ -32,6 +34,7 @@ from graphc.module._checkpoints import (
     scan_named_params,
     write_checkpoint,
 )
+from graphc.module._feeding import Feeder
 from graphc.module._mxnet_attributes import MXNetAttributes
 from graphc.module._parameters import fill_parameters
 from graphc.module._rows import Rows
@@ -70,6 +73,7 @@ class Module(BaseModule, MXNetAttributes):
     """
 
     _last_labels: Mapping[str, Any] = {}  # those of the last batch, by name
+    _feeder: Feeder | None = None  # during an epoch of `fit` on a GPU
 
     def __init__(
         self,
@@ -378,10 +382,40 @@ class Module(BaseModule, MXNetAttributes):
         (batch,) = data_batch if isinstance(data_batch, list) else [data_batch]
         data, labels = self._ready().inputs(batch)
         inputs = data | self._bound().used_labels(labels)
+        is_train = self.for_training if is_train is None else is_train
+        feeder = self._feeder
+        if feeder and not (is_train and self._bound().takes(inputs)):
+            feeder.make_room()
+            feeder = None
         binding = self._bound().bound_for(inputs)
-        binding.executor.forward(self.for_training if is_train is None else is_train, **inputs)
+        with feeder.uploaded(inputs, binding.executor) if feeder else nullcontext(inputs) as values:
+            binding.executor.forward(is_train, **values)
         binding.note_shapes(inputs)
         self._exec_group, self._last_labels = binding, labels
+
+    def _start_feeding(self, eval_metric: Any, epoch_end: ExitStack) -> None:
+        context, budget = self._roles.context, self._roles.memory_budget
+        if context.device_type == "gpu" and self._feeder is None:
+            epoch_end.callback(self._stop_feeding)
+            # A plan may grow into all of its budget, so none is left for a second batch.
+            self._feeder = Feeder(context, eval_metric, may_allocate=budget is None)
+
+    @locking
+    def _stop_feeding(self) -> None:
+        feeder, self._feeder = self._feeder, None
+        if feeder:
+            feeder.close()
+
+    def _count_later(self, eval_metric: Any, batch: DataBatch, then: Callable[[], None]) -> bool:
+        feeder = self._feeder
+        if not (feeder and feeder.metric is eval_metric):
+            return False
+        is_usual = getattr(self.update_metric, "__func__", None) is Module.update_metric
+        if not (is_usual and built_in_parts(eval_metric)):
+            return False
+        binding = self._bound()
+        labels = binding.for_metric(list(batch.label or ()), self._last_labels)
+        return feeder.count_later(labels, binding.executor.output_dict, then)
 
     def _rows(self, batch: DataBatch) -> list[Rows]:
         return self._bound().rows(batch)

@@ -78,6 +78,100 @@ def test_ranks_exchange_float16(launch):
     assert done.returncode == 0, done.stderr
 
 
+ON_CARDS = """
+import os, sys, warnings
+from pathlib import Path
+import numpy as np
+import graphc as mx
+from graphc.kvstore._cluster import Cluster
+from graphc.kvstore._mpi import start_mpi
+from tests.backends.cuda.hardware import install_for_good
+
+hardware, cluster = install_for_good(Path(sys.argv[1])), Cluster(start_mpi())
+rank, nccl = cluster.rank, hardware.nccl
+
+def outcome(context, sizes=(3, 1, 5, 2)):
+    cluster._communicators.clear()
+    kinds = list(zip(sizes, ["float32", "float16", "float64", "float32"]))
+    arrays = [mx.nd.array(np.arange(n) + rank, context, dtype) for n, dtype in kinds]
+    nccl._launches.clear()
+    before = hardware.downloads, hardware.allocations
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        cluster.sum(arrays)
+        cluster.sum(arrays)
+    assert not nccl._launches or (hardware.downloads, hardware.allocations) == before
+    assert [x.asnumpy().tolist() for x in arrays] == [[*range(2, 4 * n, 4)] for n in sizes]
+    return nccl._launches or [str(x.message) for x in caught]
+
+assert outcome(mx.gpu(rank)) == [4, 4]
+assert hardware.contexts == {rank}
+(said,) = outcome(mx.gpu(0))
+assert "Ranks 0 and 1 share the card" in said
+(said,) = outcome(mx.cpu() if rank else mx.gpu())
+assert "Rank 1 cannot use it: it trains on cpu(0)" in said
+nccl.available = rank == 0
+(said,) = outcome(mx.gpu(rank))
+assert "Rank 1 cannot use it" in said and "pip install nvidia-nccl-cu13" in said
+os.environ["GRAPHC_NCCL"] = str(rank)
+assert outcome(mx.gpu(rank)) == []
+nccl.available, os.environ["GRAPHC_NCCL"] = True, "1"
+try:
+    outcome(mx.gpu(rank), (2, 1, 5, 3) if rank else (3, 1, 5, 2))
+except mx.MXNetError as error:
+    print("refused" * ("must train the same network" in str(error)))
+assert outcome(mx.gpu(rank)) == [4, 4]
+if not os.fork():
+    sys.exit()
+assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.cuda
+def test_ranks_on_cards_agree_on_nccl_or_on_the_host(launch):
+    done = launch(2, program=ON_CARDS)
+    assert (done.returncode, done.stdout.count("refused")) == (0, 2), done.stderr
+    assert "Traceback" not in done.stderr
+
+
+EMULATED = """
+from pathlib import Path
+from tests.backends.cuda.hardware import install_for_good
+hardware = install_for_good(Path(".pytest_cache/d/emulated"))
+module = mx.mod.Module(module.symbol, context=mx.gpu(store.rank))
+after_batch = lambda _: print("launches", len(hardware.nccl._launches))
+"""
+
+
+@pytest.mark.cuda
+@pytest.mark.exhaustive
+def test_two_cards_give_the_weights_of_one_on_the_joined_batch(launch, tmp_path):
+    for done in launch(1, EMULATED), launch(2, EMULATED):
+        assert done.returncode == 0, done.stderr
+    assert "6" in done.stdout  # a group of NCCL's for each step
+    alone, first, second = (
+        recording.flat(mx.nd.load(tmp_path / name)) for name in ("0-of-1", "0-of-2", "1-of-2")
+    )
+    assert first == second
+    assert_close(first, alone, 1e-6)
+
+
+FAILING_NCCL = """
+if store.rank:
+    def fail(*_):
+        raise hardware.nccl.NcclError("unhandled system error")
+    hardware.nccl.NcclCommunicator = fail
+"""
+
+
+@pytest.mark.cuda
+@pytest.mark.exhaustive
+def test_a_rank_that_cannot_start_nccl_ends_the_job(launch):
+    done = launch(2, EMULATED + FAILING_NCCL)
+    assert done.returncode != 0
+    assert "Rank 1 cannot start NCCL on gpu(1): unhandled system error" in done.stderr
+    assert "GRAPHC_NCCL=0" in done.stderr
+
+
 RESUMED_BY_ONE = """
 module.bind(batches.provide_data, batches.provide_label, grad_req="add")
 if store.rank == 0:

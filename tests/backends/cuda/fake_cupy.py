@@ -6,6 +6,7 @@ which need CUDA's headers, and which results differ from NumPy's. test_stand_in.
 against the real ones. Each test gets a copy of this module, and so hardware of its own.
 """
 
+import collections
 import threading
 import weakref
 from types import SimpleNamespace
@@ -14,7 +15,9 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from backends.devices import HOST
-from tests.backends.cuda import cupy_numerics
+from tests.backends.cuda import cupy_numerics, stream_order
+
+_STAGED_BYTES = 2**16  # a larger copy from pageable memory waits for its stream
 
 
 class Hardware:
@@ -28,7 +31,8 @@ class Hardware:
         self.architectures = (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121)
         self.capacity_bytes, self.used_bytes, self.peak_bytes = 2**34, 0, 0
         self.allocations = self.downloads = self.captures = 0
-        self.pinned, self.queued_copies = [], []  # host arrays, and copies from them
+        self.pinned, self.can_pin = [], True  # host arrays, and whether there may be more
+        self.order, self.default_streams = stream_order.StreamOrder(), {}
         self.waits = []  # the device of each stream that was waited for
         self.contexts = set()  # the devices that have one
         self.calls = []  # the names of the CUDA calls that could have failed
@@ -113,6 +117,7 @@ def _allocated(values):
     elements = memory.view(values.dtype).reshape(values.shape)
     if any(values.strides) or values.ndim == 0 or values.any():  # so that zeros touch no page
         elements[...] = values
+    _hardware.order.use(get_current_stream(), elements)
     return ndarray(elements, _current.device)
 
 
@@ -122,6 +127,7 @@ def _operand(value):
     if not isinstance(value, ndarray):
         return value
     assert value._device == _current.device, "the array's device is not the current one"
+    _hardware.order.use(get_current_stream(), value._host)
     return value._host
 
 
@@ -160,19 +166,32 @@ class ndarray(NDArrayOperatorsMixin):  # noqa: N801
     def copy(self):
         return self.astype(self.dtype)
 
-    def get(self):
+    def get(self, stream=None, order="C", out=None, blocking=True):
+        out = np.empty(self.shape, self.dtype) if out is None else out
+        assert (type(out), out.dtype, out.shape) == (np.ndarray, self.dtype, self.shape)
+        assert out.flags.c_contiguous
         with self.device:
             _call("cudaMemcpyAsync")
+            stream = stream or get_current_stream()
+            if blocking or not _is_pinned(out.ctypes.data):
+                _hardware.order.host_waits(stream._clock)
+                out[...] = self._host
+            else:
+                _hardware.order.download(stream, self._host, out)
         _hardware.downloads += 1
-        return self._host.copy()
+        return out
 
-    def set(self, arr):
+    def set(self, arr, stream=None):
         assert (type(arr), arr.dtype, arr.shape) == (np.ndarray, self.dtype, self.shape)
         assert self.flags.c_contiguous
         with self.device:
+            stream = stream or get_current_stream()
+            assert stream._device == self._device
             if _is_pinned(arr.ctypes.data):
-                _hardware.queued_copies.append((self._host, arr))
+                _hardware.order.upload(stream, arr, self._host)
             else:
+                if arr.nbytes > _STAGED_BYTES:
+                    _hardware.order.host_waits(stream._clock)
                 self._host[...] = arr
 
     def __len__(self):
@@ -326,12 +345,33 @@ class Device:
 
     def synchronize(self):
         self._asked("cudaDeviceSynchronize", None)
+        with self:
+            _hardware.order.host_waits(get_current_stream()._clock)
+
+
+class Event:
+    def __init__(self, *, disable_timing=False):
+        _call("cudaEventCreateWithFlags")
+        self._clock, self._device = collections.Counter(), _current.device
+
+    def record(self, stream=None):
+        stream = stream or get_current_stream()
+        assert self._device == stream._device == _current.device
+        _call("cudaEventRecord")
+        self._clock = stream._clock.copy()
+
+    def synchronize(self):
+        _call("cudaEventSynchronize")
+        _hardware.order.host_waits(self._clock)
 
 
 class Stream:
     def __init__(self, *, non_blocking=False):
         self._captured, self._is_spoiled = None, False
-        _call("cudaStreamCreate")
+        self._clock, self._device, self.ptr = collections.Counter(), _current.device, id(self)
+        if non_blocking is not None:  # None makes a card's default stream, which is there anyway
+            assert non_blocking, "it would wait for the default stream"
+            _call("cudaStreamCreate")
 
     def __enter__(self):
         _current.streams.append(self)
@@ -343,8 +383,11 @@ class Stream:
     def synchronize(self):
         _call("cudaStreamSynchronize")
         _hardware.waits.append(_current.device)
-        while _hardware.queued_copies:
-            np.copyto(*_hardware.queued_copies.pop(0))
+        _hardware.order.host_waits(self._clock)
+
+    def wait_event(self, event):
+        _call("cudaStreamWaitEvent")
+        _hardware.order.stream_waits(self, event._clock)
 
     def begin_capture(self):
         self._captured = []
@@ -358,12 +401,24 @@ class Stream:
 
 
 def get_current_stream():
-    return Stream()
+    if _current.streams:
+        return _current.streams[-1]
+    if _current.device not in _hardware.default_streams:
+        _hardware.default_streams[_current.device] = Stream(non_blocking=None)
+    return _hardware.default_streams[_current.device]
+
+
+def alloc_pinned_memory(size):
+    _call("cudaHostAlloc")
+    if not _hardware.can_pin:
+        raise CUDARuntimeError(2)
+    _hardware.pinned.append(np.full(size, 0xFF, np.uint8))
+    return _hardware.pinned[-1].data
 
 
 def _is_pinned(data):
     _call("cudaPointerGetAttributes")
-    return any(data == array.ctypes.data for array in _hardware.pinned)
+    return any(0 <= data - array.ctypes.data < array.nbytes for array in _hardware.pinned)
 
 
 class Graph:
@@ -374,15 +429,18 @@ class Graph:
     def launch(self):
         assert self._device == _current.device
         _call("cudaGraphLaunch")
+        _hardware.order.launch(get_current_stream())
         for launch in self._launches:
             _hardware.run(*launch)
 
 
 cuda = SimpleNamespace(
     Device=Device,
+    Event=Event,
     Stream=Stream,
     Graph=Graph,
     MemoryPool=MemoryPool,
+    alloc_pinned_memory=alloc_pinned_memory,
     get_current_stream=get_current_stream,
     compiler=SimpleNamespace(CompileException=CompileException),
     driver=SimpleNamespace(
@@ -397,6 +455,7 @@ cuda = SimpleNamespace(
     pinned_memory=SimpleNamespace(is_memory_pinned=_is_pinned),
     runtime=SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
+        deviceGetPCIBusId=lambda device: f"0000:{device:02}:00.0",
         getDevice=lambda: _current.device,
         getDeviceCount=_device_count,
         setDevice=_set_device,

@@ -10,6 +10,7 @@ from backends.cuda import backend
 from backends.cuda.routine import GraphRoutine
 from backends.sizes import evaluate
 from graphc._runtime import devices as runtime_devices
+from tests.backends.cuda import fake_nccl
 from tests.backends.cuda.emulator import READABLE, WRITABLE, Access, Emulator
 
 _BYTE_ALIASES = 2**62  # as in emulator.cpp
@@ -76,6 +77,8 @@ def install(monkeypatch, emulator):
     for name in [name for name in sys.modules if name.startswith("cupy")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
+    hardware.nccl = fake_nccl.make(fake_cupy)
+    monkeypatch.setitem(sys.modules, "cupy.cuda.nccl", hardware.nccl)
     monkeypatch.setattr(runtime_devices, "_gpus", {})
     monkeypatch.setattr(backend, "GraphRoutine", CheckedRoutine)
     return hardware

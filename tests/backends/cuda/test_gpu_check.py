@@ -13,13 +13,15 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+import graphc as mx
 from backends.cuda import launches
 from backends.instructions import Window
-from benchmarks.gpu import agreement, correctness, kernels, own_convolutions
+from benchmarks.gpu import agreement, correctness, kernels, own_convolutions, training
 from benchmarks.gpu.convolutions import DIRECTIONS, Case, Layer, Operands, cases_of
 from benchmarks.gpu.jobs import ROOT
 from benchmarks.gpu.stage import Stage
 from benchmarks.gpu.workloads import FULL, TINY
+from benchmarks.networks import Network
 
 pytestmark = pytest.mark.cuda
 
@@ -130,6 +132,25 @@ def test_other_operators_are_timed_and_checked(stage, monkeypatch):
     assert (stage.folder / "trial.md").read_text().count(", graphc: ") == 6
     (failure,) = stage.failures  # only TF32 misses the limit of float32
     assert "in TF32: error" in failure
+
+
+@pytest.mark.exhaustive
+def test_nccl_and_feeding_are_tried(emulated_gpu, monkeypatch):
+    symbol = mx.sym.SoftmaxOutput(
+        mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=10), name="softmax"
+    )
+    model = mx.zoo.Model(symbol, {"data": (2, 3, 2, 2), "softmax_label": (2,)})
+    monkeypatch.setattr(type(TINY), "network", lambda *_: Network("linear", lambda: model))
+    monkeypatch.setattr(training, "open_card", lambda _: None)
+    records = []
+    training.sum_on_one_rank(records.append, TINY)
+    training.time_feeding(records.append, TINY)
+    emulated_gpu.nccl.available = False
+    training.sum_on_one_rank(records.append, TINY)
+    summed, fed, missing = (record["text"] for record in records)
+    assert (summed[:9], emulated_gpu.nccl._launches) == ("NCCL sums", [400])
+    assert (fed.count(" ms "), len(emulated_gpu.order.overlaps)) == (3, 1)
+    assert "pip install nvidia-nccl-cu13" in missing
 
 
 def test_an_element_that_was_not_written_is_an_error():

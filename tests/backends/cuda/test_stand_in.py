@@ -41,12 +41,14 @@ def test_the_fake_offers_only_what_cupy_does(real_cupy):
     # These are checked under the names by which cupy.cuda offers them.
     nested = (
         "Device",
+        "Event",
         "Stream",
         "Graph",
         "MemoryPool",
         "CUDA",
         "CompileException",
         "get_current",
+        "alloc_pinned",
     )
     checked = 0
     for path, member in public_members(fake_cupy):
