@@ -11,7 +11,7 @@ from benchmarks.gpu.card import open_card
 from benchmarks.gpu.jobs import Emit
 from benchmarks.gpu.own_steps import optimizations_for
 from benchmarks.gpu.workloads import Workload
-from benchmarks.steps import network_batch
+from benchmarks.steps import random_batch
 from graphc.kvstore._nccl import connect
 
 
@@ -41,7 +41,7 @@ def time_feeding(emit: Emit, workload: Workload) -> None:
     open_card(workload)
     name, count = workload.networks[0], 3 if workload.is_emulated else 50
     network = workload.network(name, workload.timed_batch)
-    arrays = network_batch(network)
+    arrays = random_batch(network.data_shape())
 
     def step_ms(kind: type[mx.mod.Module], place: mx.Context) -> float:
         data, label = (mx.nd.array(x, place) for x in arrays)
