@@ -13,7 +13,7 @@ from backends.cuda.epilogues import Partials, epilogue_struct, merging_struct, r
 from backends.cuda.formulas import ONE_LANE, Lanes, block
 from backends.cuda.launches import BUSY_BLOCKS, LoweringContext, Template
 from backends.cuda.params import Constant, Divisor, Member, Struct
-from backends.instructions import Convolve, Epilogue
+from backends.instructions import Convolve, Epilogue, Prologue
 from backends.loops import coalesce
 from backends.sizes import Shape, Size, capacities, capacity, ceiling_division, product
 from backends.views import View
@@ -23,10 +23,10 @@ _EPILOGUE_ONLY = Template("Direct<Params, EpilogueOnly>", ("direct",))
 
 # A block past the end of a small batch still takes time, so the grid is bounded and blocks loop.
 _MAX_BLOCKS = 4 * BUSY_BLOCKS
-_MAX_BLOCKS_ALONG_Y = 65535
+MAX_BLOCKS_ALONG_Y = 65535
 # How many elements one thread accumulates: enough to pay for a split, and few enough that a sum in
 # float32 stays precise.
-_MIN_TERMS, _MAX_TERMS = 16, 256
+_MIN_TERMS, MAX_TERMS = 16, 256
 _WARP = 32
 
 
@@ -42,12 +42,19 @@ class IterationSpace(NamedTuple):
 def lower_map(context: LoweringContext, epilogue: Epilogue) -> None:
     epilogue = coalesce(epilogue)
     last = len(epilogue.shape) - 1
-    lanes = (
-        ONE_LANE
-        if last in epilogue.reduced_axes
-        else Lanes(last, context.vector_width(epilogue.shape[last]))
-    )
+    lanes = ONE_LANE if last in epilogue.reduced_axes else widest_lanes(context, last, epilogue)
     launch_direct(context, _EPILOGUE_ONLY, epilogue, range(last + 1), lanes, {})
+
+
+def widest_lanes(
+    context: LoweringContext, axis: int, epilogue: Epilogue, *prologues: Prologue
+) -> Lanes:
+    """In float32, as many as fill an access to bfloat16 if any view has that type."""
+    operands = [x for part in (epilogue, *prologues) for x in part.operands]
+    views = [x for x in operands if isinstance(x, View)] + [x.view for x in epilogue.outputs]
+    is_narrow = context.dtype == "float32" and any(x.dtype == "bfloat16" for x in views)
+    dtype = "bfloat16" if is_narrow else context.dtype
+    return Lanes(axis, context.vector_width(epilogue.shape[axis], dtype=dtype))
 
 
 def pack_weight(
@@ -126,8 +133,8 @@ def _count_splits(kept: int, reduced: int) -> int:
         ceiling_division(BUSY_BLOCKS * _THREADS, kept * group_size),
         reduced // (_MIN_TERMS * group_size),
     )
-    to_stay_precise = ceiling_division(reduced, _MAX_TERMS * group_size)
-    return min(max(to_keep_busy, to_stay_precise), _MAX_BLOCKS_ALONG_Y)
+    to_stay_precise = ceiling_division(reduced, MAX_TERMS * group_size)
+    return min(max(to_keep_busy, to_stay_precise), MAX_BLOCKS_ALONG_Y)
 
 
 def _next_power_of_two(count: int) -> int:

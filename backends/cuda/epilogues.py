@@ -59,12 +59,12 @@ def epilogue_struct(
     stored = [number for number in range(len(results)) if number not in accumulators]
     lines += [_assign(writer, epilogue, number, results[number]) for number in stored]
     terms = {accumulator: results[number] for number, accumulator in accumulators.items()}
-    lines += [
-        f"{_current_lane(accumulator)}.add({result});" for accumulator, result in terms.items()
-    ]
+    lines += [f"{_name(each)}_terms[lane] = {result};" for each, result in terms.items()]
     writing = [
         *(_declare(epilogue, number) for number in stored),
+        *(f"Vector<lanes> {_name(each)}_terms;" for each in terms),
         for_each_lane(lines),
+        *(f"add_each(accumulators.{_name(each)}, {_name(each)}_terms);" for each in terms),
         *(_store(writer, epilogue, number) for number in stored),
     ]
     finishing = [

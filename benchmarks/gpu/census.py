@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +40,10 @@ class Census:
     @property
     def traffic_bytes(self) -> int:
         return sum(x.traffic_bytes for x in self.work)
+
+    @property
+    def reread_share(self) -> float:
+        return sum(x.reread_bytes for x in self.work) / self.traffic_bytes
 
     @property
     def seconds(self) -> float:
@@ -92,10 +96,11 @@ def take_census(
 def _kernel_rows(census: Census) -> Iterator[Row]:
     yield (
         *("Kernel", "Tile", "Launches", "Registers", "Spilled bytes", "Main loop"),
-        *("For 2,048 FLOP", "GFLOP", "Traffic", "Modelled"),
+        *("For 2,048 FLOP", "GFLOP", "Loads by bytes", "Traffic", "Reread", "Modelled"),
     )
     for kernel, own in sorted(census.by_kernel().items(), key=lambda item: -item[1].seconds):
         if compiled := census.compiled.get(kernel):
+            loads = sorted(Counter(compiled.main_loop.loads).items(), reverse=True)
             yield (
                 kernel.name,
                 " x ".join(map(str, own.work[0].launch.tile or ())),
@@ -104,7 +109,9 @@ def _kernel_rows(census: Census) -> Iterator[Row]:
                 str(compiled.spilled_bytes),
                 str(compiled.main_loop.instructions),
                 *((f"{own.loop_cost:.1f}", f"{own.flop / 1e9:,.1f}") if own.flop else ("", "")),
+                ", ".join(f"{count} x {size}" for size, count in loads),
                 mebibytes(own.traffic_bytes),
+                f"{own.reread_share:.0%}" if own.reread_share else "",
                 f"{own.seconds * 1e3:.3f} ms",
             )
 
@@ -120,6 +127,7 @@ def _step_rows(census: Census) -> Iterator[Row]:
         yield "Main-loop instructions for 2,048 FLOP", f"{census.loop_cost:.1f}"
         yield "The same for 2,048 useful FLOP", f"{census.useful_cost:.1f}"
     yield "Traffic", mebibytes(census.traffic_bytes)
+    yield "Reread by windows, beyond that", f"{census.reread_share:.0%}"
     yield "Traffic alone, modelled", f"{census.traffic_bytes / BYTES_PER_S * 1e3:.2f} ms"
     yield "Modelled time", f"{census.seconds * 1e3:.2f} ms"
 

@@ -5,7 +5,7 @@ docs/gpu.md has the assumptions.
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from backends.backend import Task
 from backends.cuda.backend import CudaBackend
@@ -13,7 +13,7 @@ from backends.cuda.launches import Launch
 from backends.cuda.merging import MergedLaunch
 from backends.cuda.params import Address
 from backends.instructions import Convolve, MatMul, Product, WeightGradient
-from backends.sizes import capacities, ceiling_division, round_up
+from backends.sizes import SymbolicSize, capacities, capacity, ceiling_division, round_up
 from backends.stride_phases import phases_by_axis
 from benchmarks.gpu.disassembly import WARP, Loop
 
@@ -46,14 +46,38 @@ class Work(NamedTuple):
         by_step = ({x for x in step.params.leaves() if isinstance(x, Address)} for step in steps)
         return sum(_size_bytes(address) for addresses in by_step for address in addresses)
 
+    @property
+    def reread_bytes(self) -> float:
+        """What a window loads again from the caches, beyond `traffic_bytes`."""
+        members: Any = self.launch.params.members
+        if self.launch.tile or "axes" not in members:
+            return 0
+        sides = [axis.members for axis in members["axes"]]
+        if "tile_count" in members:
+            loads = prod(_staged_loads(members, axis) for axis in range(len(sides)))
+            by_input = {"data": loads, "argmax": loads}
+        else:
+            taps = prod(side["taps"].value for side in sides)
+            strides = prod(1 if x["transposed"].value else x["stride"].value for x in sides)
+            by_input = {"data": taps / strides, "argmax": taps, "gradient": taps}
+        return sum(
+            max(loads - 1, 0) * _size_bytes(leaf)
+            for name, loads in by_input.items()
+            if name in members
+            for leaf in members[name].leaves()
+            if isinstance(leaf, Address)
+        )
+
     def instructions(self, loop: Loop) -> float:
         """That all warps issue in the main loop, over whole tiles and whole trips along K."""
+        warps = self.launch.threads // WARP
+        if isinstance(tiles := self.launch.params.members.get("tile_count"), int | SymbolicSize):
+            return self.launch.grid[0] * capacity(tiles) * warps * loop.instructions
         if not self.launch.tile:
             return 0
         if not loop.flop:
             raise ValueError(f"The main loop of {self.launch.kernel.name} multiplies nothing.")
         rows, columns = self.launch.tile
-        warps = self.launch.threads // WARP
         depth = ceiling_division(loop.flop * warps, 2 * rows * columns)
         padded = sum(
             2 * number * round_up(m, rows) * round_up(n, columns) * round_up(k, depth)
@@ -97,6 +121,17 @@ def _gemms(product: Product) -> Iterator[Gemm]:
             for side in phases_by_axis(product.window, shape[2:], transposed=product.transposed):
                 phases = [(m * x.positions, k * len(x.taps)) for m, k in phases for x in side]
             yield from (Gemm(groups, m, shape[1] // groups, k) for m, k in phases)
+
+
+def _staged_loads(members: Any, axis: int) -> float:
+    """How many of a stencil's tiles load an input, on average along one side."""
+    first, step, patches, extent = (
+        members[f"{name}{axis}"].value for name in ("first", "step", "patches", "extent")
+    )
+    side = members["axes"][axis].members
+    size: int = side["input_size"]
+    starts = (first + tile * patches * step for tile in range(side["tiles"].value))
+    return sum(len(range(max(start, 0), min(start + extent, size))) for start in starts) / size
 
 
 def _size_bytes(address: Address) -> int:

@@ -31,15 +31,6 @@ template <class Precision>
 struct Moments {
   Precision count = 0, pivot = 0, total = 0, squares = 0;
 
-  DEVICE void add(Real value) {
-    if (count == 0) pivot = value;
-    const Precision distance = value - pivot;
-    count += 1;
-    total += distance;
-    squares += distance * distance;
-    if ((int(count) & (int(count) - 1)) == 0) move_pivot(pivot + total / count);
-  }
-
   DEVICE void move_pivot(Precision new_pivot) {
     const Precision shift = pivot - new_pivot;
     squares += shift * (2 * total + count * shift);
@@ -64,6 +55,30 @@ struct Moments {
   DEVICE Real variance() const { return ::maximum((squares - total * total / count) / count, 0); }
 };
 
+// Adds each lane of a vector to its own accumulator.
+template <class Accumulator, int Lanes>
+DEVICE void add_each(Accumulator (&own)[Lanes], Vector<Lanes> values) {
+  UNROLLED for (int lane = 0; lane < Lanes; ++lane) own[lane].add(values[lane]);
+}
+
+// The lanes count alike, so they share one register and one branch.
+template <int Lanes>
+DEVICE void add_each(Moments<Real> (&own)[Lanes], Vector<Lanes> values) {
+  const Real count = own[0].count + 1;
+  UNROLLED for (int lane = 0; lane < Lanes; ++lane) {
+    if (count == 1) own[lane].pivot = values[lane];
+    const Real distance = values[lane] - own[lane].pivot;
+    own[lane].count = count;
+    own[lane].total += distance;
+    own[lane].squares += distance * distance;
+  }
+  if (int(count) & (int(count) - 1)) return;
+  const Real reciprocal = 1 / count;  // exact, for a power of two
+  UNROLLED for (int lane = 0; lane < Lanes; ++lane) {
+    own[lane].move_pivot(own[lane].pivot + own[lane].total * reciprocal);
+  }
+}
+
 // The threads of a block that reduce into the same outputs: `size` of them, `stride` apart. Both
 // numbers are powers of two.
 struct ThreadGroup {
@@ -86,18 +101,22 @@ struct alignas(16) ReduceStorage {
 template <class Accumulator, int Lanes, int Threads>
 DEVICE void block_reduce_each(Accumulator (&own)[Lanes], ThreadGroup group,
                               ReduceStorage<Threads>& storage) {
-  static_assert(sizeof own * Threads <= sizeof storage);
-  auto& staged = reinterpret_cast<Accumulator(&)[Lanes][Threads]>(storage);
+  // Where the storage is too small for a whole vector, it takes half at a time.
+  constexpr int at_once = sizeof own * Threads <= sizeof storage ? Lanes : Lanes / 2;
+  static_assert(sizeof own[0] * at_once * Threads <= sizeof storage);
+  auto& staged = reinterpret_cast<Accumulator(&)[at_once][Threads]>(storage);
   const int rank = group.rank();
-  __syncthreads();  // other threads may still be reading what the storage held before
-  for (int half = group.size / 2; half > 0; half /= 2) {
-    if (rank >= half && rank < 2 * half) {
-      UNROLLED for (int lane = 0; lane < Lanes; ++lane) staged[lane][threadIdx.x] = own[lane];
-    }
-    __syncthreads();
-    if (rank < half) {
-      const int partner = threadIdx.x + half * group.stride;
-      UNROLLED for (int lane = 0; lane < Lanes; ++lane) own[lane].merge(staged[lane][partner]);
+  UNROLLED for (int first = 0; first < Lanes; first += at_once) {
+    __syncthreads();  // other threads may still be reading what the storage held before
+    for (int half = group.size / 2; half > 0; half /= 2) {
+      if (rank >= half && rank < 2 * half) {
+        UNROLLED for (int i = 0; i < at_once; ++i) staged[i][threadIdx.x] = own[first + i];
+      }
+      __syncthreads();
+      if (rank < half) {
+        const int partner = threadIdx.x + half * group.stride;
+        UNROLLED for (int i = 0; i < at_once; ++i) own[first + i].merge(staged[i][partner]);
+      }
     }
   }
 }
