@@ -63,8 +63,9 @@ class Stencil(NamedTuple):
     rounds_operands: bool = False
 
     def staged_dtype(self, context: LoweringContext, prologue: Prologue) -> str:
+        """A thread stages whole words of shared memory, so one lane is never narrowed."""
         is_narrow = self.rounds_operands or (prologue.view and prologue.view.dtype == "bfloat16")
-        return "bfloat16" if is_narrow else context.dtype
+        return "bfloat16" if is_narrow and self.lanes.width > 1 else context.dtype
 
 
 def choose_tiling(context: LoweringContext, stencil: Stencil) -> Tiling | None:
@@ -211,8 +212,9 @@ def _count_splits(blocks: int, tiles: int, patch_size: int) -> int:
 
 
 def _staged_struct(context: LoweringContext, stencil: Stencil, prologue: Prologue) -> Struct:
-    """Staging in bfloat16 is what rounds an operand."""
     dtype = stencil.staged_dtype(context, prologue)
+    if stencil.rounds_operands and dtype != "bfloat16":  # or else staging rounds it
+        prologue = prologue.rounded()
     as_stored = bool(prologue.view and prologue.view.dtype == dtype)
     struct = prologue_struct(context, prologue, stencil.lanes, is_staged_as_stored=as_stored)
     return Struct(struct.members, f"using Staged = {CPP_TYPES[dtype]};\n{struct.methods}")

@@ -16,6 +16,7 @@ from backends.dtypes import COMPUTE_DTYPES, STORAGE_DTYPES
 from backends.formula import Formula, Function
 from backends.instructions import Epilogue, Map, Output
 from backends.views import View
+from benchmarks.gpu.disassembly import ADDED_BY_CUPY
 from benchmarks.gpu.workloads import FULL
 from benchmarks.networks import NETWORKS, weight_gradients
 from graphc._ir.program import Phase
@@ -25,7 +26,6 @@ from tests.support.rounding import MIXED
 pytestmark = pytest.mark.cuda
 
 S = mx.sym
-ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 
 def plan_of(name, is_train=True, **options):
@@ -99,7 +99,7 @@ def access_widths(kernels):
 @pytest.mark.parametrize(
     ("name", "widths"),
     [
-        ("densenet-bc-40", {(4, 4)}),
+        ("densenet-bc-40", {(4, 4), (8, 8)}),
         # Its last block starts with 150 channels.
         pytest.param("densenet-bc-100", {(4, 4), (4, 2), (2, 2)}, marks=pytest.mark.exhaustive),
         pytest.param("resnet-50", {(4, 4)}, marks=pytest.mark.exhaustive),

@@ -161,8 +161,9 @@ def test_pooling_of_infinities_and_nans(kind, gpu):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("is_narrow", [False, True])
 @pytest.mark.parametrize("kind", ["forward", "transposed"])
-def test_staging_leaves_the_bits_of_the_result(kind, is_narrow, gpu, monkeypatch):
-    made = instruction_of(LAYERS["a stride"], kind, None, is_narrow=is_narrow, has_prologue=True)
+@pytest.mark.parametrize("name", ["a stride", "one lane"])
+def test_staging_leaves_the_bits_of_the_result(name, kind, is_narrow, gpu, monkeypatch):
+    made = instruction_of(LAYERS[name], kind, None, is_narrow=is_narrow, has_prologue=True)
     results = []
     for fewest in 0, 2**30:
         monkeypatch.setattr(stencil, "_MIN_ELEMENTS", fewest)
