@@ -50,7 +50,7 @@ def widest_lanes(
     context: LoweringContext, axis: int, epilogue: Epilogue, *prologues: Prologue
 ) -> Lanes:
     """In float32, as many as fill an access to bfloat16 if any view has that type."""
-    operands = [x for part in (epilogue, *prologues) for x in part.operands]
+    operands = [*epilogue.operands, *(x for prologue in prologues for x in prologue.operands)]
     views = [x for x in operands if isinstance(x, View)] + [x.view for x in epilogue.outputs]
     is_narrow = context.dtype == "float32" and any(x.dtype == "bfloat16" for x in views)
     dtype = "bfloat16" if is_narrow else context.dtype

@@ -99,10 +99,12 @@ def access_widths(kernels):
 @pytest.mark.parametrize(
     ("name", "widths"),
     [
-        ("densenet-bc-40", {(4, 4), (8, 8)}),
+        ("densenet-bc-40", {(8, 8), (4, 4)}),
         # Its last block starts with 150 channels.
-        pytest.param("densenet-bc-100", {(4, 4), (4, 2), (2, 2)}, marks=pytest.mark.exhaustive),
-        pytest.param("resnet-50", {(4, 4)}, marks=pytest.mark.exhaustive),
+        pytest.param(
+            "densenet-bc-100", {(8, 8), (4, 4), (4, 2), (2, 2)}, marks=pytest.mark.exhaustive
+        ),
+        pytest.param("resnet-50", {(8, 8), (4, 4)}, marks=pytest.mark.exhaustive),
     ],
 )
 def test_bfloat16_is_moved_in_vectors(name, widths):
