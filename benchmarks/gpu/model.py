@@ -13,7 +13,7 @@ from backends.cuda.launches import Launch
 from backends.cuda.merging import MergedLaunch
 from backends.cuda.params import Address
 from backends.instructions import Convolve, MatMul, Product, WeightGradient
-from backends.sizes import SymbolicSize, capacities, capacity, ceiling_division, round_up
+from backends.sizes import capacities, capacity, ceiling_division, round_up
 from backends.stride_phases import phases_by_axis
 from benchmarks.gpu.disassembly import WARP, Loop
 
@@ -47,11 +47,20 @@ class Work(NamedTuple):
         return sum(_size_bytes(address) for addresses in by_step for address in addresses)
 
     @property
+    def _members(self) -> Any:
+        return self.launch.params.members if isinstance(self.launch, Launch) else {}
+
+    @property
+    def is_window(self) -> bool:
+        """Whether it is pooling or a depthwise layer."""
+        return "axes" in self._members and not self.launch.tile
+
+    @property
     def reread_bytes(self) -> float:
         """What a window loads again from the caches, beyond `traffic_bytes`."""
-        members: Any = self.launch.params.members
-        if self.launch.tile or "axes" not in members:
+        if not self.is_window:
             return 0
+        members = self._members
         sides = [axis.members for axis in members["axes"]]
         if "tile_count" in members:
             loads = prod(_staged_loads(members, axis) for axis in range(len(sides)))
@@ -71,7 +80,7 @@ class Work(NamedTuple):
     def instructions(self, loop: Loop) -> float:
         """That all warps issue in the main loop, over whole tiles and whole trips along K."""
         warps = self.launch.threads // WARP
-        if isinstance(tiles := self.launch.params.members.get("tile_count"), int | SymbolicSize):
+        if self.is_window and (tiles := self._members.get("tile_count")) is not None:
             return self.launch.grid[0] * capacity(tiles) * warps * loop.instructions
         if not self.launch.tile:
             return 0

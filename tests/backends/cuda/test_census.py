@@ -120,7 +120,7 @@ def test_the_main_loop_of_a_convolution_stays_short(folder):
 
 
 def windows_of(work):
-    return [x for x in work if not x.flop and "axes" in x.launch.params.members]
+    return [x for x in work if x.is_window]
 
 
 def test_a_depthwise_layer_loads_its_input_about_once_and_16_bytes_at_a_time(folder):
