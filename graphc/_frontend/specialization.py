@@ -68,7 +68,7 @@ class Specialization:
         # Weights that are being trained change too often, and a copy would cost training memory.
         wants_packs = not self.requests and settings.limit != "min"
         self._keeps_packs = settings.optimizations.keep_packs and wants_packs
-        self._repacks = settings.optimizations.keep_packs
+        self._repacks = settings.optimizations.keep_packs and isinstance(self.target, Repacker)
         # The mode that the executor is planned for. Others are compiled when they are first run.
         self.main_mode = main_mode or Mode(bool(self.requests), bool(self.requests))
         self._executables: dict[Mode, Executable] = {}
@@ -130,11 +130,12 @@ class Specialization:
         executables = dict(self._executables)
         for mode in dict.fromkeys(modes):
             executables[mode] = self._compile(mode, self.budget.beside(*executables.values()))
-        if (packed := executables.get(_INFERENCE)) and packed.pack_bytes:
-            # A mode that came later may need the bytes that the packs have.
-            others = self.budget.beside(*(x for x in executables.values() if x is not packed))
-            if not others.admits(packed):
-                executables[_INFERENCE] = self._compile(_INFERENCE, others)
+        for mode, packed in executables.items():
+            if packed.pack_bytes or packed.lowered.repack_bytes:
+                # A mode that came later may need the bytes that the packs have.
+                others = self.budget.beside(*(x for x in executables.values() if x is not packed))
+                if not others.admits(packed):
+                    executables[mode] = self._compile(mode, others)
         self.budget.check(*executables.values())
         self._executables = executables
 
@@ -156,12 +157,9 @@ class Specialization:
         if self.total_bytes > device_bytes and self.pack_bytes:
             self._keeps_packs = False
             self._add(_INFERENCE)
-        if self.total_bytes > device_bytes:
-            # Another mode may have saved values in the arena, so only the newest can change.
-            newest, executable = next(reversed(self._executables.items()))
-            if executable.lowered.repack_bytes:
-                self._repacks = False
-                self._add(newest)
+        if self.total_bytes > device_bytes and self._repacks:
+            self._repacks = False
+            self._add(*self._executables)
         if self.total_bytes > device_bytes:
             problem = (
                 f"The plan needs {exact_bytes(self.total_bytes)}, "

@@ -76,6 +76,8 @@ class BoundNetwork:
         with explaining_shortage(specialization):
             # An executable is replaced when it has to give up its packs.
             if loaded is None or loaded.executable is not specialization.executable(mode):
+                if loaded:
+                    self.arena.stamp = None  # the new one may save its values elsewhere
                 loaded = self._loaded[mode] = self._load(mode)
             executable = loaded.executable
             self.arena.reserve(executable.arena_bytes, executable.pack_bytes, self._spare_bytes)

@@ -20,6 +20,8 @@ from tests.support.rounding import MIXED
 pytestmark = pytest.mark.cuda
 S = mx.sym
 LONG = 4096  # elements that take four blocks
+HEAVY = (1, 64, 2, 2)
+UNPACKED = mx.Optimizations(keep_packs=False)
 
 
 def span(buffer, start, length, step=1):
@@ -144,7 +146,7 @@ def test_a_step_keeps_its_bits_at_any_batch_size(gpu, monkeypatch):
 
     merged = steps()
     monkeypatch.setattr(backend, "merge", lambda launches, _: launches)
-    separate = steps(optimizations=mx.Optimizations(keep_packs=False))
+    separate = steps(optimizations=UNPACKED)
     assert [x.tobytes() for x in merged] == [x.tobytes() for x in separate]
 
 
@@ -159,14 +161,20 @@ def test_training_sees_a_weight_that_was_written_through_another_library(gpu):
     assert [x.tobytes() for x in after] == [x.tobytes() for x in step(assigned)]
 
 
-def test_a_plan_counts_packed_weights_and_a_budget_gives_them_up():
-    def plan(**options):
-        x = S.var("data")
-        for _ in range(4):
-            x = S.Convolution(x, kernel=(3, 3), pad=(1, 1), num_filter=64, no_bias=True)
-        return S.MakeLoss(x).plan(mx.gpu(), data=(1, 64, 2, 2), **options)
+def heavy_network():
+    """Its weights are much larger than its activations at the shape HEAVY."""
+    x = S.var("data")
+    for _ in range(4):
+        x = S.Convolution(x, kernel=(3, 3), pad=(1, 1), num_filter=64, no_bias=True)
+    return x
 
-    packed, unpacked = plan(), plan(optimizations=mx.Optimizations(keep_packs=False))
+
+def plan(**options):
+    return heavy_network().plan(mx.gpu(), data=HEAVY, **options)
+
+
+def test_a_plan_counts_packed_weights_and_a_budget_gives_them_up():
+    packed, unpacked = plan(), plan(optimizations=UNPACKED)
     weight_bytes = 64 * 64 * 9 * 4
     assert packed.total_bytes >= unpacked.total_bytes + 3 * weight_bytes
     assert plan(memory_budget=packed.total_bytes).total_bytes == packed.total_bytes
@@ -174,6 +182,21 @@ def test_a_plan_counts_packed_weights_and_a_budget_gives_them_up():
     first, *others = CudaBackend().merged_launches(packed._executable.tasks(Phase.FORWARD))
     assert len(first.heads) == 4
     assert others[0].tile
+
+
+def test_a_small_card_gives_up_packed_weights(emulated_gpu):
+    emulated_gpu.capacity_bytes = plan().total_bytes - 1
+    executor = heavy_network().simple_bind(mx.gpu(), data=HEAVY)
+    assert executor.memory_plan.total_bytes == plan(optimizations=UNPACKED).total_bytes
+
+
+@pytest.mark.exhaustive
+def test_a_profile_packs_weights_and_gives_a_step_s_results(gpu):
+    stepped, profiled = bound(gpu), bound(gpu)
+    step(stepped)
+    profiled.profile(repeats=1)
+    for own, other in zip(stepped.grad_arrays, profiled.grad_arrays, strict=True):
+        assert own.asnumpy().tobytes() == other.asnumpy().tobytes()
 
 
 def test_an_optimiser_updates_all_weights_in_one_launch(emulated_gpu, monkeypatch):
