@@ -10,10 +10,10 @@ recompute. `recomputation_search` lowers that cap until the real arena fits.
 
 from dataclasses import replace
 
-from backends.backend import Repacker
 from graphc._compiler.budget import Budget
 from graphc._compiler.executable import Executable, assign_buffers
 from graphc._compiler.lowering import lower
+from graphc._compiler.packs import packs_in_each_phase
 from graphc._compiler.recomputation_search import recompute_within
 from graphc._support.collector import collector_paused
 
@@ -21,7 +21,7 @@ from graphc._support.collector import collector_paused
 @collector_paused()
 def meet_budget(baseline: Executable, budget: Budget) -> Executable:
     """An executable that the budget admits, or else the smallest that can be found."""
-    repacks = isinstance(baseline.target, Repacker) and baseline.optimizations.keep_packs
+    repacks = packs_in_each_phase(baseline.target) and baseline.optimizations.keep_packs
     if (baseline.pack_bytes or repacks) and not budget.admits(baseline):
         lowered = lower(baseline.fused, baseline.target, keeps_packs=False)
         assignment = assign_buffers(lowered, baseline.optimizations)

@@ -3,12 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from backends.backend import PackFormat
+from backends.backend import Backend, PackFormat, Repacker
 from backends.instructions import Convolve
 from backends.views import View
 from graphc._ir.primitives.boundary import ArrayKey
 
 FormatOf = Callable[[Convolve], PackFormat]
+
+
+def packs_in_each_phase(target: Backend) -> bool:
+    """Such packs are part of the arena, and serve training too."""
+    return isinstance(target, Repacker)
 
 
 @dataclass

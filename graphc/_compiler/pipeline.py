@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from backends.backend import Backend, Repacker
+from backends.backend import Backend
 from graphc._compiler.budget import Budget
 from graphc._compiler.budget_pass import meet_budget
 from graphc._compiler.distribution import split_concats
@@ -13,6 +13,7 @@ from graphc._compiler.gradients import differentiate
 from graphc._compiler.hoisting import hoist_slices
 from graphc._compiler.lowering import lower
 from graphc._compiler.options import Optimizations
+from graphc._compiler.packs import packs_in_each_phase
 from graphc._compiler.precision import assign_storage_types
 from graphc._compiler.reordering import pool_first
 from graphc._compiler.sharing import nest_concats, share_statistics
@@ -59,7 +60,7 @@ def compile(program: Program, target: Backend, options: CompileOptions) -> Execu
     if switches.bfloat16:
         fused = assign_storage_types(program, fused)
     # Weights that are being trained change too often to stay packed between steps.
-    may_pack = not program.requests or isinstance(target, Repacker)
+    may_pack = not program.requests or packs_in_each_phase(target)
     lowered = lower(fused, target, keeps_packs=switches.keep_packs and may_pack)
     assignment = assign_buffers(lowered, switches)
     baseline = Executable(target, switches, program.signature(), stages, fused, lowered, assignment)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import DTypeLike
 
-from backends.backend import Repacker
 from graphc._compiler.budget import Budget, shortage
 from graphc._compiler.executable import Executable
+from graphc._compiler.packs import packs_in_each_phase
 from graphc._compiler.pipeline import CompileOptions
 from graphc._frontend.checks import checked_dtype, checked_shapes
 from graphc._frontend.compiler import NetworkCompiler
@@ -68,7 +68,7 @@ class Specialization:
         # Weights that are being trained change too often, and a copy would cost training memory.
         wants_packs = not self.requests and settings.limit != "min"
         self._keeps_packs = settings.optimizations.keep_packs and wants_packs
-        self._repacks = settings.optimizations.keep_packs and isinstance(self.target, Repacker)
+        self._repacks = settings.optimizations.keep_packs and packs_in_each_phase(self.target)
         # The mode that the executor is planned for. Others are compiled when they are first run.
         self.main_mode = main_mode or Mode(bool(self.requests), bool(self.requests))
         self._executables: dict[Mode, Executable] = {}
@@ -142,7 +142,7 @@ class Specialization:
     @collector_paused()
     def _compile(self, mode: Mode, budget: Budget) -> Executable:
         keeps_packs = self._keeps_packs and mode == _INFERENCE
-        if isinstance(self.target, Repacker):  # its packs are part of each mode's arena
+        if packs_in_each_phase(self.target):
             keeps_packs = self._repacks and budget.limit != "min"
         options = CompileOptions(
             replace(self._settings.optimizations, keep_packs=keeps_packs), budget
