@@ -5,16 +5,10 @@ from math import prod
 
 from backends.cuda.direct import lower_map, merge_partials, pack_weight
 from backends.cuda.epilogues import epilogue_struct, reserve_partials
-from backends.cuda.formulas import ONE_LANE, Lanes, factor, prologue_struct
-from backends.cuda.gemm import (
-    THREADS,
-    choose_tiling,
-    count_splits,
-    gemm_template,
-    reduce_split_k,
-    tiling_to_fill,
-)
-from backends.cuda.launches import BUSY_BLOCKS, LoweringContext
+from backends.cuda.formulas import ONE_LANE, Lanes, as_prologue
+from backends.cuda.gemm import Gemm, GemmShape, reduce_split_k
+from backends.cuda.launches import LoweringContext
+from backends.cuda.operands import GemmOperand
 from backends.cuda.params import Constant, Divisor, Member
 from backends.cuda.windows import window_members
 from backends.formula import IDENTITY
@@ -35,7 +29,7 @@ _FILES = ("taps", "convolution")
 
 
 def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
-    data = factor(instruction, instruction.data)
+    data, gemm = instruction.data, Gemm(context, instruction)
     epilogue, window = instruction.epilogue, instruction.window
     groups, transposed = instruction.groups, instruction.transposed
     weight = _weight_by_group(instruction)
@@ -46,24 +40,27 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     largest = [along[0] for along in by_axis]  # every phase gets the grid of the largest
     pixels_per_image = prod(along.positions for along in largest)
     pixels = epilogue.shape[0] * pixels_per_image
-    # Along a side, a phase has the most taps, one fewer, or none. With both as divisors, the main
-    # loop need not divide by a number that only the kernel knows.
+    # Along a side, a phase has the most taps, one fewer, or none. With both as divisors, a block
+    # need not divide by a number that only the kernel knows.
     most_taps = [max(len(phase.taps) for phase in along) for along in by_axis]
 
-    gemm_count = groups * prod(phases)
-    tiling = tiling_to_fill(context, capacity(pixels), channels, gemm_count)
-    blocks = tiling.tiles_m * tiling.tiles_n * gemm_count
-    # Splitting costs a launch and a pass over the output, so it aims at fewer blocks than in a
-    # weight gradient, whose output is small.
-    splits = count_splits(blocks, input_channels * prod(taps) // prod(phases), BUSY_BLOCKS // 2)
-
-    lanes = Lanes(1, context.vector_width(channels))
-    input_lanes = Lanes(1, context.vector_width(input_channels))
     # A bound weight has its taps innermost, and vector loads need the channels there.
     if prod(taps) > 1:
         weight = pack_weight(context, instruction, weight, (0, *range(3, rank + 1), 2, 1))
     is_k_major = prod(taps) == 1 and not transposed
-    weight_lanes = input_lanes._replace(axis=2) if is_k_major else lanes
+    left = GemmOperand(data, gemm.lanes(1, input_channels), is_k_major=True)
+    right = GemmOperand(
+        as_prologue(weight),
+        gemm.lanes(2, input_channels) if is_k_major else gemm.lanes(1, channels),
+        is_k_major,
+        k_axes=(*range(3, rank + 1), 2) if prod(window.stride) == 1 or not transposed else (),
+    )
+
+    gemm_count, k_size = groups * prod(phases), input_channels * prod(taps) // prod(phases)
+    widths = left.lanes.width, right.lanes.width
+    tiling = gemm.tiling(GemmShape(capacity(pixels), channels, k_size, gemm_count, *widths))
+    blocks, splits = tiling.tiles * gemm_count, tiling.splits
+    lanes = Lanes(1, context.vector_width(channels))
 
     order = _split_outermost(rank)
     partial_sums = context.scratch.reserve((*epilogue.shape, splits), order) if splits > 1 else None
@@ -80,7 +77,7 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
         by_image = {"tiles_per_image": Divisor(pixel_tiles), "pixels_per_image": pixels_per_image}
     partials = reserve_partials(context, tile_epilogue, order, pixel_tiles)
     members: dict[str, Member] = {
-        **tiling.members,
+        **gemm.members(tiling, left, right),
         **window_members(
             window,
             data,
@@ -94,19 +91,14 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
         **by_image,
         "reduces_each_image": Constant(reduces_each_image),
         "groups": Divisor(groups),
-        "split_count": Divisor(splits),
         "pixels": pixels,
         "channels": channels,
         "input_channels": Divisor(input_channels),
-        "left": prologue_struct(context, data, input_lanes, is_k_major=True),
-        "right": prologue_struct(
-            context, factor(instruction, weight), weight_lanes, is_k_major=is_k_major
-        ),
+        "has_one_tap": Constant(prod(taps) == 1),
         "epilogue": epilogue_struct(context, tile_epilogue, lanes, partials),
     }
-    context.launch(
-        gemm_template(context, "Convolve", *_FILES), (blocks * splits, 1), THREADS, members
-    )
+    template, threads = gemm.template("Convolve", *_FILES), gemm.threads(tiling, left, right)
+    context.launch(template, (blocks * splits, 1), threads, members)
     merge_partials(context, tile_epilogue, order, partials, pixel_tiles)
     if partial_sums:
         reduce_split_k(context, partial_sums, epilogue, channels_last(rank), lanes)
@@ -136,45 +128,41 @@ def _with_split_axis(epilogue: Epilogue) -> Epilogue:
 
 
 def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient) -> None:
-    data, gradient = (factor(instruction, x) for x in (instruction.data, instruction.gradient))
+    data, gradient, gemm = instruction.data, instruction.gradient, Gemm(context, instruction)
     groups, destination = instruction.groups, instruction.destination
     all_filters, channels, *taps = capacities(destination.shape)
     filters, rows = all_filters // groups, channels * prod(taps)
     rank, sides = len(gradient.shape), capacities(gradient.shape[2:])
     pixels = gradient.shape[0] * prod(sides)
 
-    # Tiles have 128 rows, unless there are few of them and the last would be half empty.
-    tiling = choose_tiling(context, rows, filters, is_tall=rows > 512 or (rows - 1) % 128 >= 64)
-    blocks = tiling.tiles_m * tiling.tiles_n * groups
-    splits = count_splits(blocks, capacity(pixels), BUSY_BLOCKS)
+    pixel_axes = 0, *spatial_axes(rank)
+    has_same_pixels = instruction.window.is_pointwise and data.shape[2:] == gradient.shape[2:]
+    left = GemmOperand(data, gemm.lanes(1, channels), False, pixel_axes if has_same_pixels else ())
+    right = GemmOperand(gradient, gemm.lanes(1, filters), False, pixel_axes)
+    widths = left.lanes.width, right.lanes.width
+    tiling = gemm.tiling_of_long_sums(GemmShape(rows, filters, capacity(pixels), groups, *widths))
+    blocks, splits = tiling.tiles * groups, tiling.splits
     total = destination.with_axes(*range(rank), None)
     partial_sums = (
         context.scratch.reserve((*destination.shape, splits), _split_outermost(rank))
         if splits > 1
         else total
     )
-    lanes, filter_lanes = (
-        Lanes(1, context.vector_width(channels)),
-        Lanes(1, context.vector_width(filters)),
-    )
     members: dict[str, Member] = {
-        **tiling.members,
+        **gemm.members(tiling, left, right),
         **window_members(
             instruction.window, data, transposed=False, positions=[Divisor(side) for side in sides]
         ),
         "tiles_m": Divisor(tiling.tiles_m),
         "groups": Divisor(groups),
-        "split_count": Divisor(splits),
         "pixels": pixels,
         "channels": Divisor(channels),
         "filters": filters,
-        "left": prologue_struct(context, data, lanes, is_k_major=False),
-        "right": prologue_struct(context, gradient, filter_lanes, is_k_major=False),
+        "images": gradient.shape[0],
         "epilogue": epilogue_struct(context, Epilogue.storing(partial_sums), ONE_LANE, {}),
     }
-    context.launch(
-        gemm_template(context, "WeightGradient", *_FILES), (blocks * splits, 1), THREADS, members
-    )
+    template, threads = gemm.template("WeightGradient", *_FILES), gemm.threads(tiling, left, right)
+    context.launch(template, (blocks * splits, 1), threads, members)
     if splits > 1:
         by_split, result = (
             partial_sums.with_axes(rank, *range(rank)),

@@ -135,20 +135,48 @@ class StructWriter:
         step = nonzero.get(self._lanes.axis, "0") if self._lanes.width > 1 else "0"
         return " + ".join(terms) or "0", f"{cast}({step})"
 
-    def access(self, name: str, view: View, *, is_written: bool = False) -> tuple[str, str]:
-        """The template's and the function's arguments with which to load or store a view."""
+    def access_width(self, view: View) -> int:
+        """How many of a vector's elements one load or store can move."""
         axis, width = self._lanes
-        offset, step = self.offset(name, view.strides)
+        if view.strides[axis] != 1:
+            return 1
+        start = view.offset + self._context.misalignments.get(view.buffer, 0) // view.item_bytes
+        axes = enumerate(zip(self._sizes, view.strides, strict=False))
+        others = [stride for other, (size, stride) in axes if size > 1 and other != axis]
+        return self._context.vector_width(width, start, *others, dtype=view.dtype)
+
+    def address(self, name: str, view: View, offset: str, *, is_written: bool = False) -> str:
         if isinstance(view.offset, SymbolicSize):
             offset += f" + {self._add(f'{name}_offset', view.offset)}"
-        access_width = 1
-        if view.strides[axis] == 1:
-            start = view.offset + self._context.misalignments.get(view.buffer, 0) // view.item_bytes
-            axes = enumerate(zip(self._sizes, view.strides, strict=False))
-            others = [stride for other, (size, stride) in axes if size > 1 and other != axis]
-            access_width = self._context.vector_width(width, start, *others, dtype=view.dtype)
-        pointer = self._add(name, Address(view, is_written))
-        return f"lanes, {access_width}", f"{pointer} + ({offset}), {step}"
+        return f"{self._add(name, Address(view, is_written))} + ({offset})"
+
+    def access(self, name: str, view: View, *, is_written: bool = False) -> tuple[str, str]:
+        """The template's and the function's arguments with which to load or store a view."""
+        offset, step = self.offset(name, view.strides)
+        address = self.address(name, view, offset, is_written=is_written)
+        return f"lanes, {self.access_width(view)}", f"{address}, {step}"
+
+    def is_common(self, operand: Operand) -> bool:
+        """Whether it is a view that varies only along the lanes, as one for each channel does."""
+        return isinstance(operand, View) and not any(
+            stride and size > 1 and axis != self._lanes.axis
+            for axis, (size, stride) in enumerate(zip(self._sizes, operand.strides, strict=False))
+        )
+
+    def reading_common(self, operands: Sequence[Operand]) -> str:
+        """Methods with which a kernel reads the common operands once for many vectors."""
+        common = {f"operand{n}": x for n, x in enumerate(operands) if self.is_common(x)}
+        reads = [self.read(name, view) for name, view in common.items()]
+        copies = [f"inputs.{name} = common.{name};" for name in common]
+        reading = block(
+            f"DEVICE Inputs read_common({self.coords}) const",
+            ["Inputs inputs{};", *reads, "return inputs;"],
+        )
+        merging = block(
+            "DEVICE static Inputs with_common(Inputs inputs, const Inputs& common)",
+            [*copies, "return inputs;"],
+        )
+        return f"{reading}\n{merging}"
 
     def converted(self, value: str, source: str | None, destination: str | None) -> str:
         """C++ for a value in another type. None stands for the instruction's."""
@@ -161,14 +189,15 @@ class StructWriter:
         Inputs keep their views' types, since a conversion would have to wait for the load.
         """
         vectors = [n for n, operand in enumerate(operands) if not isinstance(operand, Scalar)]
-        lines = [self._read(f"operand{n}", operands[n]) for n in vectors]
+        lines = [self.read(f"operand{n}", operands[n]) for n in vectors]
         inputs = block(
             "struct Inputs", [f"{vector_type(operands[n])} operand{n};" for n in vectors]
         )
         body = ["Inputs inputs;", *lines, "return inputs;"]
         return f"{inputs};\n{block(f'DEVICE Inputs read({self.coords}) const', body)}"
 
-    def _read(self, name: str, operand: Operand) -> str:
+    def read(self, name: str, operand: Operand) -> str:
+        """A statement that fills one member of `inputs`."""
         if isinstance(operand, View):
             return "inputs.{} = load<{}>({});".format(name, *self.access(name, operand))
         assert isinstance(operand, Iota | Random)
@@ -209,31 +238,35 @@ class StructWriter:
         results = formula.evaluate(inputs, lambda f, terms: code.name(_FUNCTIONS[f].format(*terms)))
         return code.lines, results
 
+    def computing_prologue(self, prologue: Prologue) -> str:
+        """The method `compute`."""
+        lines, (result,) = self.computing(prologue.formula, prologue.operands)
+        return block(
+            "DEVICE Vector<lanes> compute(const Inputs& inputs) const",
+            [
+                "Vector<lanes> result;",
+                for_each_lane([*lines, f"result[lane] = {result};"]),
+                "return result;",
+            ],
+        )
+
 
 def factor(product: Product, operand: Prologue | View) -> Prologue:
-    """An operand as the product multiplies it."""
-    prologue = _as_prologue(operand)
+    """An operand as the product multiplies it, for a kernel that does not round by itself."""
+    prologue = as_prologue(operand)
     return prologue.rounded() if product.rounds_operands else prologue
 
 
-def _as_prologue(operand: Prologue | View) -> Prologue:
+def as_prologue(operand: Prologue | View) -> Prologue:
     return Prologue(operand.shape, (operand,), IDENTITY) if isinstance(operand, View) else operand
 
 
 def prologue_struct(
     context: LoweringContext, prologue: Prologue | View, lanes: Lanes, **constants: int
 ) -> Struct:
-    prologue = _as_prologue(prologue)
+    prologue = as_prologue(prologue)
     writer = StructWriter(context, prologue.shape, lanes)
     reading = writer.reading(prologue.operands)
-    lines, (result,) = writer.computing(prologue.formula, prologue.operands)
-    computing = block(
-        "DEVICE Vector<lanes> compute(const Inputs& inputs) const",
-        [
-            "Vector<lanes> result;",
-            for_each_lane([*lines, f"result[lane] = {result};"]),
-            "return result;",
-        ],
-    )
+    computing = writer.computing_prologue(prologue)
     members = writer.members | {name: Constant(value) for name, value in constants.items()}
     return Struct(members, f"{reading}\n{computing}")

@@ -115,9 +115,32 @@ DEVICE bool is_within(Index position, Index size) {
   else return unsigned(position) < unsigned(size);
 }
 
+#ifdef __CUDACC__  // any other compiler has to supply these
+DEVICE float max_or_nan(float left, float right) {
+  float result;
+  asm("max.ftz.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(left), "f"(right));
+  return result;
+}
+
+DEVICE float min_or_nan(float left, float right) {
+  float result;
+  asm("min.ftz.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(left), "f"(right));
+  return result;
+}
+#endif
+
 // Unlike fmax and fmin, these two keep a NaN.
-DEVICE Real maximum(Real left, Real right) { return left > right || left != left ? left : right; }
-DEVICE Real minimum(Real left, Real right) { return left < right || left != left ? left : right; }
+constexpr bool has_max_or_nan = __CUDA_ARCH__ >= 800 && sizeof(Real) == 4;
+
+DEVICE Real maximum(Real left, Real right) {
+  if constexpr (has_max_or_nan) return max_or_nan(left, right);
+  return left > right || left != left ? left : right;
+}
+
+DEVICE Real minimum(Real left, Real right) {
+  if constexpr (has_max_or_nan) return min_or_nan(left, right);
+  return left < right || left != left ? left : right;
+}
 
 // Whether a search for the first maximum moves on to `value`. NaN counts as the highest.
 DEVICE bool is_new_maximum(Real value, Real best) { return best == best && !(value <= best); }

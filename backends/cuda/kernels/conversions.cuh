@@ -33,6 +33,12 @@ DEVICE unsigned short double_to_half(double value) {
   asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(value));
   return bits;
 }
+
+DEVICE unsigned floats_to_bfloat16s(float low, float high) {
+  unsigned bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+}
 #endif
 
 // A storage type that C++ lacks is a struct. `decode` gives its exact value in a built-in type, and
@@ -47,13 +53,14 @@ struct Half {
   DEVICE static Half encode(Number value) { return {double_to_half(value)}; }
 };
 
-// The upper half of a float, by way of which it rounds every other type. It works on the bits,
-// since PTX has no conversion to it below compute capability 8.0.
+// The upper half of a float, by way of which it rounds every other type. Below compute
+// capability 8.0, PTX has no conversion to it, so there it works on the bits.
 struct BFloat16 {
   unsigned short bits;
 
   DEVICE float decode() const { return __int_as_float(unsigned(bits) << 16); }
   DEVICE static BFloat16 encode(float value) {
+    if constexpr (__CUDA_ARCH__ >= 800) return {(unsigned short)floats_to_bfloat16s(value, 0)};
     const unsigned wide = __float_as_uint(value);
     // Adding just under half a unit, and 1 more to an odd number, rounds to nearest even. A NaN is
     // made quiet instead, since rounding its payload could give an infinity or a zero.
@@ -63,6 +70,12 @@ struct BFloat16 {
   DEVICE static BFloat16 encode(double value) { return encode(double_to_float(value)); }
   template <class Number>
   DEVICE static BFloat16 encode(Number value) { return encode(float(value)); }
+
+  // Two neighbours, as the word that holds them in memory.
+  DEVICE static unsigned encode_pair(float first, float second) {
+    if constexpr (__CUDA_ARCH__ >= 800) return floats_to_bfloat16s(first, second);
+    return encode(first).bits | unsigned(encode(second).bits) << 16;
+  }
 };
 
 DEVICE float round_to_bfloat16(float value) { return BFloat16::encode(value).decode(); }

@@ -19,18 +19,24 @@ DEVICE ImageCoords<Params> unravel_pixel(const Params& params, Index pixel) {
   return coords;
 }
 
-// An entry of the data's matrix. In place of the padding, or of an entry that the matrix lacks, it
-// reads the first pixel.
-template <class Params, int Rank>
-DEVICE Predicated<Rank> data_entry(const Params& params, Coords<Rank> input, bool is_in_matrix) {
-  bool is_inside = is_in_matrix;
+template <class Params>
+DEVICE bool is_in_padding(const Params& params, ImageCoords<Params> input) {
+  bool is_inside = true;
   UNROLLED for (int axis = 0; axis < Params::spatial_rank; ++axis) {
-    is_inside = is_inside && is_within(input[2 + axis], params.axes[axis].input_size);
+    is_inside &= is_within(input[2 + axis], params.axes[axis].input_size);
   }
-  UNROLLED for (int axis = 0; axis < Rank; ++axis) {
-    if (axis != 1) input[axis] = is_inside ? input[axis] : 0;
-  }
-  return {input, is_inside};
+  return !is_inside;
+}
+
+// Where an operand's elements are evenly spaced along the whole of K, k needs no digits. It runs on
+// along the innermost of K's axes, which is the operand's flat_axis.
+template <class Operand, class AlongMn>
+DEVICE auto flat_matrix(Index k_size, AlongMn along_mn) {
+  return implicit_matrix(Counter<1>{k_size}, along_mn, [](Coords<1> digits) {
+    Coords<Operand::rank> coords{};
+    coords[Operand::flat_axis] = digits[0];
+    return coords;
+  });
 }
 
 // The weight has the axes (group, output channel, input channel, tap along each side).
@@ -41,9 +47,9 @@ DEVICE Predicated<Rank> data_entry(const Params& params, Coords<Rank> input, boo
 //
 // A block has one set of accumulators for each channel. So if the epilogue reduces each image
 // apart, each image starts a new tile. No sum over K depends on which row of which tile it is in.
-template <class Params, template <int, int> class Mma>
-struct Convolve : BlockGemm<Params, Mma> {
-  using Gemm = BlockGemm<Params, Mma>;
+template <class Params, template <class> class Microkernel>
+struct Convolve : BlockGemm<Params, Microkernel> {
+  using Gemm = BlockGemm<Params, Microkernel>;
   using typename Gemm::Shared;
   static constexpr int sides = Params::spatial_rank;
 
@@ -69,44 +75,60 @@ struct Convolve : BlockGemm<Params, Mma> {
       end_pixel = start + params.pixels_per_image;
     }
 
+    // The digits of k are the taps, which count within `ranges`, and then the channel.
+    constexpr int tap_digits = Params::has_one_tap ? 0 : sides;
+    Counter<tap_digits + 1> counter;
+    counter.radices[tap_digits] = params.input_channels;
     TapRange ranges[sides];
-    Divisor counts[sides];
-    Index taps = 1;
+    Index k_size = params.input_channels;
     UNROLLED for (int axis = 0; axis < sides; ++axis) {
       const auto& along = params.axes[axis];
       ranges[axis] = tap_range(along, phase[axis]);
       const bool has_fewer = Params::Axes::transposed && ranges[axis].count != along.most_taps;
-      counts[axis] = has_fewer ? along.fewer_taps : along.most_taps;
-      taps *= ranges[axis].count;
+      if (axis < tap_digits) counter.radices[axis] = has_fewer ? along.fewer_taps : along.most_taps;
+      k_size *= ranges[axis].count;
     }
-    const Index k_size = taps * params.input_channels;
+    counter.end = Params::has_one_tap ? k_size : ranges[0].count;
 
-    // The positions count the pixels of this phase only, and the taps count within `ranges`.
+    // The positions count the pixels of this phase only.
     auto unravel_m = [&](int m) { return unravel_pixel(params, first_pixel + m); };
-    auto unravel_k = [&](Index k) {
-      ImageCoords<Params> tap{0, params.input_channels.divmod(k)};
-      UNROLLED for (int axis = sides - 1; axis > 0; --axis) tap[2 + axis] = counts[axis].divmod(k);
-      tap[2] = k;
-      return tap;
-    };
-    auto locate_data = [&](int m, Index k) {
-      auto input = unravel_m(m), tap = unravel_k(k);
-      input[1] = group * params.input_channels + tap[1];
+    auto data_row = [&](int m) -> Predicated<2 + sides> {
+      auto input = unravel_m(m);
       UNROLLED for (int axis = 0; axis < sides; ++axis) {
         const Index step = Params::Axes::transposed ? 1 : Index(params.axes[axis].stride);
-        input[2 + axis] = ranges[axis].input(tap[2 + axis]) + input[2 + axis] * step;
+        input[2 + axis] = ranges[axis].first_input + input[2 + axis] * step;
       }
-      return data_entry(params, input, first_pixel + m < end_pixel && k < k_size);
+      const bool is_padding = Params::has_one_tap && is_in_padding(params, input);
+      return {input, first_pixel + m < end_pixel && !is_padding};
     };
-    auto locate_weight = [&](int n, Index k) -> Predicated<3 + sides> {
-      const bool is_inside = first_n + n < params.channels && k < k_size;
-      auto tap = unravel_k(k < k_size ? k : 0);
-      Coords<3 + sides> coords{group, is_inside ? first_n + n : 0, tap[1]};
-      UNROLLED for (int axis = 0; axis < sides; ++axis) {
-        coords[3 + axis] = ranges[axis].tap(tap[2 + axis]);
+    auto data_step = [&](Coords<tap_digits + 1> digits) {
+      ImageCoords<Params> input{0, group * params.input_channels + digits[tap_digits]};
+      UNROLLED for (int axis = 0; axis < tap_digits; ++axis) {
+        input[2 + axis] = digits[axis] * ranges[axis].input_step;
       }
-      return {coords, is_inside};
+      return input;
     };
+    const auto data = implicit_matrix(counter, data_row, data_step, [&](ImageCoords<Params> input) {
+      return !Params::has_one_tap && is_in_padding(params, input);
+    });
+
+    auto weight_column = [&](int n) -> Predicated<3 + sides> {
+      Coords<3 + sides> coords{group, first_n + n};
+      UNROLLED for (int axis = 0; axis < sides; ++axis) coords[3 + axis] = ranges[axis].first_tap;
+      return {coords, first_n + n < params.channels};
+    };
+    auto weight_step = [&](Coords<tap_digits + 1> digits) {
+      Coords<3 + sides> coords{0, 0, digits[tap_digits]};
+      UNROLLED for (int axis = 0; axis < tap_digits; ++axis) {
+        coords[3 + axis] = digits[axis] * ranges[axis].tap_step;
+      }
+      return coords;
+    };
+    const auto weight = [&] {
+      using Weight = typename Params::Right;
+      if constexpr (Weight::flat_axis >= 0) return flat_matrix<Weight>(k_size, weight_column);
+      else return implicit_matrix(counter, weight_column, weight_step);
+    }();
 
     const Index column = first_n + Gemm::epilogue_column();
     const bool has_channel = column < params.channels;
@@ -127,8 +149,9 @@ struct Convolve : BlockGemm<Params, Mma> {
     // accumulators, since the launch that merges the partial reductions reads them all.
     typename Params::Epilogue::Accumulators accumulators;
     if (first_pixel < end_pixel) {
-      Gemm::main_loop(params, locate_data, locate_weight, k_size, split, shared);
-      Gemm::run_epilogue(params.epilogue, locate_output, shared, accumulators);
+      typename Gemm::Mma mma;
+      Gemm::main_loop(params, data, weight, k_size, split, mma, shared);
+      Gemm::run_epilogue(params.epilogue, locate_output, mma, shared, accumulators);
       params.epilogue.block_reduce(accumulators, Gemm::epilogue_group(), shared.reduce_storage);
     }
     if (has_channel && Gemm::epilogue_group().rank() == 0) {
@@ -137,9 +160,9 @@ struct Convolve : BlockGemm<Params, Mma> {
   }
 };
 
-template <class Params, template <int, int> class Mma>
-struct WeightGradient : BlockGemm<Params, Mma> {
-  using Gemm = BlockGemm<Params, Mma>;
+template <class Params, template <class> class Microkernel>
+struct WeightGradient : BlockGemm<Params, Microkernel> {
+  using Gemm = BlockGemm<Params, Microkernel>;
   using typename Gemm::Shared;
   static constexpr int sides = Params::spatial_rank;
 
@@ -159,37 +182,65 @@ struct WeightGradient : BlockGemm<Params, Mma> {
       tap[2] = number;
       return tap;
     };
-    auto locate_data = [&](int m, Index pixel) {
-      auto tap = unravel_m(m), input = unravel_pixel(params, pixel);
-      const bool has_tap = tap[2] < params.axes[0].taps;
-      tap[2] = has_tap ? tap[2] : 0;
-      input[1] = group * params.channels + tap[1];
+
+    // The digits of k are the image and the position along each side.
+    Counter<1 + sides> counter{params.images};
+    UNROLLED for (int axis = 0; axis < sides; ++axis) {
+      counter.radices[1 + axis] = params.axes[axis].positions;
+    }
+    auto pixel = [&](Coords<1 + sides> digits, bool is_strided) {
+      ImageCoords<Params> coords{digits[0]};
       UNROLLED for (int axis = 0; axis < sides; ++axis) {
-        input[2 + axis] = tap_range(params.axes[axis], input[2 + axis]).input(tap[2 + axis]);
+        coords[2 + axis] = digits[1 + axis] * (is_strided ? Index(params.axes[axis].stride) : 1);
       }
-      return data_entry(params, input, pixel < pixels && has_tap);
+      return coords;
     };
-    auto locate_gradient = [&](int n, Index pixel) -> Predicated<2 + sides> {
-      const bool has_filter = first_n + n < params.filters;
-      auto coords = unravel_pixel(params, pixel < pixels ? pixel : 0);
-      coords[1] = group * params.filters + (has_filter ? first_n + n : 0);
-      return {coords, has_filter && pixel < pixels};
+
+    auto data_row = [&](int m) -> Predicated<2 + sides> {
+      auto tap = unravel_m(m);
+      ImageCoords<Params> input{0, group * params.channels + tap[1]};
+      UNROLLED for (int axis = 0; axis < sides; ++axis) {
+        input[2 + axis] = tap_range(params.axes[axis], 0).input(tap[2 + axis]);
+      }
+      return {input, tap[2] < params.axes[0].taps};
     };
-    Gemm::main_loop(params, locate_data, locate_gradient, pixels, split, shared);
+    auto data_step = [&](Coords<1 + sides> digits) { return pixel(digits, true); };
+    auto is_padding = [&](ImageCoords<Params> input) { return is_in_padding(params, input); };
+    const auto data = [&] {
+      using Data = typename Params::Left;
+      if constexpr (Data::flat_axis >= 0) return flat_matrix<Data>(pixels, data_row);
+      else return implicit_matrix(counter, data_row, data_step, is_padding);
+    }();
+
+    auto gradient_column = [&](int n) -> Predicated<2 + sides> {
+      return {{0, group * params.filters + first_n + n}, first_n + n < params.filters};
+    };
+    auto gradient_step = [&](Coords<1 + sides> digits) { return pixel(digits, false); };
+    const auto gradient = [&] {
+      using Gradient = typename Params::Right;
+      if constexpr (Gradient::flat_axis >= 0) return flat_matrix<Gradient>(pixels, gradient_column);
+      else return implicit_matrix(counter, gradient_column, gradient_step);
+    }();
+
+    typename Gemm::Mma mma;
+    Gemm::main_loop(params, data, gradient, pixels, split, mma, shared);
 
     // A weight's channels are neighbours in memory, so to coalesce the stores, threads run along M.
-    const int m = threadIdx.x % Params::tile_m;
-    auto tap = unravel_m(m);
-    if (tap[2] >= params.axes[0].taps) return;
-    Coords<3 + sides> coords;
-    UNROLLED for (int axis = 1; axis < 2 + sides; ++axis) coords[axis] = tap[axis];
-    coords[2 + sides] = split;
-    const auto& epilogue = params.epilogue;
-    typename Params::Epilogue::Accumulators none;
-    for (int n = threadIdx.x / Params::tile_m; n < Params::tile_n && first_n + n < params.filters;
-         n += Params::threads / Params::tile_m) {
-      coords[0] = group * params.filters + first_n + n;
-      epilogue.write(coords, epilogue.read(coords), {shared.result.elements[m][n]}, none);
-    }
+    Gemm::for_each_part(mma, shared, [&](int first_row) {
+      constexpr int rows = Gemm::Result::rows;
+      const int m = threadIdx.x % rows;
+      auto tap = unravel_m(first_row + m);
+      if (tap[2] >= params.axes[0].taps) return;
+      Coords<3 + sides> coords;
+      UNROLLED for (int axis = 1; axis < 2 + sides; ++axis) coords[axis] = tap[axis];
+      coords[2 + sides] = split;
+      const auto& epilogue = params.epilogue;
+      typename Params::Epilogue::Accumulators none;
+      for (int n = threadIdx.x / rows; n < Params::tile_n && first_n + n < params.filters;
+           n += Params::threads / rows) {
+        coords[0] = group * params.filters + first_n + n;
+        epilogue.write(coords, epilogue.read(coords), {shared.result.elements[m][n]}, none);
+      }
+    });
   }
 };

@@ -1,115 +1,88 @@
 // The main loop and the epilogue of a matrix product (GEMM). A block computes one tile of
-// tile_m x tile_n sums over its split of K, with two buffers in shared memory:
+// tile_m x tile_n sums over its split of K, with a ring of stages in shared memory:
 //
 //   for panel in this split's panels of tile_k steps:
-//     load both operands of `panel` from global memory into registers
-//     multiply the previous panel, from one buffer                   // hides those loads
-//     apply the prologues, and store `panel` to the other buffer
-//   stage the sums in shared memory
-//   for (m, n) in the tile: epilogue.write(sums[m][n])
+//     wait until `panel` is in its stage
+//     start loading both operands of a later panel, for the stage that has just been freed
+//     multiply `panel`                                               // hides those loads
+//     apply the prologues to what was loaded into registers, and store it to that stage
+//   for each part of the tile:
+//     stage its sums in shared memory
+//     for (m, n) in the part: epilogue.write(sums[m][n])
 //
-// The matrices are implicit. A kernel passes functions locate(mn, k), which map an entry to the
-// coordinates of a tensor. `mn` is a row of the tile for the left operand, a column for the right.
+// loaders.cuh moves the operands. The microkernel, Mma, is in mma.cuh or tensor_cores.cuh.
 
-// Outside the matrix, the entry is 0 and `coords` are any that are safe to read. Reading them
-// anyway keeps branches out of the loads, so that all of a thread's are in flight at once.
-template <int Rank>
-struct Predicated {
-  Coords<Rank> coords;
-  bool is_inside;
+// Finished sums, staged in shared memory so that the epilogue can take them in any order. The
+// largest tile would pass the 48 KiB that a kernel gets without asking, so it comes in two parts.
+template <int M, int N>
+struct alignas(16) ResultTile {
+  static constexpr int rows = M * N > 128 * 64 ? M / 2 : M;
+  Real elements[rows][N + 4];
 };
 
-// Moves a thread's share of a panel from global to shared memory, through its registers. Vectors
-// and neighbouring threads run along K if the operand is K-major, and else along M or N.
-template <class Prologue, int Extent, int Threads>
-struct TileLoader {
-  static constexpr int lanes = Prologue::lanes;
-  static constexpr int inner_threads = (Prologue::is_k_major ? tile_k : Extent) / lanes;
-  static constexpr int vectors = Extent * tile_k / lanes;
-  static constexpr int vectors_per_thread = (vectors + Threads - 1) / Threads;
-
-  typename Prologue::Inputs inputs[vectors_per_thread];
-  bool is_inside[vectors_per_thread];
-
-  // Calls visit(i, mn, k) for this thread's vector i, which starts at (mn, k) of the panel.
-  template <class Visit>
-  DEVICE static void for_each_vector(Visit visit) {
-    if (vectors < Threads && threadIdx.x >= vectors) return;
-    UNROLLED for (int i = 0; i < vectors_per_thread; ++i) {
-      const int inner = threadIdx.x % inner_threads * lanes;
-      const int outer = threadIdx.x / inner_threads + i * (Threads / inner_threads);
-      Prologue::is_k_major ? visit(i, outer, inner) : visit(i, inner, outer);
-    }
-  }
-
-  template <class Locate>
-  DEVICE void load_global(const Prologue& prologue, Locate locate, Index panel) {
-    for_each_vector([&](int i, int mn, int k) {
-      const auto entry = locate(mn, panel * tile_k + k);
-      inputs[i] = prologue.read(entry.coords);
-      is_inside[i] = entry.is_inside;
-    });
-  }
-
-  // This avoids bank conflicts when a K-major operand is stored. Every operand permutes its steps
-  // alike, so the products still pair up, and the order of a sum does not depend on the layouts.
-  DEVICE static int swizzle(int k) { return k % 4 * 4 + k / 4; }
-
-  template <class Mma>
-  DEVICE void store_shared(const Prologue& prologue, Panel<Extent>& panel) const {
-    for_each_vector([&](int i, int mn, int k) {
-      auto values = prologue.compute(inputs[i]);
-      UNROLLED for (int lane = 0; lane < lanes; ++lane) {
-        values[lane] = is_inside[i] ? Mma::round_operand(values[lane]) : 0;
-        if (Prologue::is_k_major) panel.elements[swizzle(k + lane)][mn] = values[lane];
-      }
-      if (!Prologue::is_k_major) store(values, &panel.elements[swizzle(k)][mn]);
-    });
-  }
-};
-
-template <class Params, template <int, int> class Mma>
+template <class Params, template <class> class Microkernel>
 struct BlockGemm {
-  static constexpr int tile_m = Params::tile_m, tile_n = Params::tile_n, threads = Params::threads;
+  static constexpr int tile_m = Params::tile_m, tile_n = Params::tile_n, tile_k = Params::tile_k;
+  static constexpr int threads = Params::threads;
+  using Mma = Microkernel<Params>;
   using Epilogue = typename Params::Epilogue;
+  using LeftPanel = typename Mma::template Panel<typename Params::Left, tile_m>;
+  using RightPanel = typename Mma::template Panel<typename Params::Right, tile_n>;
+  using Result = ResultTile<tile_m, tile_n>;
 
   union Shared {
     struct {
-      Panel<tile_m> left;
-      Panel<tile_n> right;
-    } buffers[2];
-    ResultTile<tile_m, tile_n> result;
+      LeftPanel left;
+      RightPanel right;
+    } stages[Mma::stages];
+    Result result;
     ReduceStorage<threads> reduce_storage;
   };
 
-  // Leaves in shared.result the sums over one of params.split_count equal shares of K.
-  template <class LocateLeft, class LocateRight>
-  DEVICE static void main_loop(const Params& params, LocateLeft locate_left,
-                               LocateRight locate_right, Index k_size, Index split,
+  // Leaves in `mma` the sums over one of params.split_count equal shares of K.
+  template <class Left, class Right>
+  DEVICE static void main_loop(const Params& params, const Left& left_matrix,
+                               const Right& right_matrix, Index k_size, Index split, Mma& mma,
                                Shared& shared) {
-    const Index panels = (k_size + tile_k - 1) / tile_k;
-    const Index share = params.split_count.quotient(panels + params.split_count - 1);
-    const Index first = split * share, end = first + share < panels ? first + share : panels;
+    const Index all_panels = (k_size + tile_k - 1) / tile_k;
+    const Index share = params.split_count.quotient(all_panels + params.split_count - 1);
+    const Index first = split * share, first_k = first * tile_k;
+    const Index panels = first + share < all_panels ? share : all_panels - first;
 
-    using TileMma = Mma<tile_m, tile_n>;
-    TileMma mma;
-    TileLoader<typename Params::Left, tile_m, threads> left;
-    TileLoader<typename Params::Right, tile_n, threads> right;
-    for (Index panel = first; panel <= end; ++panel) {
-      auto &filling = shared.buffers[panel & 1], &ready = shared.buffers[~panel & 1];
-      if (panel < end) {
-        left.load_global(params.left, locate_left, panel);
-        right.load_global(params.right, locate_right, panel);
+    TileLoader<typename Params::Left, LeftPanel, threads, Left> left(
+        params.left, left_matrix, first_k);
+    TileLoader<typename Params::Right, RightPanel, threads, Right> right(
+        params.right, right_matrix, first_k);
+    constexpr int lead = Mma::stages - 1;  // by how many panels the loads run ahead
+    int stage = 0;
+    _Pragma("unroll 1") for (Index panel = -lead; panel < panels; ++panel) {
+      auto& filling = shared.stages[stage];
+      stage = stage == lead ? 0 : stage + 1;
+      const bool loads = panel + lead < panels;
+      Mma::wait();
+      __syncthreads();  // one stage is full, and no thread still reads the one before it
+      if (loads) {
+        left.start(filling.left);
+        right.start(filling.right);
       }
-      if (panel > first) mma.accumulate(ready.left, ready.right);
-      if (panel < end) {
-        left.template store_shared<TileMma>(params.left, filling.left);
-        right.template store_shared<TileMma>(params.right, filling.right);
+      Mma::commit();
+      if (panel >= 0) mma.accumulate(shared.stages[stage].left, shared.stages[stage].right);
+      if (loads) {
+        left.finish(filling.left);
+        right.finish(filling.right);
       }
-      __syncthreads();  // the buffers change roles
     }
-    mma.store_shared(shared.result);
-    __syncthreads();  // each sum is read by another thread than computed it
+  }
+
+  // Calls visit(first_m) while shared.result holds the sums from that row of the tile on.
+  template <class Visit>
+  DEVICE static void for_each_part(const Mma& mma, Shared& shared, Visit visit) {
+    _Pragma("unroll 1") for (int first_m = 0; first_m < tile_m; first_m += Result::rows) {
+      __syncthreads();  // other threads may still be reading the last panel, or part
+      mma.store_shared(shared.result, first_m);
+      __syncthreads();  // each sum is read by another thread than computed it
+      visit(first_m);
+    }
   }
 
   // In the epilogue, each group of threads takes one vector of columns and shares out the rows.
@@ -121,22 +94,25 @@ struct BlockGemm {
 
   // locate(m) gives the output's coordinates for row m of the tile, at this thread's column.
   template <class Locate>
-  DEVICE static void run_epilogue(const Epilogue& epilogue, Locate locate, const Shared& shared,
-                                  typename Epilogue::Accumulators& accumulators) {
+  DEVICE static void run_epilogue(const Epilogue& epilogue, Locate locate, const Mma& mma,
+                                  Shared& shared, typename Epilogue::Accumulators& accumulators) {
     // The compiler cannot move a load above a store that it may alias, so this batches the loads.
-    constexpr int rows_at_once = tile_m / group_size < 4 ? tile_m / group_size : 4;
+    constexpr int rows_at_once = Result::rows / group_size < 4 ? Result::rows / group_size : 4;
     const int column = epilogue_column();
-    for (int first = epilogue_group().rank(); first < tile_m; first += rows_at_once * group_size) {
-      decltype(locate(0)) rows[rows_at_once];
-      typename Epilogue::Inputs inputs[rows_at_once];
-      UNROLLED for (int i = 0; i < rows_at_once; ++i) {
-        rows[i] = locate(first + i * group_size);
-        if (rows[i].is_inside) inputs[i] = epilogue.read(rows[i].coords);
+    for_each_part(mma, shared, [&](int first_m) {
+      _Pragma("unroll 1")
+      for (int m = epilogue_group().rank(); m < Result::rows; m += rows_at_once * group_size) {
+        decltype(locate(0)) rows[rows_at_once];
+        typename Epilogue::Inputs inputs[rows_at_once];
+        UNROLLED for (int i = 0; i < rows_at_once; ++i) {
+          rows[i] = locate(first_m + m + i * group_size);
+          if (rows[i].is_inside) inputs[i] = epilogue.read(rows[i].coords);
+        }
+        UNROLLED for (int i = 0; i < rows_at_once; ++i) {
+          const auto sums = load<lanes>(&shared.result.elements[m + i * group_size][column]);
+          if (rows[i].is_inside) epilogue.write(rows[i].coords, inputs[i], sums, accumulators);
+        }
       }
-      UNROLLED for (int i = 0; i < rows_at_once; ++i) {
-        const auto sums = load<lanes>(&shared.result.elements[first + i * group_size][column]);
-        if (rows[i].is_inside) epilogue.write(rows[i].coords, inputs[i], sums, accumulators);
-      }
-    }
+    });
   }
 };

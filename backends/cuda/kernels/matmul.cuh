@@ -7,9 +7,9 @@
 // Both prologues and the epilogue take the coordinates (batch axes..., row, column, split). Only an
 // epilogue that stores partial sums uses the split.
 
-template <class Params, template <int, int> class Mma>
-struct MatMul : BlockGemm<Params, Mma> {
-  using Gemm = BlockGemm<Params, Mma>;
+template <class Params, template <class> class Microkernel>
+struct MatMul : BlockGemm<Params, Microkernel> {
+  using Gemm = BlockGemm<Params, Microkernel>;
   using typename Gemm::Shared;
 
   DEVICE static void run(const Params& params, Shared& shared) {
@@ -20,22 +20,34 @@ struct MatMul : BlockGemm<Params, Mma> {
     if (batch >= params.batch_count) return;  // the grid is that of the largest batch
 
     const auto origin = params.coords(batch, 0);
-    auto locate = [&](Index row, Index rows, Index column, Index columns) {
-      constexpr int axis = Params::batch_rank;
-      Predicated<axis + 3> entry{origin, row < rows && column < columns};
-      entry.coords[axis] = row < rows ? row : 0;
-      entry.coords[axis + 1] = column < columns ? column : 0;
-      entry.coords[axis + 2] = split;
+    constexpr int row_axis = Params::batch_rank, column_axis = row_axis + 1, rank = row_axis + 3;
+    const Index m_size = params.m_size, n_size = params.n_size, k_size = params.k_size;
+    auto matrix = [&](int axis, Index first, Index size, int k_axis) {
+      auto along_mn = [=](int mn) {
+        Predicated<rank> line{origin, first + mn < size};
+        line.coords[axis] = first + mn;
+        return line;
+      };
+      auto along_k = [=](Coords<1> digits) {
+        Coords<rank> coords{};
+        coords[k_axis] = digits[0];
+        return coords;
+      };
+      return implicit_matrix(Counter<1>{k_size}, along_mn, along_k);
+    };
+    const Index column = first_n + Gemm::epilogue_column();
+    auto locate_output = [&](int m) {
+      Predicated<rank> entry{origin, first_m + m < m_size && column < n_size};
+      entry.coords[row_axis] = first_m + m;
+      entry.coords[column_axis] = column;
+      entry.coords[rank - 1] = split;
       return entry;
     };
-    const Index m_size = params.m_size, n_size = params.n_size, k_size = params.k_size;
-    const Index column = first_n + Gemm::epilogue_column();
-    auto locate_left = [&](int m, Index k) { return locate(first_m + m, m_size, k, k_size); };
-    auto locate_right = [&](int n, Index k) { return locate(k, k_size, first_n + n, n_size); };
-    auto locate_output = [&](int m) { return locate(first_m + m, m_size, column, n_size); };
 
+    typename Gemm::Mma mma;
     typename Params::Epilogue::Accumulators none;
-    Gemm::main_loop(params, locate_left, locate_right, k_size, split, shared);
-    Gemm::run_epilogue(params.epilogue, locate_output, shared, none);
+    Gemm::main_loop(params, matrix(row_axis, first_m, m_size, column_axis),
+                    matrix(column_axis, first_n, n_size, row_axis), k_size, split, mma, shared);
+    Gemm::run_epilogue(params.epilogue, locate_output, mma, shared, none);
   }
 };

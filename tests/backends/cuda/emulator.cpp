@@ -12,6 +12,8 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <deque>
+#include <span>
 
 struct Pair {
   unsigned x, y;
@@ -52,11 +54,28 @@ struct Fiber {
   int exchanges;
 } fibers[most_threads];
 
+// Two threads may each store a bfloat16 to the same 32 bits.
+constexpr int shared_word_bytes = 2;
+
 // An epoch is the time between two barriers.
 struct SharedWord {
   long written_in, read_in;
   int writer, reader;
-} shared_words[(48 << 10) / 4];
+  long awaited_since;  // the epoch of a copy to it that no wait has completed, or 0
+} shared_words[(48 << 10) / shared_word_bytes];
+
+// cp.async. Its bytes land only when its thread waits for its group.
+struct Copy {
+  void* destination;
+  char bytes[16];
+  int size_bytes;
+  long group;
+};
+
+struct {
+  std::deque<Copy> pending;
+  long committed_groups;
+} copies[most_threads];
 
 Launch launch;
 jmp_buf scheduler;
@@ -84,6 +103,7 @@ void complain(const char* fault) {
 
 void live() {
   for (;;) {
+    copies[thread].pending.clear();
     launch.entry(own.argument);
     yield(finished);
   }
@@ -131,7 +151,16 @@ bool run_epoch() {
   return fibers[0].waits_at != finished;
 }
 
+std::span<SharedWord> shared_span(const void* place, uintptr_t bytes) {
+  const uintptr_t start = uintptr_t(place) - launch.shared_start;
+  if (start >= launch.shared_bytes || start + bytes > launch.shared_bytes) {
+    fail("an access outside shared memory");
+  }
+  return {&shared_words[start / shared_word_bytes], (bytes - 1) / shared_word_bytes + 1};
+}
+
 void touch_shared(SharedWord& word, bool is_write) {
+  if (word.awaited_since >= first_epoch_of_block) fail("a use of shared memory that a copy awaits");
   if (word.written_in == epoch && word.writer != thread) fail("a race in shared memory");
   if (is_write) {
     if (word.read_in == epoch && word.reader != thread) fail("a race in shared memory");
@@ -169,14 +198,14 @@ void touch_global_byte(uintptr_t address, bool is_write) {
   touch_global(shadow ? *shadow : forbidden, is_write);
 }
 
-inline void touch(void* place, uintptr_t bytes, bool is_write) {
+inline void touch(const void* place, uintptr_t bytes, bool is_write) {
   const uintptr_t address = uintptr_t(place);
   if (address - uintptr_t(&own) < sizeof own) return;
+  if (address - launch.shared_start < launch.shared_bytes) {
+    for (SharedWord& word : shared_span(place, bytes)) touch_shared(word, is_write);
+    return;
+  }
   for (uintptr_t at = address; at < address + bytes; at += 4) {
-    if (at - launch.shared_start < launch.shared_bytes) {
-      touch_shared(shared_words[(at - launch.shared_start) / 4], is_write);
-      continue;
-    }
     if (uint32_t* shadow = find_shadow(at); shadow && *shadow) {
       touch_global(*shadow, is_write);
       continue;
@@ -204,6 +233,59 @@ auto with_denormals(Compute compute, Operands... operands) {
   return result;
 }
 
+float from_bits(uint32_t bits) { return __builtin_bit_cast(float, bits); }
+
+// Keeps the upper bits of a float, rounded to nearest even. NaN gives PTX's canonical one.
+uint32_t round_bits(float value, int dropped) {
+  const uint32_t bits = __builtin_bit_cast(uint32_t, value), unit = 1u << dropped;
+  const uint32_t rest = bits % unit, kept = bits - rest;
+  if (std::isnan(value)) return 0x7fffffff & -unit;
+  return rest > unit / 2 || (rest == unit / 2 && kept & unit) ? kept + unit : kept;
+}
+
+// As max and min with .ftz and .NaN, for which -0 is less than +0.
+float extreme(float left, float right, bool is_maximum) {
+  if (std::isnan(left) || std::isnan(right)) return from_bits(0x7fffffff);
+  const auto flushed = [](float value) {
+    const uint32_t bits = __builtin_bit_cast(uint32_t, value);
+    return from_bits(bits & 0x7f800000 ? bits : bits & 0x80000000);
+  };
+  left = flushed(left), right = flushed(right);
+  const bool is_less = left == right ? std::signbit(left) : left < right;
+  return is_less == is_maximum ? right : left;
+}
+
+// Which of two buffers a warp-wide instruction posts its operands in. There are two since a thread
+// goes on to post its next ones before the others have read.
+int next_turn() { return fibers[thread].exchanges++ % 2; }
+
+// mma.m16n8k8 or mma.m16n8k16, with the fragments laid out as in the PTX manual. A register holds
+// PerWord neighbours along K, which decode(word, n) extracts.
+template <int PerWord, class Decode>
+void multiply(float (&sums)[4], const unsigned* left, const unsigned* right, Decode decode) {
+  constexpr int depth = 8 * PerWord;
+  static float lefts[2][16][depth], rights[2][depth][8];
+  const int turn = next_turn(), group = thread % warp / 4, member = thread % 4;
+  auto &a = lefts[turn];
+  auto &b = rights[turn];
+  for (int n = 0; n < PerWord; ++n) {
+    const int k = member * PerWord + n;
+    a[group][k] = decode(left[0], n);
+    a[group + 8][k] = decode(left[1], n);
+    a[group][k + depth / 2] = decode(left[2], n);
+    a[group + 8][k + depth / 2] = decode(left[3], n);
+    b[k][group] = decode(right[0], n);
+    b[k + depth / 2][group] = decode(right[1], n);
+  }
+  yield(exchanging);
+  for (int k = 0; k < depth; ++k) {
+    sums[0] += a[group][k] * b[k][2 * member];
+    sums[1] += a[group][k] * b[k][2 * member + 1];
+    sums[2] += a[group + 8][k] * b[k][2 * member];
+    sums[3] += a[group + 8][k] * b[k][2 * member + 1];
+  }
+}
+
 }  // namespace
 
 extern "C" {
@@ -212,7 +294,7 @@ extern "C" {
 const char* emulate(const Launch* given) {
   launch = *given;
   *report = 0;
-  if (launch.shared_bytes > sizeof shared_words / sizeof(SharedWord) * 4) {
+  if (launch.shared_bytes > sizeof shared_words / sizeof(SharedWord) * shared_word_bytes) {
     return "too much shared memory";
   }
   if (launch.argument_bytes > sizeof own.argument) return "too large an argument";
@@ -246,10 +328,12 @@ unsigned atomicInc(unsigned* counter, unsigned limit) {
   return old;
 }
 
-float round_to_tf32(float value) {
-  const uint32_t bits = (__builtin_bit_cast(uint32_t, value) + 0x1000) & ~0x1fffu;
-  return std::isnan(value) ? value : __builtin_bit_cast(float, bits);
+unsigned float_to_tf32(float value) { return round_bits(value, 13); }
+unsigned floats_to_bfloat16s(float low, float high) {
+  return round_bits(high, 16) | round_bits(low, 16) >> 16;
 }
+float max_or_nan(float left, float right) { return extreme(left, right, true); }
+float min_or_nan(float left, float right) { return extreme(left, right, false); }
 
 double float_to_double(float value) {
   return with_denormals([](float x) { return double(x); }, value);
@@ -283,25 +367,62 @@ unsigned short double_to_half(double value) {
 
 unsigned short float_to_half(float value) { return double_to_half(value); }
 
-// mma.m16n8k8 for TF32, with the fragments laid out as in the PTX manual.
-void multiply_fragments(float (&sums)[4], const float (&left)[4], const float (&right)[2]) {
-  // Two of each, since a thread goes on to post its next fragments before the others have read.
-  static float lefts[2][16][8], rights[2][8][8];
-  const int turn = fibers[thread].exchanges++ % 2, group = thread % warp / 4, member = thread % 4;
-  auto &a = lefts[turn];
-  auto &b = rights[turn];
-  a[group][member] = left[0];
-  a[group + 8][member] = left[1];
-  a[group][member + 4] = left[2];
-  a[group + 8][member + 4] = left[3];
-  b[member][group] = right[0];
-  b[member + 4][group] = right[1];
+// The tensor cores ignore the bits that TF32 lacks.
+void multiply_tf32(float (&sums)[4], const unsigned* left, const unsigned* right) {
+  multiply<1>(sums, left, right, [](unsigned word, int) { return from_bits(word & ~0x1fffu); });
+}
+
+void multiply_bfloat16(float (&sums)[4], const unsigned* left, const unsigned* right) {
+  multiply<2>(sums, left, right, [](unsigned word, int n) { return from_bits(word >> 16 * n << 16); });
+}
+
+// ldmatrix.m8n8.x4. Thread 8 * i + r names row r of matrix i. Of each matrix, a thread gets two
+// neighbours in the row that has its group's number or, transposed, in that column.
+void exchange_matrices(unsigned (&words)[4], const void* row, bool is_transposed) {
+  static uint16_t matrices[2][4][8][8];
+  const int lane = thread % warp, group = lane / 4, member = lane % 4;
+  auto& posted = matrices[next_turn()];
+  if (uintptr_t(row) % 16) fail("a misaligned access");
+  for (SharedWord& word : shared_span(row, 16)) {
+    touch_shared(word, false);
+    word.reader = several;  // the row goes to other threads
+  }
+  memcpy(posted[lane / 8][lane % 8], row, 16);
   yield(exchanging);
-  for (int k = 0; k < 8; ++k) {
-    sums[0] += a[group][k] * b[k][2 * member];
-    sums[1] += a[group][k] * b[k][2 * member + 1];
-    sums[2] += a[group + 8][k] * b[k][2 * member];
-    sums[3] += a[group + 8][k] * b[k][2 * member + 1];
+  for (int i = 0; i < 4; ++i) {
+    const auto element = [&](int n) -> unsigned {
+      return is_transposed ? posted[i][2 * member + n][group] : posted[i][group][2 * member + n];
+    };
+    words[i] = element(0) | element(1) << 16;
+  }
+}
+
+// The copy may land at any time from now on, so it counts as a write both now and at its wait.
+void start_copy(void* destination, const void* source, int bytes, bool is_inside) {
+  if (uintptr_t(destination) % bytes || uintptr_t(source) % bytes) fail("a misaligned access");
+  Copy copy{destination, {}, bytes, copies[thread].committed_groups};
+  if (is_inside) {
+    touch(source, bytes, false);
+    memcpy(copy.bytes, source, bytes);
+  }
+  for (SharedWord& word : shared_span(destination, bytes)) {
+    touch_shared(word, true);
+    word.awaited_since = epoch;
+  }
+  copies[thread].pending.push_back(copy);
+}
+
+void commit_copies() { ++copies[thread].committed_groups; }
+
+void finish_copies(int pending_groups) {
+  auto& [pending, committed_groups] = copies[thread];
+  for (; !pending.empty() && pending[0].group < committed_groups - pending_groups;
+       pending.pop_front()) {
+    for (SharedWord& word : shared_span(pending[0].destination, pending[0].size_bytes)) {
+      word.awaited_since = 0;
+      touch_shared(word, true);
+    }
+    memcpy(pending[0].destination, pending[0].bytes, pending[0].size_bytes);
   }
 }
 

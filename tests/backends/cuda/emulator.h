@@ -27,8 +27,25 @@ float double_to_float(double value);
 float half_to_float(unsigned short bits);
 unsigned short float_to_half(float value), double_to_half(double value);
 float add_with_denormals(float left, float right);
-float round_to_tf32(float value);
-void multiply_fragments(float (&sums)[4], const float (&left)[4], const float (&right)[2]);
+unsigned floats_to_bfloat16s(float low, float high), float_to_tf32(float value);
+float max_or_nan(float left, float right), min_or_nan(float left, float right);
+void start_copy(void* destination, const void* source, int bytes, bool is_inside);
+void commit_copies(), finish_copies(int pending_groups);
+void exchange_matrices(unsigned (&words)[4], const void* row, bool is_transposed);
+void multiply_bfloat16(float (&sums)[4], const unsigned* left, const unsigned* right);
+void multiply_tf32(float (&sums)[4], const unsigned* left, const unsigned* right);
+}
+
+template <int Bytes>
+void copy_async(void* destination, const void* source, bool is_inside) {
+  static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
+  start_copy(destination, source, Bytes, is_inside);
+}
+template <int Pending>
+void wait_for_copies() { finish_copies(Pending); }
+template <bool Transposed>
+void load_matrices(unsigned (&words)[4], const void* row) {
+  exchange_matrices(words, row, Transposed);
 }
 
 // A vector is reached through a cast, and the hooks check single numbers. That compiles faster than
