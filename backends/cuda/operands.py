@@ -5,18 +5,21 @@ where a prologue's struct reads at coordinates.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from backends.cuda.formulas import Lanes, StructWriter, block, vector_type
 from backends.cuda.launches import LoweringContext
 from backends.cuda.params import Constant, Struct
 from backends.dtypes import item_bytes
+from backends.formula import Formula, Function
 from backends.instructions import Operand, Prologue, Scalar
 from backends.sizes import capacity
 from backends.views import View
 
 _REGISTER_BYTES = 4  # and the least that cp.async moves
 _REGISTERS_TO_LOCATE = 4  # about how many hold the place of one vector
+_ZERO = Scalar(0.0)
 
 
 class GemmOperand(NamedTuple):
@@ -30,6 +33,7 @@ class GemmOperand(NamedTuple):
 def operand_struct(context: LoweringContext, operand: GemmOperand, panel_dtype: str) -> Struct:
     prologue = operand.prologue
     writer = StructWriter(context, prologue.shape, operand.lanes)
+    without_relu = _without_relu(prologue) if panel_dtype == "bfloat16" else None
     fields, offsets, reads = [], [], []
     for number, source in enumerate(prologue.operands):
         name = f"operand{number}"
@@ -58,7 +62,7 @@ def operand_struct(context: LoweringContext, operand: GemmOperand, panel_dtype: 
             reads,
         ),
         writer.reading_common(prologue.operands),
-        writer.computing_prologue(prologue),
+        writer.computing_prologue(without_relu or prologue),
     ]
     if copy_bytes := _copy_bytes(writer, prologue.view, panel_dtype):
         assert prologue.view
@@ -71,6 +75,7 @@ def operand_struct(context: LoweringContext, operand: GemmOperand, panel_dtype: 
         "is_k_major": operand.is_k_major,
         "flat_axis": _flat_axis(operand),
         "copy_bytes": copy_bytes,
+        "leaves_relu": without_relu is not None,
     }
     members = writer.members | {name: Constant(value) for name, value in constants.items()}
     return Struct(members, "\n".join(methods))
@@ -86,6 +91,17 @@ def vector_registers(context: LoweringContext, operand: GemmOperand) -> int:
         if not writer.is_common(x)
     )
     return _REGISTERS_TO_LOCATE + lane_bytes * operand.lanes.width // _REGISTER_BYTES
+
+
+def _without_relu(prologue: Prologue) -> Prologue | None:
+    """If its last step is a ReLU, the rest. A panel can rectify as it rounds to bfloat16."""
+    formula = prologue.formula
+    if not formula.steps or formula.results != (formula.inputs + len(formula.steps) - 1,):
+        return None
+    match formula.steps[-1]:
+        case Function.MAXIMUM, (value, bound) if prologue.operands[bound : bound + 1] == (_ZERO,):
+            return replace(prologue, formula=Formula(formula.inputs, formula.steps[:-1], (value,)))
+    return None
 
 
 def _is_paired(writer: StructWriter, source: Operand) -> bool:

@@ -26,8 +26,8 @@ struct BlockGemm {
   static constexpr int threads = Params::threads;
   using Mma = Microkernel<Params>;
   using Epilogue = typename Params::Epilogue;
-  using LeftPanel = typename Mma::template Panel<typename Params::Left, tile_m>;
-  using RightPanel = typename Mma::template Panel<typename Params::Right, tile_n>;
+  using LeftPanel = typename Mma::Left;
+  using RightPanel = typename Mma::Right;
   using Result = ResultTile<tile_m, tile_n>;
 
   union Shared {

@@ -8,6 +8,22 @@
 // Either part of an offset may overflow in the padding, so narrow ones wrap around.
 using Offset = decltype(Index() + 0u);
 
+// Hides how a number was computed. To save a register, the compiler would compute it again in each
+// trip of the main loop, divisions and all.
+template <class Number>
+DEVICE Number opaque(Number number) {
+#ifdef __CUDACC__
+  if constexpr (sizeof(Number) == 8) asm volatile("" : "+l"(number));
+  else asm volatile("" : "+r"(number));
+#endif
+  return number;
+}
+
+template <class Number, int Count>
+DEVICE void make_opaque(Number (&numbers)[Count]) {
+  UNROLLED for (int i = 0; i < Count; ++i) numbers[i] = opaque(numbers[i]);
+}
+
 template <int Rank>
 struct Predicated {
   Coords<Rank> coords;
@@ -98,6 +114,7 @@ struct TileLoader {
 
   const Operand& operand;
   const Matrix& matrix;
+  const typename Panel::Place place = Panel::place_of(first());
   Predicated<rank> lines[own_lines];  // the thread's rows, or columns
   typename Operand::Offsets line_offsets[own_lines];
   Coords<Matrix::digits> digits[own_steps], panel_digits;
@@ -119,7 +136,11 @@ struct TileLoader {
     UNROLLED for (int i = 0; i < own_lines; ++i) {
       lines[i] = matrix.along_mn(first().mn + distance(i).mn);
       line_offsets[i] = operand.offsets(lines[i].coords);
+      lines[i].is_inside = opaque(int(lines[i].is_inside));
+      make_opaque(lines[i].coords.at);
+      make_opaque(line_offsets[i].lanes);
     }
+    if (Matrix::digits > 1) make_opaque(panel_digits.at);
     UNROLLED for (int i = 0; i < own_steps; ++i) {
       digits[i] = matrix.counter.unravel(first_k + first().k + distance(i).k);
     }
@@ -147,7 +168,7 @@ struct TileLoader {
       UNROLLED for (int n = 0; n < rank; ++n) coords[n] = line.coords[n] + along_k.coords[n];
       is_inside[i] = line.is_inside & along_k.is_inside & !matrix.is_padding(coords);
       if constexpr (Panel::is_copied) {
-        panel.copy(first(), distance(i), operand.address(offsets), is_inside[i]);
+        panel.copy(place, distance(i), operand.address(offsets), is_inside[i]);
       } else if (is_inside[i]) {
         operand.read_varying(inputs[i], coords, offsets);
       }
@@ -161,7 +182,7 @@ struct TileLoader {
       if (is_k_major) read_common(step(0));
       UNROLLED for (int i = 0; i < own_vectors; ++i) {
         const auto values = operand.compute(operand.with_common(inputs[i], common));
-        panel.put(first(), distance(i), values, is_inside[i]);
+        panel.put(place, distance(i), values, is_inside[i]);
       }
     }
     UNROLLED for (int i = 0; i < own_steps; ++i) matrix.counter.add(digits[i], panel_digits);

@@ -18,7 +18,10 @@ struct alignas(16) PaddedPanel {
   // alike, so the products still pair up, and the order of a sum does not depend on the layouts.
   DEVICE static int swizzle(int k) { return k % 4 * 4 + k / 4; }
 
-  DEVICE void put(Position own, Position fixed, Vector<lanes> values, bool is_inside) {
+  using Place = Position;
+  DEVICE static Place place_of(Position own) { return own; }
+
+  DEVICE void put(Place own, Position fixed, Vector<lanes> values, bool is_inside) {
     const int mn = own.mn + fixed.mn, k = own.k + fixed.k;
     UNROLLED for (int lane = 0; lane < lanes; ++lane) {
       values[lane] = is_inside ? values[lane] : 0;
@@ -33,8 +36,8 @@ template <class Params>
 struct SimtMma {
   static constexpr int stages = 2, tile_k = Params::tile_k;
 
-  template <class Operand, int Extent>
-  using Panel = PaddedPanel<Operand, Extent, tile_k>;
+  using Left = PaddedPanel<typename Params::Left, Params::tile_m, tile_k>;
+  using Right = PaddedPanel<typename Params::Right, Params::tile_n, tile_k>;
 
   // A thread's Count rows, or columns. They come in chunks that one vector load fetches, and the
   // chunks of the Threads threads along that side are interleaved.
@@ -65,7 +68,6 @@ struct SimtMma {
   DEVICE static void commit() {}
   DEVICE static void wait() {}
 
-  template <class Left, class Right>
   DEVICE void accumulate(const Left& left, const Right& right) {
     UNROLLED for (int k = 0; k < tile_k; ++k) {
       const auto lefts = Rows::load_fragment(left.elements[k], threadIdx.x / 8);

@@ -65,6 +65,12 @@ DEVICE unsigned float_to_tf32(float value) {
   asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
   return bits;
 }
+
+DEVICE unsigned rectified_bfloat16s(float low, float high) {
+  unsigned bits;
+  asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+}
 #endif
 
 // To nearest even on every card, although 8.x has an instruction only for ties away from zero.
@@ -95,33 +101,44 @@ struct alignas(128) SwizzledPanel {
     return row * row_bytes + (column * unsigned(sizeof(Element)) ^ swizzle);
   }
 
-  // The place of own + fixed, which must have no bit in common. Only the swizzled bits of a
+  using Place = unsigned;
+  DEVICE static Place place_of(Position own) { return opaque(offset(own)); }
+
+  // The two positions that this adds must have no bit in common. Only the swizzled bits of a
   // constant `fixed` cost a register, since an instruction adds the others to its address.
-  DEVICE unsigned char* place(Position own, Position fixed) {
+  DEVICE unsigned char* address(Place own, Position fixed) {
     constexpr unsigned swizzled = 0x70;
-    return &bytes[(offset(own) ^ (offset(fixed) & swizzled)) + (offset(fixed) & ~swizzled)];
+    return &bytes[(own ^ (offset(fixed) & swizzled)) + (offset(fixed) & ~swizzled)];
   }
 
-  DEVICE void copy(Position own, Position fixed, const Element* source, bool is_inside) {
+  DEVICE void copy(Place own, Position fixed, const Element* source, bool is_inside) {
     constexpr int width = Operand::copy_bytes / sizeof(Element);
     UNROLLED for (int lane = 0; lane < lanes; lane += width) {
-      copy_async<Operand::copy_bytes>(place(own, fixed) + lane * sizeof(Element), source + lane,
+      copy_async<Operand::copy_bytes>(address(own, fixed) + lane * sizeof(Element), source + lane,
                                       is_inside);
     }
   }
 
-  DEVICE void put(Position own, Position fixed, Vector<lanes> values, bool is_inside) {
+  // The conversion applies the ReLU that ends a prologue, at no cost.
+  DEVICE static unsigned encode_pair(float first, float second) {
+    if constexpr (!Operand::leaves_relu) return BFloat16::encode_pair(first, second);
+    else if constexpr (has_tensor_cores) return rectified_bfloat16s(first, second);
+    else return BFloat16::encode_pair(maximum(first, 0), maximum(second, 0));
+  }
+
+  DEVICE void put(Place own, Position fixed, Vector<lanes> values, bool is_inside) {
     if constexpr (lanes * sizeof(Element) < 4) {
-      *reinterpret_cast<Element*>(place(own, fixed)) = Element::encode(is_inside ? values[0] : 0);
+      const unsigned short bits = is_inside ? encode_pair(values[0], 0) : 0;
+      reinterpret_cast<Element*>(address(own, fixed))->bits = bits;
     } else {
       constexpr int count = lanes * sizeof(Element) / 4;
       Vector<count, unsigned> words;
       UNROLLED for (int i = 0; i < count; ++i) {
         if constexpr (is_tf32) words[i] = round_to_tf32(values[i]);
-        else words[i] = BFloat16::encode_pair(values[2 * i], values[2 * i + 1]);
+        else words[i] = encode_pair(values[2 * i], values[2 * i + 1]);
         words[i] = is_inside ? words[i] : 0;
       }
-      store(words, reinterpret_cast<unsigned*>(place(own, fixed)));
+      store(words, reinterpret_cast<unsigned*>(address(own, fixed)));
     }
   }
 
@@ -129,23 +146,29 @@ struct alignas(128) SwizzledPanel {
     return convert<float>(*reinterpret_cast<Element*>(&bytes[offset(at)]));
   }
 
-  // Loads 16 rows or columns by half the depth, as four quarters. Those are one left fragment,
-  // which takes them along M first, or two right fragments, which take them along K first.
-  template <bool IsLeft>
-  DEVICE void load_fragments(unsigned (&words)[4], int warp_mn, Position fixed) {
-    auto corner = [](int quarter) -> Position {
-      return {(IsLeft ? quarter % 2 : quarter / 2) * 8,
-              (IsLeft ? quarter / 2 : quarter % 2) * (Depth / 4)};
-    };
+  // A warp loads 16 rows or columns by half the depth, as four quarters. Those are one left
+  // fragment, which takes them along M first, or two right ones, which take them along K first.
+  DEVICE static Position corner(int quarter, bool is_left) {
+    const int first = quarter % 2, second = quarter / 2;
+    return {(is_left ? first : second) * 8, (is_left ? second : first) * (Depth / 4)};
+  }
+
+  // Where this thread reads, if its warp's rows or columns start at warp_mn.
+  DEVICE static Place fragment_place(int warp_mn, bool is_left) {
     const int thread = threadIdx.x % 32;
+    if (!takes_matrices) return place_of({warp_mn + thread / 4, thread % 4});
+    Position own = corner(thread / 8, is_left);
+    (is_k_major ? own.mn : own.k) += thread % 8;
+    return place_of({warp_mn + own.mn, own.k});
+  }
+
+  DEVICE void load_fragments(unsigned (&words)[4], Place own, Position fixed, bool is_left) {
     if constexpr (takes_matrices) {
-      Position own = corner(thread / 8);
-      (is_k_major ? own.mn : own.k) += thread % 8;
-      load_matrices<!is_k_major>(words, place({warp_mn + own.mn, own.k}, fixed));
+      load_matrices<!is_k_major>(words, address(own, fixed));
     } else {
       UNROLLED for (int i = 0; i < 4; ++i) {
-        const Position quarter{fixed.mn + corner(i).mn, fixed.k + corner(i).k};
-        words[i] = *reinterpret_cast<unsigned*>(place({warp_mn + thread / 4, thread % 4}, quarter));
+        const Position start = corner(i, is_left), quarter{fixed.mn + start.mn, fixed.k + start.k};
+        words[i] = *reinterpret_cast<unsigned*>(address(own, quarter));
       }
     }
     if constexpr (is_tf32 && is_copied) {  // mma.sync would truncate
@@ -169,9 +192,11 @@ struct WarpMma {
   static constexpr int fragments_m = rows / 16, fragments_n = columns / 8;
   static_assert(rows >= 16 && columns >= 16 && tile_k * sizeof(Element) == 64);
 
-  template <class Operand, int Extent>
-  using Panel = SwizzledPanel<Operand, Element, Extent, tile_k>;
+  using Left = SwizzledPanel<typename Params::Left, Element, Params::tile_m, tile_k>;
+  using Right = SwizzledPanel<typename Params::Right, Element, Params::tile_n, tile_k>;
 
+  const unsigned left_place = Left::fragment_place(first_row(), true);
+  const unsigned right_place = Right::fragment_place(first_column(), false);
   float sums[fragments_m][fragments_n][4] = {};
 
   DEVICE static int first_row() { return threadIdx.x / 32 % warps_m * rows; }
@@ -191,7 +216,6 @@ struct WarpMma {
     if constexpr (has_tensor_cores) wait_for_copies<stages - 2>();
   }
 
-  template <class Left, class Right>
   DEVICE void accumulate(Left& left, Right& right) {
     if constexpr (has_tensor_cores) {
       UNROLLED for (int k = 0; k < tile_k; k += tile_k / 2) multiply_fragments(left, right, k);
@@ -200,14 +224,13 @@ struct WarpMma {
     }
   }
 
-  template <class Left, class Right>
   DEVICE void multiply_fragments(Left& left, Right& right, int k) {
     unsigned lefts[fragments_m][4], rights[fragments_n / 2][4];
     UNROLLED for (int i = 0; i < fragments_m; ++i) {
-      left.template load_fragments<true>(lefts[i], first_row(), {i * 16, k});
+      left.load_fragments(lefts[i], left_place, {i * 16, k}, true);
     }
     UNROLLED for (int j = 0; j < fragments_n / 2; ++j) {
-      right.template load_fragments<false>(rights[j], first_column(), {j * 16, k});
+      right.load_fragments(rights[j], right_place, {j * 16, k}, false);
     }
     UNROLLED for (int j = 0; j < fragments_n; ++j) {
       UNROLLED for (int i = 0; i < fragments_m; ++i) {
@@ -218,7 +241,6 @@ struct WarpMma {
     }
   }
 
-  template <class Left, class Right>
   DEVICE void multiply_elements(Left& left, Right& right, int k) {
     UNROLLED for (int i = 0; i < fragments_m; ++i) {
       UNROLLED for (int j = 0; j < fragments_n; ++j) {

@@ -332,6 +332,10 @@ unsigned float_to_tf32(float value) { return round_bits(value, 13); }
 unsigned floats_to_bfloat16s(float low, float high) {
   return round_bits(high, 16) | round_bits(low, 16) >> 16;
 }
+unsigned rectified_bfloat16s(float low, float high) {
+  const auto rectified = [](float value) { return std::signbit(value) && value == value ? 0 : value; };
+  return floats_to_bfloat16s(rectified(low), rectified(high));
+}
 float max_or_nan(float left, float right) { return extreme(left, right, true); }
 float min_or_nan(float left, float right) { return extreme(left, right, false); }
 

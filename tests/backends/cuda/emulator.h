@@ -28,6 +28,7 @@ float half_to_float(unsigned short bits);
 unsigned short float_to_half(float value), double_to_half(double value);
 float add_with_denormals(float left, float right);
 unsigned floats_to_bfloat16s(float low, float high), float_to_tf32(float value);
+unsigned rectified_bfloat16s(float low, float high);
 float max_or_nan(float left, float right), min_or_nan(float left, float right);
 void start_copy(void* destination, const void* source, int bytes, bool is_inside);
 void commit_copies(), finish_copies(int pending_groups);
