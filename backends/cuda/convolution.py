@@ -26,6 +26,7 @@ from backends.stride_phases import phases_by_axis
 from backends.views import View
 
 _FILES = ("taps", "convolution")
+_PIXELS_TO_PACK = 1024  # with fewer, too few blocks load each weight to pay for a copy
 
 
 def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
@@ -44,10 +45,8 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     # need not divide by a number that only the kernel knows.
     most_taps = [max(len(phase.taps) for phase in along) for along in by_axis]
 
-    # A bound weight has its taps innermost, and vector loads need the channels there.
-    if prod(taps) > 1:
-        weight = pack_weight(context, instruction, weight, (0, *range(3, rank + 1), 2, 1))
     is_k_major = prod(taps) == 1 and not transposed
+    weight = _packed(context, instruction, weight, capacity(pixels), is_k_major=is_k_major)
     left = GemmOperand(data, gemm.lanes(1, input_channels), is_k_major=True)
     right = GemmOperand(
         as_prologue(weight),
@@ -102,6 +101,20 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     merge_partials(context, tile_epilogue, order, partials, pixel_tiles)
     if partial_sums:
         reduce_split_k(context, partial_sums, epilogue, channels_last(rank), lanes)
+
+
+def _packed(
+    context: LoweringContext, instruction: Convolve, weight: View, pixels: int, *, is_k_major: bool
+) -> View:
+    """A bound weight has its taps innermost, and vector loads need the channels there.
+
+    One with a single tap is packed only to round it, where that costs no launch of its own.
+    """
+    taps = range(3, len(weight.shape))
+    is_worth_rounding = instruction.rounds_operands and pixels >= _PIXELS_TO_PACK
+    if prod(instruction.window.kernel) == 1 and not (is_worth_rounding and context.packs):
+        return weight
+    return pack_weight(context, instruction, weight, (0, *taps, *((1, 2) if is_k_major else (2, 1))))
 
 
 def _split_outermost(rank: int) -> tuple[int, ...]:

@@ -54,7 +54,7 @@ def epilogue_struct(
     context: LoweringContext, epilogue: Epilogue, lanes: Lanes, partials: Partials
 ) -> Struct:
     writer, accumulators = StructWriter(context, epilogue.shape, lanes), accumulations(epilogue)
-    reading = writer.reading(epilogue.operands)
+    reading = f"{writer.reading(epilogue.operands)}\n{writer.reading_common(epilogue.operands)}"
     lines, results = writer.computing(epilogue.formula, epilogue.operands)
     stored = [number for number in range(len(results)) if number not in accumulators]
     lines += [_assign(writer, epilogue, number, results[number]) for number in stored]

@@ -92,13 +92,15 @@ struct BlockGemm {
   DEVICE static ThreadGroup epilogue_group() { return {group_size, group_count}; }
   DEVICE static int epilogue_column() { return epilogue_group().index() * lanes; }
 
-  // locate(m) gives the output's coordinates for row m of the tile, at this thread's column.
+  // locate(m) gives the output's coordinates for row m of the tile, at this thread's column. In
+  // place of a column that the matrix lacks, it gives the first.
   template <class Locate>
   DEVICE static void run_epilogue(const Epilogue& epilogue, Locate locate, const Mma& mma,
                                   Shared& shared, typename Epilogue::Accumulators& accumulators) {
     // The compiler cannot move a load above a store that it may alias, so this batches the loads.
     constexpr int rows_at_once = Result::rows / group_size < 4 ? Result::rows / group_size : 4;
     const int column = epilogue_column();
+    const auto common = epilogue.read_common(locate(0).coords);
     for_each_part(mma, shared, [&](int first_m) {
       _Pragma("unroll 1")
       for (int m = epilogue_group().rank(); m < Result::rows; m += rows_at_once * group_size) {
@@ -110,7 +112,9 @@ struct BlockGemm {
         }
         UNROLLED for (int i = 0; i < rows_at_once; ++i) {
           const auto sums = load<lanes>(&shared.result.elements[m + i * group_size][column]);
-          if (rows[i].is_inside) epilogue.write(rows[i].coords, inputs[i], sums, accumulators);
+          if (!rows[i].is_inside) continue;
+          // This replaces what `read` gave for the common inputs, so those loads are dropped.
+          epilogue.write(rows[i].coords, epilogue.with_common(inputs[i], common), sums, accumulators);
         }
       }
     });

@@ -39,7 +39,7 @@ struct MatMul : BlockGemm<Params, Microkernel> {
     auto locate_output = [&](int m) {
       Predicated<rank> entry{origin, first_m + m < m_size && column < n_size};
       entry.coords[row_axis] = first_m + m;
-      entry.coords[column_axis] = column;
+      entry.coords[column_axis] = column < n_size ? column : 0;
       entry.coords[rank - 1] = split;
       return entry;
     };

@@ -8,6 +8,8 @@ import graphc as mx
 from backends.cuda import launches
 from backends.cuda.params import Divisor, Struct
 from tests.backends.cuda.emulator import KernelFaultError
+from tests.backends.cuda.test_tensor_cores import LAYERS, check
+from tests.backends.cuda.test_tensor_cores import convolution as convolution_of
 from tests.support.harness import bind, fill_like_a_network, run_step
 
 pytestmark = pytest.mark.cuda
@@ -47,9 +49,9 @@ FAULTS = {
         "a write outside the views",
     ),
     "a read of the padding": (
-        "convolution",
-        "if (axis != 1) input[axis]",
-        "if (axis == 0) input[axis]",
+        "loaders",
+        " & !matrix.is_padding(coords)",
+        "",
         "a read outside the views",
     ),
     "two blocks with one tile": (
@@ -65,8 +67,8 @@ FAULTS = {
         "a divergent barrier",
     ),
     "too short an array": (
-        "mma",
-        "elements[M][N + 4]",
+        "gemm",
+        "elements[rows][N + 4]",
         "elements[8][N + 4]",
         "past the end",
     ),
@@ -93,6 +95,19 @@ def test_a_planted_fault_is_found(file, right, wrong, report, emulated_gpu, monk
     plant(monkeypatch, file, right, wrong)
     with pytest.raises(KernelFaultError, match=report):
         step()
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong", "report"),
+    [
+        ("tensor_cores", "<stages - 2>", "<stages - 1>", "a copy awaits"),
+        pytest.param("gemm", "Mma::commit();", "", "a copy awaits", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_fault_in_the_pipeline_is_found(file, right, wrong, report, emulated_gpu, monkeypatch):
+    plant(monkeypatch, file, right, wrong)
+    with pytest.raises(KernelFaultError, match=report):
+        check(convolution_of(LAYERS["whole vectors"], "weight gradient", "bfloat16"), mx.gpu())
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_a_densenet_training_step(gpu):
 def test_tensor_cores_multiply_operands_of_eleven_bits(filters, shape, gpu):
     def rounded(value):
         bits = np.asarray(value, np.float32).view(np.uint32)
-        return ((bits + 0x1000) & ~np.uint32(0x1FFF)).view(np.float32)
+        return ((bits + 0xFFF + (bits >> 13 & 1)) & ~np.uint32(0x1FFF)).view(np.float32)
 
     def step(context, options, round_first):
         values = fill_like_a_network(symbol, data=shape)

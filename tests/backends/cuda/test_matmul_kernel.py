@@ -58,8 +58,8 @@ def test_tensor_cores_multiply_operands_of_eleven_bits(gpu):
     options = mx.Optimizations(tf32=True)
     (actual,) = bind(product(FLAGS), values, gpu, grad_req="null", optimizations=options).forward()
     a, b = (
-        ((x.astype("float32").view("uint32") + 0x1000) & ~np.uint32(0x1FFF)).view("float32")
-        for x in values.values()
+        ((bits + 0xFFF + (bits >> 13 & 1)) & ~np.uint32(0x1FFF)).view("float32")
+        for bits in (x.astype("float32").view("uint32") for x in values.values())
     )
     assert_close(actual, a.astype("float64") @ b.mT, 1e-5)
     with pytest.raises(AssertionError):
