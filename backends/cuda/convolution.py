@@ -114,7 +114,9 @@ def _packed(
     is_worth_rounding = instruction.rounds_operands and pixels >= _PIXELS_TO_PACK
     if prod(instruction.window.kernel) == 1 and not (is_worth_rounding and context.packs):
         return weight
-    return pack_weight(context, instruction, weight, (0, *taps, *((1, 2) if is_k_major else (2, 1))))
+    return pack_weight(
+        context, instruction, weight, (0, *taps, *((1, 2) if is_k_major else (2, 1)))
+    )
 
 
 def _split_outermost(rank: int) -> tuple[int, ...]:

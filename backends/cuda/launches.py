@@ -67,7 +67,9 @@ class Launch:
 
     @property
     def kernel(self) -> Kernel:
-        name = "_".join(re.findall("[A-Z][a-z0-9]*", self.template.type.replace("Params", ""))).lower()
+        name = "_".join(
+            re.findall("[A-Z][a-z0-9]*", self.template.type.replace("Params", ""))
+        ).lower()
         return write_kernel(name, self.template, self.types, self.declarations)
 
 

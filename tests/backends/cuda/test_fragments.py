@@ -66,7 +66,9 @@ def probe(emulator, mode, *words):
         for x, permission in ((given, READABLE), (results, WRITABLE))
     ]
     argument = struct.pack("QQq", given.ctypes.data, results.ctypes.data, MODES.index(mode))
-    emulator.run(emulator.compile(SOURCE, "probe", COMPILER_OPTIONS), (1, 1), 32, argument, accesses)
+    emulator.run(
+        emulator.compile(SOURCE, "probe", COMPILER_OPTIONS), (1, 1), 32, argument, accesses
+    )
     return results
 
 

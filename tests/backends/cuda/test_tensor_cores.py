@@ -57,7 +57,9 @@ def sliced(view, dtype, before):
 
 
 def fused(view):
-    shift = View(f"{view.buffer} shift", 0, view.shape, (0, 1, *[0] * len(view.shape[2:])), "float32")
+    shift = View(
+        f"{view.buffer} shift", 0, view.shape, (0, 1, *[0] * len(view.shape[2:])), "float32"
+    )
     return Prologue(view.shape, (view, shift, Scalar(0.0)), SHIFTED_RELU)
 
 
@@ -216,6 +218,8 @@ def test_every_card_rounds_ties_to_even(precision, bits, architecture, emulated_
     instruction = replace(
         batched([(0, 1, 2)] * 2, "TF32", (6, 1, 1)), rounds_operands=precision == "bfloat16"
     )
-    actual = run(CudaBackend(True), device_for(mx.gpu()), instruction, 1, lambda x: columns[x.buffer])
+    actual = run(
+        CudaBackend(True), device_for(mx.gpu()), instruction, 1, lambda x: columns[x.buffer]
+    )
     expected = [1, 1 + 2 * unit, -1 - unit, np.inf, -np.inf, np.nan]
     np.testing.assert_array_equal(actual["result"], expected * 2)
