@@ -77,7 +77,7 @@ class Gemm:
         return Lanes(axis, self._context.vector_width(size, dtype=self._panel_dtype))
 
     def tiling(self, shape: GemmShape, *, may_be_tall: bool = True) -> Tiling:
-        """Large tiles load less for each sum, so they are taken if there are enough to fill the GPU.
+        """Large tiles load less for each sum, so they are taken if enough of them fill the GPU.
 
         Splitting costs a launch and a pass over the output, so it aims at only half a full GPU.
         """

@@ -22,10 +22,7 @@ class Cost(NamedTuple):
 
 
 def optimizations_for(precision: str) -> mx.Optimizations:
-    """bfloat16 reaches the tensor cores only as TF32, which holds it exactly."""
-    return mx.Optimizations(
-        tf32=precision in ("TF32", "bfloat16"), bfloat16=precision == "bfloat16"
-    )
+    return mx.Optimizations(tf32=precision == "TF32", bfloat16=precision == "bfloat16")
 
 
 def bind_with_inputs(network: Network, options: mx.Optimizations) -> Executor:

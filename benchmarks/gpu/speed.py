@@ -48,7 +48,7 @@ def run(stage: Stage) -> None:
         stage.conclude(
             f"Forward and backward at batch {stage.workload.timed_batch}. PyTorch is not "
             "compiled, and is in the faster of the layouts that there was time for. The ratio is "
-            "its time over graphc's. graphc multiplies bfloat16 as TF32."
+            "its time over graphc's."
         )
         stage.tabulate(_summary(stage.workload, results))
 
