@@ -47,7 +47,7 @@ from backends.splitting import split_by_weight
 @dataclass(frozen=True)
 class CudaBackend:
     uses_tensor_cores: bool = False
-    tile: Tile | None = None  # for tuning: 64 or 128 rows, by 16, 32, 64 or 128 columns
+    tile: Tile | None = None  # for tuning: 64 or 128 rows, by 16 to 64 columns (128 with mma.sync)
     weight_block_bytes: int = 32 * 2**20  # how much of a weight is copied into scratch at a time
 
     def scratch_bytes(self, instruction: Instruction) -> int:

@@ -157,11 +157,15 @@ class StructWriter:
         return f"lanes, {self.access_width(view)}", f"{address}, {step}"
 
     def is_common(self, operand: Operand) -> bool:
-        """Whether it is a view that varies only along the lanes, as one for each channel does."""
-        return isinstance(operand, View) and not any(
-            stride and size > 1 and axis != self._lanes.axis
-            for axis, (size, stride) in enumerate(zip(self._sizes, operand.strides, strict=False))
-        )
+        """Whether it is a view that varies only along the lanes, as one for each channel does.
+
+        It must repeat along some other axis, so that no epilogue stores over it.
+        """
+        if not isinstance(operand, View):
+            return False
+        axes = enumerate(zip(self._sizes, operand.strides, strict=False))
+        others = {stride for axis, (size, stride) in axes if size > 1 and axis != self._lanes.axis}
+        return others == {0}
 
     def reading_common(self, operands: Sequence[Operand]) -> str:
         """Methods with which a kernel reads the common operands once for many vectors."""
