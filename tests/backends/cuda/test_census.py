@@ -115,7 +115,7 @@ def spilling(counted):
 def test_the_main_loop_of_a_convolution_stays_short(folder):
     work = step_work(block(128, 128), (64, 8, 28, 28), "bfloat16", "counted")
     counted = take_census([x for x in work if x.flop][:1], "sm_90", folder)
-    assert counted.loop_cost <= 99
+    assert counted.loop_cost <= 4
     assert spilling(counted) == []
 
 
@@ -140,8 +140,8 @@ def network_work(name, precision):
 @pytest.mark.parametrize(
     ("name", "precision", "launches", "loop_cost", "milliseconds"),
     [
-        ("densenet-121", "bfloat16", 1900, 99, 99),
-        ("resnet-50", "bfloat16", 1900, 99, 99),
+        ("densenet-121", "bfloat16", 900, 6, 10),
+        ("resnet-50", "bfloat16", 450, 6, 10),
         ("densenet-121", "TF32", 1900, 99, 99),
         ("resnet-50", "TF32", 1900, 99, 99),
     ],

@@ -99,10 +99,12 @@ def access_widths(kernels):
 @pytest.mark.parametrize(
     ("name", "widths"),
     [
-        ("densenet-bc-40", {(8, 8), (4, 4)}),
+        ("densenet-bc-40", {(8, 8), (8, 4), (4, 4)}),
         # Its last block starts with 150 channels.
         pytest.param(
-            "densenet-bc-100", {(8, 8), (4, 4), (4, 2), (2, 2)}, marks=pytest.mark.exhaustive
+            "densenet-bc-100",
+            {(8, 8), (8, 4), (4, 4), (4, 2), (2, 2)},
+            marks=pytest.mark.exhaustive,
         ),
         pytest.param("resnet-50", {(8, 8), (4, 4)}, marks=pytest.mark.exhaustive),
     ],
@@ -113,9 +115,9 @@ def test_bfloat16_is_moved_in_vectors(name, widths):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", FULL.networks)
-@pytest.mark.parametrize(("architecture", "tf32"), [("sm_80", False), ("sm_90", True)])
-def test_no_kernel_spills_in_bfloat16(name, architecture, tf32, real_cupy):
-    kernels = kernels_of([plan_of(name, optimizations=MIXED)], tf32=tf32)
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
+def test_no_kernel_spills_in_bfloat16(name, architecture, real_cupy):
+    kernels = kernels_of([plan_of(name, optimizations=MIXED)])
     assert spills(kernels, architecture, real_cupy.cuda.nvrtc) == []
 
 
