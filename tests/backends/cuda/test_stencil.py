@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 import pytest
 
+import graphc as mx
 from backends.backend import ARENA, Task
 from backends.cuda import launches, stencil
 from backends.cuda.backend import CudaBackend
@@ -26,6 +27,7 @@ from tests.backends.cuda.test_windows import (
     UNWRITTEN,
     Layer,
 )
+from tests.support.harness import check_against_reference, fill_like_a_network
 
 SAME = Window((3, 3), (1, 1), (1, 1), (1, 1))
 HALVING = replace(SAME, stride=(2, 2))
@@ -170,3 +172,14 @@ def test_staging_leaves_the_bits_of_the_result(name, kind, is_narrow, gpu, monke
         assert is_staged(made[0]) == (fewest == 0)
         results.append(run(CudaBackend(), device_for(gpu), *made, 3, lambda x, n: x.normal(size=n)))
     np.testing.assert_array_equal(results[0]["result"], results[1]["result"])
+
+
+@pytest.mark.exhaustive
+def test_a_training_step_with_norms_and_slices_of_a_concat(gpu):
+    sym, window = mx.sym, {"kernel": (3, 3), "pad": (1, 1)}
+    x = sym.Convolution(sym.var("data"), kernel=(1, 1), num_filter=8, no_bias=True)
+    y = sym.Convolution(sym.tanh(sym.BatchNorm(x)), num_filter=8, num_group=8, **window)
+    x = sym.Pooling(sym.BatchNorm(sym.Concat(x, y)), pool_type="max", stride=(2, 2), **window)
+    x = sym.Pooling(x, pool_type="avg", **window)
+    assert "Stencil<" in x.plan(mx.gpu(), data=(3, 3, 17, 18)).stage("kernels")
+    check_against_reference(x, fill_like_a_network(x, data=(3, 3, 17, 18)), gpu)
