@@ -30,7 +30,7 @@ from backends.sizes import capacity
 from backends.views import View
 
 _MAX_TAPS_OF_EIGHT_LANES = 9  # a larger window keeps too many inputs in registers
-_MAX_SUMS = 108  # that a thread keeps of a weight's gradient
+_MAX_SUMS = 72  # that a thread can keep of a weight's gradient without spilling
 
 
 def window_members(
