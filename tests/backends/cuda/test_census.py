@@ -140,10 +140,10 @@ def network_work(name, precision):
 @pytest.mark.parametrize(
     ("name", "precision", "launches", "loop_cost", "milliseconds"),
     [
-        ("densenet-121", "bfloat16", 900, 6, 10),
-        ("resnet-50", "bfloat16", 450, 6, 10),
-        ("densenet-121", "TF32", 1900, 99, 99),
-        ("resnet-50", "TF32", 1900, 99, 99),
+        ("densenet-121", "bfloat16", 800, 6, 9.7),
+        ("resnet-50", "bfloat16", 380, 3.3, 8.9),
+        ("densenet-121", "TF32", 800, 12, 14.8),
+        ("resnet-50", "TF32", 380, 8, 16.5),
     ],
 )
 def test_a_step_keeps_its_counts(name, precision, launches, loop_cost, milliseconds, folder):
