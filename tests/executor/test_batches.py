@@ -195,8 +195,9 @@ def test_predicting_on_many_rows_does_not_plan_training_for_them(context, plans)
         executor.backward()
         executor.forward(data=np.ones((40, 3, 8, 8)))
     assert len(plans) == 2
-    unpacked = mx.Optimizations(keep_packs=False)
-    alone = symbol.plan(context, "null", optimizations=unpacked, data=(40, 3, 8, 8))
+    # An executor with gradients has packs only on a GPU.
+    options = mx.Optimizations(keep_packs=context.device_type == "gpu")
+    alone = symbol.plan(context, "null", optimizations=options, data=(40, 3, 8, 8))
     assert executor.memory_plan.arena_bytes == alone.arena_bytes
 
 
