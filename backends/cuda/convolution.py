@@ -45,7 +45,7 @@ def lower_convolution(context: LoweringContext, instruction: Convolve) -> None:
     # need not divide by a number that only the kernel knows.
     most_taps = [max(len(phase.taps) for phase in along) for along in by_axis]
 
-    is_k_major = prod(taps) == 1 and not transposed
+    is_k_major = not transposed if prod(taps) == 1 else gemm.prefers_k_major(input_channels)
     weight = _packed(context, instruction, weight, capacity(pixels), is_k_major=is_k_major)
     left = GemmOperand(data, gemm.lanes(1, input_channels), is_k_major=True)
     right = GemmOperand(
@@ -114,9 +114,8 @@ def _packed(
     is_worth_rounding = instruction.rounds_operands and pixels >= _PIXELS_TO_PACK
     if prod(instruction.window.kernel) == 1 and not (is_worth_rounding and context.packs):
         return weight
-    return pack_weight(
-        context, instruction, weight, (0, *taps, *((1, 2) if is_k_major else (2, 1)))
-    )
+    order = (0, 1, *taps, 2) if is_k_major else (0, *taps, 2, 1)
+    return pack_weight(context, instruction, weight, order)
 
 
 def _split_outermost(rank: int) -> tuple[int, ...]:

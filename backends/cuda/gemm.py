@@ -72,6 +72,10 @@ class Gemm:
         # Blocks on tensor cores are larger and keep more loads in flight, so half as many will do.
         self._busy_blocks = BUSY_BLOCKS if self._microkernel is _SIMT else BUSY_BLOCKS // 2
 
+    def prefers_k_major(self, k_run: int) -> bool:
+        """ldmatrix cannot transpose TF32. `k_run` is how many steps of K would be neighbours."""
+        return self._microkernel is _TF32 and k_run % 4 == 0
+
     def lanes(self, axis: int, size: int) -> Lanes:
         """For an operand whose vectors run along an axis of this size."""
         return Lanes(axis, self._context.vector_width(size, dtype=self._panel_dtype))

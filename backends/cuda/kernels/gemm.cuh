@@ -59,14 +59,19 @@ struct BlockGemm {
       auto& filling = shared.stages[stage];
       stage = stage == lead ? 0 : stage + 1;
       const bool loads = panel + lead < panels;
+      auto& ready = shared.stages[stage];
       Mma::wait();
+      if (panel >= 0) {
+        left.round_copies(ready.left);
+        right.round_copies(ready.right);
+      }
       __syncthreads();  // one stage is full, and no thread still reads the one before it
       if (loads) {
         left.start(filling.left);
         right.start(filling.right);
       }
       Mma::commit();
-      if (panel >= 0) mma.accumulate(shared.stages[stage].left, shared.stages[stage].right);
+      if (panel >= 0) mma.accumulate(ready.left, ready.right);
       if (loads) {
         left.finish(filling.left);
         right.finish(filling.right);

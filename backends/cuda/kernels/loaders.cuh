@@ -187,4 +187,12 @@ struct TileLoader {
     }
     UNROLLED for (int i = 0; i < own_steps; ++i) matrix.counter.add(digits[i], panel_digits);
   }
+
+  // Once this thread's copies to the panel have landed, and before other threads read them.
+  DEVICE void round_copies(Panel& panel) {
+    if constexpr (Panel::is_copied) {
+      if (is_idle()) return;
+      UNROLLED for (int i = 0; i < own_vectors; ++i) panel.round(place, distance(i));
+    }
+  }
 };

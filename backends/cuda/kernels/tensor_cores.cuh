@@ -108,7 +108,7 @@ struct alignas(128) SwizzledPanel {
   // constant `fixed` cost a register, since an instruction adds the others to its address.
   DEVICE unsigned char* address(Place own, Position fixed) {
     constexpr unsigned swizzled = 0x70;
-    return &bytes[(own ^ (offset(fixed) & swizzled)) + (offset(fixed) & ~swizzled)];
+    return &bytes[own ^ (offset(fixed) & swizzled)] + (offset(fixed) & ~swizzled);
   }
 
   DEVICE void copy(Place own, Position fixed, const Element* source, bool is_inside) {
@@ -116,6 +116,16 @@ struct alignas(128) SwizzledPanel {
     UNROLLED for (int lane = 0; lane < lanes; lane += width) {
       copy_async<Operand::copy_bytes>(address(own, fixed) + lane * sizeof(Element), source + lane,
                                       is_inside);
+    }
+  }
+
+  // Rounds a vector that this thread has copied, since mma.sync would truncate it.
+  DEVICE void round(Place own, Position fixed) {
+    if constexpr (is_tf32) {
+      unsigned* first = reinterpret_cast<unsigned*>(address(own, fixed));
+      auto words = load<lanes>(first);
+      UNROLLED for (int i = 0; i < lanes; ++i) words[i] = round_to_tf32(__int_as_float(words[i]));
+      store(words, first);
     }
   }
 
@@ -136,9 +146,10 @@ struct alignas(128) SwizzledPanel {
       UNROLLED for (int i = 0; i < count; ++i) {
         if constexpr (is_tf32) words[i] = round_to_tf32(values[i]);
         else words[i] = encode_pair(values[2 * i], values[2 * i + 1]);
-        words[i] = is_inside ? words[i] : 0;
       }
-      store(words, reinterpret_cast<unsigned*>(address(own, fixed)));
+      unsigned* first = reinterpret_cast<unsigned*>(address(own, fixed));
+      store(words, first);
+      if (!is_inside) store(Vector<count, unsigned>{}, first);  // one instruction for all its words
     }
   }
 
@@ -170,9 +181,6 @@ struct alignas(128) SwizzledPanel {
         const Position start = corner(i, is_left), quarter{fixed.mn + start.mn, fixed.k + start.k};
         words[i] = *reinterpret_cast<unsigned*>(address(own, quarter));
       }
-    }
-    if constexpr (is_tf32 && is_copied) {  // mma.sync would truncate
-      UNROLLED for (int i = 0; i < 4; ++i) words[i] = round_to_tf32(__int_as_float(words[i]));
     }
   }
 };
