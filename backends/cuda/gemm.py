@@ -49,12 +49,12 @@ class Tiling(NamedTuple):
 
 
 class GemmShape(NamedTuple):
-    """Of `count` products. The widths are those of the narrowest vectors that any strides give."""
+    """Of `gemm_count` products. The widths are those of the narrowest vectors that any strides give."""
 
     m_size: int
     n_size: int
     k_size: int
-    count: int
+    gemm_count: int
     left_width: int
     right_width: int
 
@@ -87,7 +87,7 @@ class Gemm:
         """
         wanted = self._busy_blocks // 2
         tilings = [self._tiling(shape, x, wanted) for x in self._tiles(shape, may_be_tall)]
-        return next((x for x in tilings if x.tiles * shape.count >= wanted), tilings[-1])
+        return next((x for x in tilings if x.tiles * shape.gemm_count >= wanted), tilings[-1])
 
     def tiling_of_long_sums(self, shape: GemmShape) -> Tiling:
         """For a weight gradient, whose output is small, so that it is splits that fill the GPU."""
@@ -95,7 +95,9 @@ class Gemm:
         tiles = self._tiles(shape, shape.m_size > 512 or (shape.m_size - 1) % 128 >= 64)
         tilings = [self._tiling(shape, tile, self._busy_blocks) for tile in tiles]
         enough = 0 if self._microkernel is _SIMT else self._busy_blocks // 2
-        return next((x for x in tilings if x.tiles * x.splits * shape.count >= enough), tilings[-1])
+        return next(
+            (x for x in tilings if x.tiles * x.splits * shape.gemm_count >= enough), tilings[-1]
+        )
 
     def _tiles(self, shape: GemmShape, may_be_tall: bool) -> list[Tile]:
         """Those that suit the shape, from the largest to the smallest."""
@@ -119,7 +121,7 @@ class Gemm:
 
     def _tiling(self, shape: GemmShape, tile: Tile, wanted_blocks: int) -> Tiling:
         tiles_m, tiles_n = map(ceiling_division, (shape.m_size, shape.n_size), tile)
-        to_fill = wanted_blocks // (tiles_m * tiles_n * shape.count)
+        to_fill = wanted_blocks // (tiles_m * tiles_n * shape.gemm_count)
         splits = max(1, min(to_fill, shape.k_size // self._microkernel.min_k_per_split))
         return Tiling(*tile, tiles_m, tiles_n, splits)
 
