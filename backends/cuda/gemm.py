@@ -49,7 +49,7 @@ class Tiling(NamedTuple):
 
 
 class GemmShape(NamedTuple):
-    """Of `gemm_count` products. The widths are those of the narrowest vectors that any strides give."""
+    """The widths are those of the narrowest vectors that any strides give each operand."""
 
     m_size: int
     n_size: int

@@ -64,7 +64,7 @@ def operand_struct(context: LoweringContext, operand: GemmOperand, panel_dtype: 
         writer.reading_common(prologue.operands),
         writer.computing_prologue(without_relu or prologue),
     ]
-    if copy_bytes := _copy_bytes(writer, prologue.view, panel_dtype):
+    if copy_bytes := _copy_bytes(writer, operand, panel_dtype):
         assert prologue.view
         address = writer.address("operand0", prologue.view, "Index(offsets[0])")
         methods.append(block("DEVICE auto address(Offsets offsets) const", [f"return {address};"]))
@@ -110,9 +110,10 @@ def _is_paired(writer: StructWriter, source: Operand) -> bool:
     return source.dtype == "bfloat16" and writer.access_width(source) > 1
 
 
-def _copy_bytes(writer: StructWriter, view: View | None, panel_dtype: str) -> int:
+def _copy_bytes(writer: StructWriter, operand: GemmOperand, panel_dtype: str) -> int:
     """The size of each asynchronous copy, or 0 if the operand has to pass through registers."""
-    if view is None or view.dtype != panel_dtype:
+    view, (axis, width) = operand.prologue.view, operand.lanes
+    if view is None or view.dtype != panel_dtype or (width > 1 and view.strides[axis] != 1):
         return 0
     size_bytes = writer.access_width(view) * view.item_bytes
     return size_bytes if size_bytes >= _REGISTER_BYTES else 0

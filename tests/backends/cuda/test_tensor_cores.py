@@ -63,6 +63,14 @@ def fused(view):
     return Prologue(view.shape, (view, shift, Scalar(0.0)), SHIFTED_RELU)
 
 
+def channels_first(view):
+    return loaded(replace(view, strides=dense_strides(view.shape)))
+
+
+def one_channel_repeated(view):
+    return loaded(replace(view, strides=(view.strides[0], 0, *view.strides[2:])))
+
+
 def convolution(layer, direction, precision, load=loaded, before=0, reducing=None):
     instruction, _ = layer.instruction(direction, reducing)
     dtype = "bfloat16" if precision == "bfloat16" else "float32"
@@ -127,6 +135,18 @@ def test_a_dense_layer_with_twelve_filters(direction, gpu):
 @pytest.mark.parametrize("name", LAYERS)
 def test_convolution(name, direction, precision, load, gpu):
     check(convolution(LAYERS[name], direction, precision, load), gpu)
+
+
+def test_channels_that_are_not_neighbours(gpu):
+    check(convolution(LAYERS["whole vectors"], "forward", "TF32", channels_first), gpu, batches=[1])
+
+
+@pytest.mark.sampled(12)
+@pytest.mark.parametrize("load", [channels_first, one_channel_repeated])
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_other_strides(direction, precision, load, gpu):
+    check(convolution(LAYERS["uneven"], direction, precision, load), gpu)
 
 
 @pytest.mark.sampled(24)
