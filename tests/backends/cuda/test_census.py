@@ -142,8 +142,8 @@ def network_work(name, precision):
     [
         ("densenet-121", "bfloat16", 800, 6, 9.7),
         ("resnet-50", "bfloat16", 380, 3.3, 8.9),
-        ("densenet-121", "TF32", 800, 12, 14.8),
-        ("resnet-50", "TF32", 380, 8, 16.5),
+        ("densenet-121", "TF32", 800, 10, 14.4),
+        ("resnet-50", "TF32", 380, 6.6, 15.8),
     ],
 )
 def test_a_step_keeps_its_counts(name, precision, launches, loop_cost, milliseconds, folder):
