@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from backends.cuda.params import CPP_TYPES, Constant, Member, Struct
 from backends.dtypes import item_bytes
+from backends.forking import cached_property
+from backends.instructions import Epilogue
 from backends.scratch import Scratch
 from backends.sizes import Size, SymbolicSize
 
@@ -52,25 +54,41 @@ class Launch:
                 return rows, columns
         return None
 
+    @cached_property
+    def types(self) -> str:
+        """The definitions of Real and Index."""
+        index = "int" if self.params.largest_number < _NARROW_LIMIT else "long long"
+        return f"using Real = {CPP_TYPES[self.dtype]};\nusing Index = {index};\n"
+
+    @cached_property
+    def declarations(self) -> str:
+        check = f"static_assert(sizeof(Params) == {self.params.size_bytes});"
+        return sys.intern(f"{self.params.declaration('Params')};\n{check}\n")
+
     @property
     def kernel(self) -> Kernel:
-        name = "_".join(re.findall("[A-Z][a-z]*", self.template.type.replace("Params", ""))).lower()
-        index = "int" if self.params.largest_number < _NARROW_LIMIT else "long long"
-        sections = [
-            f"using Real = {CPP_TYPES[self.dtype]};\nusing Index = {index};\n",
-            *map(_read, ("basics", "conversions", "reductions", *self.template.files)),
-            f"{self.params.declaration('Params')};",
-            f"static_assert(sizeof(Params) == {self.params.size_bytes});\n",
-            # Without the 1, the assembler spills registers to fit one more block.
-            'extern "C" __global__ void __launch_bounds__(Params::threads, 1)',
-            f"{name}(const GRID_CONSTANT Params params) {{",
-            f"  using Kernel = {self.template.type};",
-            "  __shared__ Kernel::Shared shared;",
-            "  Kernel::run(params, shared);",
-            "}\n",
-        ]
-        # Most launches share their source with others, so it is kept and hashed only once.
-        return Kernel(name, sys.intern("\n".join(sections)))
+        name = "_".join(
+            re.findall("[A-Z][a-z0-9]*", self.template.type.replace("Params", ""))
+        ).lower()
+        return write_kernel(name, self.template, self.types, self.declarations)
+
+
+def write_kernel(name: str, template: Template, types: str, declarations: str) -> Kernel:
+    """`declarations` define Params."""
+    sections = [
+        types,
+        *map(_read, ("basics", "conversions", "reductions", *template.files)),
+        declarations,
+        # Without the 1, the assembler spills registers to fit one more block.
+        'extern "C" __global__ void __launch_bounds__(Params::threads, 1)',
+        f"{name}(const GRID_CONSTANT Params params) {{",
+        f"  using Kernel = {template.type};",
+        "  __shared__ Kernel::Shared shared;",
+        "  Kernel::run(params, shared);",
+        "}\n",
+    ]
+    # Most launches share their source with others, so it is kept and hashed only once.
+    return Kernel(name, sys.intern("\n".join(sections)))
 
 
 @cache
@@ -89,6 +107,9 @@ class LoweringContext:
     misalignments: Mapping[str, int] = field(default_factory=dict)
     tile: Tile | None = None  # for every product, in place of the one that suits its shapes
     launches: list[Launch] = field(default_factory=list)
+    # If the weight is constant, memory for its packed copies, which no other instruction reuses.
+    packs: Scratch | None = None
+    packing: dict[Epilogue, list[Launch]] = field(default_factory=dict)  # for each copy into that
 
     def launch(
         self,

@@ -40,11 +40,15 @@ def run(stage: Stage) -> None:
             for name in stage.workload.networks:
                 for contender in contenders:
                     _measure(stage, name, contender, results)
+            if contenders is _FASTEST:
+                job, seconds = "benchmarks.gpu.training:time_feeding", stage.workload.job_seconds
+                ending = stage.run("fit", job, (), lambda x: stage.conclude(x["text"]), seconds)
+                stage.note_ending("fit", ending)
     finally:
         stage.conclude(
             f"Forward and backward at batch {stage.workload.timed_batch}. PyTorch is not "
             "compiled, and is in the faster of the layouts that there was time for. The ratio is "
-            "its time over graphc's. graphc multiplies bfloat16 as TF32."
+            "its time over graphc's."
         )
         stage.tabulate(_summary(stage.workload, results))
 

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from graphc._compiler.budget import Budget, shortage
 from graphc._compiler.executable import Executable
+from graphc._compiler.packs import packs_in_each_phase
 from graphc._compiler.pipeline import CompileOptions
 from graphc._frontend.checks import checked_dtype, checked_shapes
 from graphc._frontend.compiler import NetworkCompiler
@@ -67,6 +68,7 @@ class Specialization:
         # Weights that are being trained change too often, and a copy would cost training memory.
         wants_packs = not self.requests and settings.limit != "min"
         self._keeps_packs = settings.optimizations.keep_packs and wants_packs
+        self._repacks = settings.optimizations.keep_packs and packs_in_each_phase(self.target)
         # The mode that the executor is planned for. Others are compiled when they are first run.
         self.main_mode = main_mode or Mode(bool(self.requests), bool(self.requests))
         self._executables: dict[Mode, Executable] = {}
@@ -128,17 +130,20 @@ class Specialization:
         executables = dict(self._executables)
         for mode in dict.fromkeys(modes):
             executables[mode] = self._compile(mode, self.budget.beside(*executables.values()))
-        if (packed := executables.get(_INFERENCE)) and packed.pack_bytes:
-            # A mode that came later may need the bytes that the packs have.
-            others = self.budget.beside(*(x for x in executables.values() if x is not packed))
-            if not others.admits(packed):
-                executables[_INFERENCE] = self._compile(_INFERENCE, others)
+        for mode, packed in executables.items():
+            if packed.pack_bytes or packed.lowered.repack_bytes:
+                # A mode that came later may need the bytes that the packs have.
+                others = self.budget.beside(*(x for x in executables.values() if x is not packed))
+                if not others.admits(packed):
+                    executables[mode] = self._compile(mode, others)
         self.budget.check(*executables.values())
         self._executables = executables
 
     @collector_paused()
     def _compile(self, mode: Mode, budget: Budget) -> Executable:
         keeps_packs = self._keeps_packs and mode == _INFERENCE
+        if packs_in_each_phase(self.target):
+            keeps_packs = self._repacks and budget.limit != "min"
         options = CompileOptions(
             replace(self._settings.optimizations, keep_packs=keeps_packs), budget
         )
@@ -152,6 +157,9 @@ class Specialization:
         if self.total_bytes > device_bytes and self.pack_bytes:
             self._keeps_packs = False
             self._add(_INFERENCE)
+        if self.total_bytes > device_bytes and self._repacks:
+            self._repacks = False
+            self._add(*self._executables)
         if self.total_bytes > device_bytes:
             problem = (
                 f"The plan needs {exact_bytes(self.total_bytes)}, "

@@ -10,6 +10,7 @@ from backends.cuda import backend
 from backends.cuda.routine import GraphRoutine
 from backends.sizes import evaluate
 from graphc._runtime import devices as runtime_devices
+from tests.backends.cuda import fake_nccl
 from tests.backends.cuda.emulator import READABLE, WRITABLE, Access, Emulator
 
 _BYTE_ALIASES = 2**62  # as in emulator.cpp
@@ -36,7 +37,7 @@ class CheckedRoutine(GraphRoutine):
     def accesses(self, argument):
         """The views of a launch at the sizes of this run, so that stale rows are out of bounds."""
         yield Access(self._table.data.ptr, (), (), self._table.nbytes, READABLE)
-        for table in self._constants.values():
+        for table in self._steps, *self._constants.values():
             yield Access(table.data.ptr, (), (), table.nbytes, READABLE)
         for address in self._addresses[argument]:
             view, memory = address.view, self._buffers[address.view.buffer]
@@ -76,6 +77,8 @@ def install(monkeypatch, emulator):
     for name in [name for name in sys.modules if name.startswith("cupy")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "cupy", fake_cupy)
+    hardware.nccl = fake_nccl.make(fake_cupy)
+    monkeypatch.setitem(sys.modules, "cupy.cuda.nccl", hardware.nccl)
     monkeypatch.setattr(runtime_devices, "_gpus", {})
     monkeypatch.setattr(backend, "GraphRoutine", CheckedRoutine)
     return hardware

@@ -16,6 +16,7 @@ from backends.dtypes import COMPUTE_DTYPES, STORAGE_DTYPES
 from backends.formula import Formula, Function
 from backends.instructions import Epilogue, Map, Output
 from backends.views import View
+from benchmarks.gpu.disassembly import ADDED_BY_CUPY
 from benchmarks.gpu.workloads import FULL
 from benchmarks.networks import NETWORKS, weight_gradients
 from graphc._ir.program import Phase
@@ -25,7 +26,6 @@ from tests.support.rounding import MIXED
 pytestmark = pytest.mark.cuda
 
 S = mx.sym
-ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 
 def plan_of(name, is_train=True, **options):
@@ -99,10 +99,14 @@ def access_widths(kernels):
 @pytest.mark.parametrize(
     ("name", "widths"),
     [
-        ("densenet-bc-40", {(4, 4)}),
+        ("densenet-bc-40", {(8, 8), (8, 4), (4, 4)}),
         # Its last block starts with 150 channels.
-        pytest.param("densenet-bc-100", {(4, 4), (4, 2), (2, 2)}, marks=pytest.mark.exhaustive),
-        pytest.param("resnet-50", {(4, 4)}, marks=pytest.mark.exhaustive),
+        pytest.param(
+            "densenet-bc-100",
+            {(8, 8), (8, 4), (4, 4), (4, 2), (2, 2)},
+            marks=pytest.mark.exhaustive,
+        ),
+        pytest.param("resnet-50", {(8, 8), (4, 4)}, marks=pytest.mark.exhaustive),
     ],
 )
 def test_bfloat16_is_moved_in_vectors(name, widths):
@@ -111,9 +115,9 @@ def test_bfloat16_is_moved_in_vectors(name, widths):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", FULL.networks)
-@pytest.mark.parametrize(("architecture", "tf32"), [("sm_80", False), ("sm_90", True)])
-def test_no_kernel_spills_in_bfloat16(name, architecture, tf32, real_cupy):
-    kernels = kernels_of([plan_of(name, optimizations=MIXED)], tf32=tf32)
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
+def test_no_kernel_spills_in_bfloat16(name, architecture, real_cupy):
+    kernels = kernels_of([plan_of(name, optimizations=MIXED)])
     assert spills(kernels, architecture, real_cupy.cuda.nvrtc) == []
 
 
@@ -188,7 +192,7 @@ def attention_plan(length, features):
 def test_no_product_gather_or_scatter_spills(architecture, tf32, length, features, real_cupy):
     kernels = kernels_of([attention_plan(length, features)], tf32=tf32)
     names = {"direct_gather", "merge_keys", "direct_scatter_add"}
-    names.add("mat_mul_tensor_core_mma" if tf32 else "mat_mul_simt_mma")
+    names.add("mat_mul_tf32_mma" if tf32 else "mat_mul_simt_mma")
     assert names <= {kernel.name for kernel in kernels}
     chosen = [kernel for kernel in kernels if kernel.name in names]
     assert spills(chosen, architecture, real_cupy.cuda.nvrtc) == []
