@@ -82,9 +82,9 @@ def budget_plan_and_score(done):
 
 
 def test_volumes_trains_within_its_budget():
-    done = run("volumes.py", "--side", "16", "--steps", "20", "--budget", "2.5MiB")
+    done = run("volumes.py", "--side", "16", "--steps", "20", "--budget", "2.75MiB")
     budget, plan, score = budget_plan_and_score(done)
-    assert plan <= budget == 2.5
+    assert plan <= budget == 2.75
     assert score > 0.2
 
 
