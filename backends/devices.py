@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
@@ -26,6 +27,9 @@ class Device(Protocol):
 
     def allocate(self, size_bytes: int) -> Memory:
         """Zeroed and aligned. Raises MemoryError if there is no room."""
+
+    def borrow(self, address: int, size_bytes: int) -> Memory:
+        """Memory that another library owns, and has to keep while it is used."""
 
     def release_unused(self) -> None:
         """Gives back memory that was freed but is being kept for reuse."""
@@ -63,6 +67,14 @@ class Host:
         padded = np.zeros(size_bytes + ALIGNMENT_BYTES, np.uint8)
         start = -padded.ctypes.data % ALIGNMENT_BYTES
         return padded[start : start + size_bytes]
+
+    def borrow(self, address: int, size_bytes: int) -> Memory:
+        interface = {"data": (address, False), "shape": (size_bytes,), "typestr": "|u1"}
+        return (
+            np.asarray(SimpleNamespace(__array_interface__=interface))
+            if size_bytes
+            else self.allocate(0)
+        )
 
     def release_unused(self) -> None:
         pass

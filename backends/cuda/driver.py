@@ -2,9 +2,9 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +61,19 @@ class Gpu:
         with self.selected():
             memory: Memory = self._cupy.zeros(size_bytes, np.uint8)
         return memory
+
+    def borrow(self, address: int, size_bytes: int) -> Memory:
+        cuda = self._cupy.cuda
+        with self.selected():
+            start = cuda.MemoryPointer(cuda.UnownedMemory(address, size_bytes, None, self.index), 0)
+            memory: Memory = self._cupy.ndarray((size_bytes,), np.uint8, start)
+        return memory
+
+    @contextmanager
+    def queueing_on(self, stream: object) -> Iterator[None]:
+        """The stream is another library's, and speaks CUDA's stream protocol."""
+        with self.selected(), self._cupy.cuda.Stream.from_external(stream):
+            yield
 
     def release_unused(self) -> None:
         with self.selected(), self._capturing:

@@ -61,6 +61,14 @@ class Executable:
         names = {part.tensor.name for x in recomputed for part in x.step.all_reads}
         return frozenset(array for array in self.signature.reads if str(array) in names)
 
+    @cached_property
+    def backward_reads(self) -> frozenset[ArrayKey]:
+        """The arrays that the backward pass reads. A value may be saved in an output."""
+        steps = (x.step for x in self.lowered.operations if x.phase is Phase.BACKWARD)
+        placements = self.assignment.placements
+        names = {placements[x.tensor].tensor.name for step in steps for x in step.all_reads}
+        return frozenset(array for array in self.signature.types if str(array) in names)
+
     def runs(self, operation: Operation) -> bool:
         """False for a copy that the planner has elided."""
         return not isinstance(operation.step, Copy) or operation.step in self.assignment.kept_copies

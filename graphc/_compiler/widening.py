@@ -1,4 +1,4 @@
-"""Lets kernels read float16 where it lies, in place of a float32 copy in the arena.
+"""Lets kernels read 16-bit floats where they lie, in place of a float32 copy in the arena.
 
 Inlining does that for data, but not for a bias, which is broadcast, or for a weight, which must be
 in memory. Only a weight that is read from its bound array can be kept packed.
@@ -10,12 +10,13 @@ from graphc._ir.primitives.convert import Convert, before_widening, widened
 from graphc._ir.primitives.elementwise import Elementwise
 from graphc._ir.primitives.roots import FusionRoot
 from graphc._ir.program import Program
+from graphc._ir.types import HALF_DTYPES
 
 
 def widen_on_load(program: Program) -> Program:
     """It is the last rewrite, since the others take a node's inputs to have one type."""
-    has_float16 = any(node.dtype == "float16" for node in program.phases())
-    return program.rewrite(_read_directly) if has_float16 else program
+    has_halves = any(node.dtype in HALF_DTYPES for node in program.phases())
+    return program.rewrite(_read_directly) if has_halves else program
 
 
 def _read_directly(node: Node, inputs: list[Node]) -> Node | None:

@@ -86,11 +86,24 @@ def _minus_maximum(x: Node, axis: int) -> Node:
 
 
 def softmax(x: Node, axis: int) -> Node:
+    weights = exp(_minus_maximum(x, axis))
+    return _with_softmax_gradient(divide(weights, reduce(Reduction.SUM, weights, [axis])), x, axis)
+
+
+def masked_softmax(x: Node, axis: int) -> Node:
+    """Gives zeros, and not NaN, where all elements along the axis are -inf."""
+    highest = reduce(Reduction.MAXIMUM, x, [axis])
+    is_masked = equal(highest, -math.inf)
+    weights = exp(subtract(x, select(is_masked, 0, highest)))
+    total = add(reduce(Reduction.SUM, weights, [axis]), is_masked)
+    return _with_softmax_gradient(divide(weights, total), x, axis)
+
+
+def _with_softmax_gradient(value: Node, x: Node, axis: int) -> Node:
     def gradient(head: Node, y: Node, _: Node) -> Node:
         return multiply(y, subtract(head, reduce(Reduction.SUM, multiply(head, y), [axis])))
 
-    weights = exp(_minus_maximum(x, axis))
-    return with_gradient(divide(weights, reduce(Reduction.SUM, weights, [axis])), gradient, x)
+    return with_gradient(value, gradient, x)
 
 
 def log_softmax(x: Node, axis: int) -> Node:

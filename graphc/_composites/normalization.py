@@ -59,11 +59,23 @@ def batch_norm(
     eps: float,
 ) -> Normalized:
     """`statistics` are each channel's mean and variance: `batch_moments`, or running averages."""
-    mean, variance = (_aligned(statistic, x, [channel_axis]) for statistic in statistics)
+    return normalize(x, statistics, gamma, beta, [channel_axis], eps)
+
+
+def normalize(
+    x: Node,
+    statistics: tuple[Node, Node],
+    gamma: Node | None,
+    beta: Node,
+    axes: Container[int],
+    eps: float,
+) -> Normalized:
+    """The statistics and the parameters have one value for each position along `axes`."""
+    mean, variance = (_aligned(statistic, x, axes) for statistic in statistics)
     deviation = sqrt(add(variance, eps))
-    scale = divide(_aligned(gamma, x, [channel_axis]) if gamma else 1, deviation)
+    scale = divide(_aligned(gamma, x, axes) if gamma else 1, deviation)
     # Centring comes first: folded into a shift, a large mean would cancel badly.
-    output = add(multiply(subtract(x, mean), scale), _aligned(beta, x, [channel_axis]))
+    output = add(multiply(subtract(x, mean), scale), _aligned(beta, x, axes))
     return Normalized(output, mean, deviation)
 
 

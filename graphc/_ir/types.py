@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from backends.dtypes import ARRAY_DTYPES, COMPUTE_DTYPES, item_bytes
+from backends.dtypes import ARRAY_DTYPES, COMPUTE_DTYPES, STORAGE_DTYPES, item_bytes
 from backends.sizes import (
     Shape,
     Size,
@@ -23,6 +23,8 @@ __all__ = [
     "ARRAY_DTYPES",
     "COMPUTE_DTYPES",
     "FLOAT_DTYPES",
+    "HALF_DTYPES",
+    "STORAGE_DTYPES",
     "Shape",
     "Size",
     "SizeVariable",
@@ -38,7 +40,8 @@ __all__ = [
     "quotient",
 ]
 
-FLOAT_DTYPES = ("float16", *COMPUTE_DTYPES)
+HALF_DTYPES = ("float16", "bfloat16")
+FLOAT_DTYPES = (*HALF_DTYPES, *COMPUTE_DTYPES)
 
 
 class TensorType(NamedTuple):

@@ -81,6 +81,12 @@ class PrecisionRecord(TypedDict):
     reasons: list[ReasonRecord]
 
 
+class FallbackRecord(TypedDict):
+    operator: str
+    layer: str
+    reason: str
+
+
 class Document(TypedDict):
     format: str
     version: int
@@ -100,3 +106,4 @@ class Document(TypedDict):
     tensors: list[TensorRecord]
     copies: list[CopyRecord]
     mixed_precision: NotRequired[PrecisionRecord]
+    fallbacks: NotRequired[list[FallbackRecord]]

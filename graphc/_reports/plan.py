@@ -5,11 +5,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from graphc._compiler.executable import Executable
 from graphc._compiler.listing import STAGES, list_stage
 from graphc._files.access import replacing
 from graphc._frontend.specialization import Specialization
 from graphc._reports.document import Document
-from graphc._reports.figures import Figures
+from graphc._reports.figures import Figures, figures_of
 from graphc._reports.page import render_frame, render_page
 from graphc._reports.recording import record_plan
 from graphc._reports.text import describe
@@ -58,8 +59,18 @@ class MemoryPlan:
 
     def __init__(self, blueprint: Specialization, spare_bytes: int = 0) -> None:
         """The first argument keeps the name that it was released with."""
-        self._figures = Figures(blueprint, spare_bytes)
-        self._executable = self._figures.executable
+        self._figures = figures_of(blueprint, spare_bytes)
+
+    @classmethod
+    def _of(cls, figures: Figures) -> "MemoryPlan":
+        """For a front end that has no Symbol."""
+        plan = cls.__new__(cls)
+        plan._figures = figures
+        return plan
+
+    @property
+    def _executable(self) -> Executable:
+        return self._figures.executable
 
     def __getstate__(self) -> dict[str, object]:
         """A pickle holds all that the plan reports, and none of the compiler's own objects."""

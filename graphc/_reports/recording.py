@@ -5,7 +5,6 @@ from itertools import chain, repeat
 from typing import get_args
 
 from graphc._compiler.executable import Executable
-from graphc._frontend.network.weights import weight_names
 from graphc._ir.primitives.boundary import Role as BoundRole
 from graphc._ir.program import Phase
 from graphc._reports.document import (
@@ -41,6 +40,7 @@ _ARRAY_ROLES: Mapping[BoundRole, ArrayRole] = {
     BoundRole.OUTPUT: "output",
     BoundRole.PACK: "weight",
     BoundRole.SPARE: "spare",
+    BoundRole.OTHER_CALLS: "spare",
     BoundRole.OPTIMIZER: "state",
 }
 
@@ -64,13 +64,13 @@ def record_plan(figures: Figures) -> Document:
     document = Document(
         format=FORMAT,
         version=VERSION,
-        mode="training" if figures.mode.is_train else "inference",
-        device=str(figures.specialization.context),
+        mode="training" if figures.is_train else "inference",
+        device=str(figures.context),
         total_bytes=figures.total_bytes,
         arena_bytes=assignment.arena_bytes,
         lower_bound_bytes=assignment.lower_bound_bytes,
         naive_bytes=figures.naive_bytes,
-        budget_bytes=figures.specialization.budget.limit_bytes,
+        budget_bytes=figures.budget_bytes,
         extra_work=round(executable.extra_work, 4),
         bytes_by_role=bytes_by_role,
         peak=PeakRecord(step=peak, tensors=_outermost_live(tensors, peak)),
@@ -82,19 +82,19 @@ def record_plan(figures: Figures) -> Document:
     )
     if is_mixed:
         document["mixed_precision"] = record_precision(regions, tensors, at_peak)
+    if figures.fallbacks:
+        document["fallbacks"] = list(figures.fallbacks)
     return document
 
 
 def _record_arrays(figures: Figures) -> list[ArrayRecord]:
-    network = figures.specialization.network
-    weights = weight_names(network.layers)
     records = []
     for array, size_bytes in figures.array_bytes.items():
-        is_weight = array.role is BoundRole.ARGUMENT and array.name in weights
+        is_weight = array.role is BoundRole.ARGUMENT and array.name in figures.weights
         is_numbered = array.role in (BoundRole.OUTPUT, BoundRole.HEAD)
         records.append(
             ArrayRecord(
-                name=network.declared[int(array.name)].name if is_numbered else array.name,
+                name=figures.output_names[int(array.name)] if is_numbered else array.name,
                 role="weight" if is_weight else _ARRAY_ROLES[array.role],
                 size_bytes=size_bytes,
             )

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ __all__ = [
     "explaining_failure",
     "is_shareable",
     "overlaps",
+    "queueing_on",
     "synchronize_all",
     "transfers_for",
 ]
@@ -85,6 +86,10 @@ def transfers_for(context: Context) -> tuple[Uploader, Downloader]:
 
 def communicator_for(context: Context) -> Communicator:
     return Communicator(_open(context))
+
+
+def queueing_on(context: Context, stream: object) -> AbstractContextManager[None]:
+    return _open(context).queueing_on(stream)
 
 
 def synchronize_all() -> None:

@@ -1,5 +1,8 @@
 """The back end that compiles for each kind of device."""
 
+from dataclasses import replace
+from typing import Any
+
 from backends.backend import Backend
 from backends.cuda.backend import CudaBackend
 from backends.reference import ReferenceBackend
@@ -7,7 +10,7 @@ from graphc._compiler.options import Optimizations
 from graphc._support.concurrency import fork_lock
 from graphc.context import Context
 
-__all__ = ["Backend", "backend_for"]
+__all__ = ["Backend", "backend_for", "with_threads"]
 
 
 def backend_for(context: Context, options: Optimizations) -> Backend:
@@ -22,3 +25,13 @@ def backend_for(context: Context, options: Optimizations) -> Backend:
         from backends.cpu.backend import CpuBackend  # noqa: PLC0415
 
         return CpuBackend(uses_winograd=options.winograd)
+
+
+def with_threads(backend: Backend, count: int) -> Backend:
+    """For another library's setting, which only a CPU's back end has a use for."""
+    fields: Any = backend
+    return (
+        replace(fields, threads=min(count, fields.threads))
+        if hasattr(backend, "threads")
+        else backend
+    )

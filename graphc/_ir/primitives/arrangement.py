@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from backends.sizes import Shape, Size, capacity
@@ -94,6 +94,22 @@ class Transpose(ViewPrimitive):
 
     def __str__(self) -> str:
         return f"transpose{list(self.axes)}"
+
+
+@dataclass(frozen=True)
+class Strided(ViewPrimitive):
+    """Any view of a bound vector, even one that skips or repeats elements. It has no gradient."""
+
+    strides: tuple[int, ...]
+
+    def view(self, source: View, shape: Shape) -> View | None:
+        return replace(source, shape=shape, strides=self.strides)
+
+    def gradient(self, node: Node, index: int, head: Node) -> Node | None:
+        return None
+
+    def __str__(self) -> str:
+        return f"strided{list(self.strides)}"
 
 
 @dataclass(frozen=True)

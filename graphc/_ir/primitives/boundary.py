@@ -16,6 +16,7 @@ class Role(Enum):
     GRADIENT = "gradient"
     PACK = "pack"
     SPARE = "spare memory"
+    OTHER_CALLS = "other call"
     OPTIMIZER = "optimiser state"
 
 

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from backends.dtypes import COMPUTE_DTYPES, conversion_dtype
+from backends.dtypes import COMPUTE_DTYPES, conversion_dtype, item_bytes
 from backends.formula import Function
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import Elementwise
+from graphc._ir.types import FLOAT_DTYPES, HALF_DTYPES
 
 
 @dataclass(frozen=True)
@@ -25,11 +24,11 @@ class Convert(Elementwise):
         return conversion_dtype(node.inputs[0].dtype, node.dtype)
 
     def exact_inputs(self, node: Node) -> Sequence[Node]:
-        return () if np.dtype(node.dtype).kind == "f" else node.inputs
+        return () if node.dtype in FLOAT_DTYPES else node.inputs
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         (x,) = node.inputs
-        if not np.dtype(x.dtype).kind == np.dtype(node.dtype).kind == "f":
+        if x.dtype not in FLOAT_DTYPES or node.dtype not in FLOAT_DTYPES:
             return None
         return convert(head, gradient_dtype(x.dtype))
 
@@ -44,7 +43,7 @@ def gradient_dtype(dtype: str) -> str:
 
 def widened_dtype(dtype: str) -> str:
     """The type in which values of this type are computed with."""
-    return "float32" if dtype == "float16" else dtype
+    return "float32" if dtype in HALF_DTYPES else dtype
 
 
 def widened(x: Node) -> Node:
@@ -54,8 +53,8 @@ def widened(x: Node) -> Node:
 def before_widening(x: Node) -> Node:
     """The narrower floats that `x` was converted from, or else `x` itself."""
     if isinstance(x.primitive, Convert):
-        source, own = np.dtype(x.inputs[0].dtype), np.dtype(x.dtype)
-        if source.kind == own.kind == "f" and source.itemsize < own.itemsize:
+        source, own = x.inputs[0].dtype, x.dtype
+        if source in FLOAT_DTYPES and own in FLOAT_DTYPES and item_bytes(source) < item_bytes(own):
             return x.inputs[0]
     return x
 
@@ -63,7 +62,7 @@ def before_widening(x: Node) -> Node:
 def convert(x: Node, dtype: str) -> Node:
     """A step through a wider float is left out, where that holds the values exactly."""
     is_widened = isinstance(x.primitive, Convert) and x.dtype == "float64"
-    if is_widened and x.inputs[0].dtype == dtype and np.dtype(dtype).itemsize < 8:
+    if is_widened and x.inputs[0].dtype == dtype and item_bytes(dtype) < 8:
         return x.inputs[0]
     source = x if x.dtype == dtype else before_widening(x)
     return source if source.dtype == dtype else x.graph.add(Convert(), [source], x.shape, dtype)

@@ -1,0 +1,85 @@
+"""Plans for PyTorch's models. `torch.compile(model, backend="graphc")` needs no import of this."""
+
+from typing import Any as _Any
+
+import torch as _torch
+from torch.utils import _pytree
+
+from graphc._compiler.budget import GivenBudget as _GivenBudget
+from graphc._reports.plan import MemoryPlan as _MemoryPlan
+from graphc.executor._sizing import largest_batch as _largest_batch
+from graphc.torch import _devices, _estimating, _models, _options
+from graphc.torch._graphs import FallbackWarning
+
+__all__ = ["FallbackWarning", "max_batch", "plan", "plans"]
+
+
+def plan(
+    model: _torch.nn.Module, /, *inputs: _Any, device: _Any = None, **options: _Any
+) -> _MemoryPlan:
+    """The plan of one step of `model(*inputs)`, with a backward pass unless gradients are off.
+
+    The model and the inputs may be on the `meta` device. Nothing runs, and the model is unchanged.
+
+    Args:
+        device: What to plan for, such as "cuda", which need not be there. By default it is the
+            device of the inputs, or for `meta` the CPU.
+        options: Those of `torch.compile`: `memory_budget`, and the fields of `Optimizations`.
+
+    Raises:
+        MemoryBudgetError: If the step cannot fit the budget.
+    """
+    if not isinstance(model, _torch.nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {model!r}")
+    tensors = [x for x in _pytree.tree_leaves(inputs) if isinstance(x, _torch.Tensor)]
+    place = _torch.device(device or (tensors[0].device if tensors else "cpu"))
+    eager = getattr(model, "_orig_mod", model)  # of one that is compiled already
+    checked = _options.checked_options(options)
+    return _MemoryPlan._of(
+        _estimating.plan_step(eager, inputs, checked, _devices.context_of(place))
+    )
+
+
+def max_batch(
+    model: _torch.nn.Module, /, *inputs: _Any, memory_budget: _GivenBudget, **options: _Any
+) -> int:
+    """The largest batch for which `plan` meets the budget.
+
+    The batch is the first axis of each input that has the same size there as the first input. If
+    the smallest batch does not fit, it raises MemoryBudgetError.
+    """
+    limit = _options.checked_options({"memory_budget": memory_budget}).limit
+    if not isinstance(limit, int):
+        raise ValueError(f"max_batch needs a size as its budget, not {memory_budget!r}")
+    tensors = [x for x in _pytree.tree_leaves(inputs) if isinstance(x, _torch.Tensor) and x.ndim]
+    if not tensors:
+        raise ValueError("max_batch needs an input that has a batch axis")
+
+    def total_bytes(batch: int, budget: _GivenBudget = "min") -> int:
+        def resized(x: _torch.Tensor) -> _torch.Tensor:
+            shape = (batch, *x.shape[1:]) if x.shape[:1] == tensors[0].shape[:1] else x.shape
+            return x.new_empty(shape, device="meta", requires_grad=x.requires_grad)
+
+        batched = _pytree.tree_map_only(_torch.Tensor, resized, inputs)
+        settings = {"device": tensors[0].device, **options}
+        return plan(model, *batched, memory_budget=budget, **settings).total_bytes
+
+    try:
+        least, least_bytes = 1, total_bytes(1)
+    except ValueError:  # batch norm refuses to train on one value for each channel
+        least, least_bytes = 2, total_bytes(2)
+    if least_bytes > limit:
+        total_bytes(least, limit)  # raises, and says why
+    return (
+        least
+        - 1
+        + _largest_batch(lambda n: total_bytes(least - 1 + n) if n > 1 else least_bytes, limit)
+    )
+
+
+def plans() -> list[_MemoryPlan]:
+    """The plans that the compiled models of this process now use, oldest first.
+
+    There is one for each graph at each set of shapes that it has been called with.
+    """
+    return _models.current_plans()

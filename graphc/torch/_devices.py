@@ -1,0 +1,47 @@
+"""PyTorch's devices, streams and generators, as the runtime needs them."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+
+from graphc._runtime.devices import HOST, queueing_on
+from graphc.context import Context, cpu, gpu
+
+
+def context_of(device: torch.device) -> Context:
+    return gpu(device.index or 0) if device.type == "cuda" else cpu()
+
+
+def allocate(size_bytes: int, device: torch.device) -> torch.Tensor:
+    """On a card, PyTorch's allocator can make room from its cache. NumPy's asks for huge pages."""
+    if device.type == "cpu":
+        return torch.from_numpy(HOST.allocate(size_bytes))
+    return torch.empty(size_bytes, dtype=torch.uint8, device=device)
+
+
+def draw_seed(device: torch.device) -> int:
+    """From the device's own generator, and on a card without waiting for it."""
+    if device.type == "cpu":
+        return int(torch.empty((), dtype=torch.int64, device=device).random_())
+    generator = torch.cuda.default_generators[device.index]
+    offset = generator.get_offset()
+    generator.set_offset(offset + 4)  # Philox takes only multiples of 4
+    return hash((generator.initial_seed(), offset)) % 2**64
+
+
+class Queue:
+    """Orders the runs that share arenas, whichever stream is current for each."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._last: torch.cuda.Stream | None = None
+
+    def running_in(self, arena: torch.Tensor) -> AbstractContextManager[object]:
+        if self._device.type == "cpu":
+            return nullcontext()
+        stream = torch.cuda.current_stream(self._device)
+        if self._last is not None and self._last != stream:
+            stream.wait_stream(self._last)
+        self._last = stream
+        arena.record_stream(stream)
+        return queueing_on(context_of(self._device), stream)

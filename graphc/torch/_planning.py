@@ -1,0 +1,119 @@
+"""Compiles a partition for PyTorch's settings and a budget, and describes the result."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from graphc._compiler.budget import Budget
+from graphc._compiler.cache import ExecutableCache
+from graphc._compiler.executable import Executable
+from graphc._compiler.options import Optimizations
+from graphc._compiler.packs import packs_in_each_phase
+from graphc._compiler.pipeline import CompileOptions
+from graphc._ir.primitives.boundary import ArrayKey, Role
+from graphc._ir.primitives.elementwise import Uniform
+from graphc._reports.document import FallbackRecord
+from graphc._reports.figures import Figures
+from graphc._runtime import targets
+from graphc._support.concurrency import cached_property
+from graphc.context import Context
+from graphc.torch._options import Options
+from graphc.torch._partitioning import Fallback
+from graphc.torch._translation import Heads, Partition, translate
+
+_OTHERS = ArrayKey(Role.OTHER_CALLS, "other graphs and calls")
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    partition: Partition
+    heads: Heads
+    context: Context
+    executable: Executable
+    budget: Budget
+
+    @cached_property
+    def is_random(self) -> bool:
+        nodes = self.executable.graphs["primitives"].phases()
+        return any(isinstance(node.primitive, Uniform) for node in nodes)
+
+    def figures(self, fallbacks: Sequence[Fallback]) -> Figures:
+        partition = self.partition
+        computed = (x for own in partition.operations if not own.is_view for x in own.results)
+        return Figures(
+            self.executable,
+            self.budget.array_bytes(self.executable),
+            is_train=bool(self.heads),
+            context=self.context,
+            budget_bytes=self.budget.limit_bytes,
+            weights={key.name for value, key in partition.keys.items() if value.is_parameter},
+            output_names=[value.name for value in partition.outputs],
+            naive_bytes=sum(
+                x.metadata.size_bytes * (1 + x.requires_grad)
+                for x in set(computed).difference(partition.outputs)
+            ),
+            fallbacks=[FallbackRecord(operator=x, layer=y, reason=z) for x, y, z in fallbacks],
+        )
+
+
+class Planner:
+    def __init__(self, partition: Partition, options: Options, context: Context) -> None:
+        self._partition, self._options, self._context = partition, options, context
+        self._executables = ExecutableCache()
+
+    def plan(self, heads: Heads, other_bytes: int = 0, *, is_checked: bool = True) -> Plan:
+        """`other_bytes` of the budget are taken by tensors that this partition does not use."""
+        partition, optimizations = self._partition, self._optimizations()
+        target = targets.backend_for(self._context, optimizations)
+        target = targets.with_threads(target, torch.get_num_threads())
+        # No version counter sees a write through `.data`, so a pack may not outlast a run.
+        may_pack = packs_in_each_phase(target) and self._options.limit != "min"
+        optimizations = replace(optimizations, keep_packs=optimizations.keep_packs and may_pack)
+
+        arrays = partition.array_bytes(heads) | ({_OTHERS: other_bytes} if other_bytes else {})
+        budget = aim = Budget(self._options.limit, arrays)
+        if budget.limit is None and heads and (kept_bytes := _checkpointed_bytes(partition)):
+            aim = Budget(sum(arrays.values()) + kept_bytes, arrays)
+        executable = self._executables.compile(
+            heads, lambda: translate(partition, heads), target, CompileOptions(optimizations, aim)
+        )
+        if is_checked:
+            budget.check(executable)
+        return Plan(partition, heads, self._context, executable, budget)
+
+    def _optimizations(self) -> Optimizations:
+        products = self._partition.products
+        is_bfloat16 = any(x.results[0].metadata.dtype is torch.bfloat16 for x in products)
+        allows_tf32 = self._context.device_type == "gpu" and all(
+            precisions()[x.name != "convolution.default"] == "tf32" for x in products
+        )
+        return Optimizations(
+            **{"bfloat16": is_bfloat16, "tf32": allows_tf32, **self._options.switches}
+        )
+
+
+def precisions() -> tuple[str, str]:
+    """What PyTorch allows for float32 on a card: in convolutions, and in matrix products."""
+    return torch.backends.cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision
+
+
+def _checkpointed_bytes(partition: Partition) -> int:
+    """About what `torch.utils.checkpoint` would leave in memory, or 0 if the model has none.
+
+    That is each tensor outside its regions or leaving one, and the inside of the largest region.
+    """
+    computing = [x for x in partition.operations if not x.is_view]
+    leaving = {
+        x
+        for reader in partition.operations
+        for x in reader.operands
+        if x.producer and x.producer.checkpoint is not reader.checkpoint
+    }
+    sizes: Counter[object] = Counter()
+    for operation in computing:
+        for value in operation.results:
+            sizes[None if value in leaving else operation.checkpoint] += value.metadata.size_bytes
+    kept_bytes = sizes.pop(None, 0)
+    return kept_bytes + max(sizes.values()) if sizes else 0
