@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from graphc._reports.document import Document, PrecisionRecord, Role
+from graphc._reports.document import Document, FallbackRecord, PrecisionRecord, Role
 from graphc._support.text import printable
 from graphc._support.units import format_bytes
 
@@ -21,7 +21,7 @@ _ARRAY_LABELS: Mapping[Role, str] = {
     "input": "inputs and labels",
     "state": "states",
     "output": "outputs",
-    "spare": "kept for other shapes",
+    "spare": "other shapes and calls",
 }
 _ARENA_LABELS: Mapping[Role, str] = {
     "saved": "saved values",
@@ -70,6 +70,8 @@ def describe(plan: Document) -> str:
     if precision := plan.get("mixed_precision"):
         summary.append(_types(precision))
         sections.insert(0, _kept_float32(plan, precision))
+    if fallbacks := plan.get("fallbacks"):
+        summary.append(_left_to_pytorch(fallbacks))
     for max_rows in range(_MAX_ROWS, 0, -1):
         details = [line for section in sections for line in section.lines(max_rows)]
         if len(summary) + len(details) <= _SCREEN_LINES:
@@ -106,6 +108,13 @@ def _bounds(plan: Document) -> list[_Row]:
         _Row(plan["lower_bound_bytes"], "lower bound of the arena, reached at {}", [peak_layer]),
         _Row(naive, f"naive arena, with a {buffer} for every tensor{saving}"),
     ]
+
+
+def _left_to_pytorch(fallbacks: Sequence[FallbackRecord]) -> str:
+    first_layers = {x["operator"]: x["layer"] for x in reversed(fallbacks)}
+    operators = dict.fromkeys(x["operator"] for x in fallbacks)
+    named = ", ".join(f"{operator} in {first_layers[operator]}" for operator in operators)
+    return _shortened(printable(f"Left to PyTorch, and not planned: {named}"), _SCREEN_COLUMNS)
 
 
 def _types(precision: PrecisionRecord) -> str:

@@ -10,6 +10,7 @@ replays the forward pass, with its seed and without moving any statistic, if it 
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -41,6 +42,7 @@ class CompiledPartition:
         self.partition, self.options, self.memory = partition, options, memory
         self.heads = partition.all_heads  # those of the latest backward pass
         self.plan: Plan | None = None  # the latest
+        self._weight: weakref.ref[torch.Tensor] | None = None
         self._context = _devices.context_of(partition.device)
         self._planner = Planner(partition, options, self._context)
         self._plans = LruCache[Plan](_MAX_PLANS, lambda _: 1)
@@ -48,8 +50,14 @@ class CompiledPartition:
         self.requests = partition.requests(self.heads)
         self.array_bytes = sum(partition.array_bytes(self.heads).values())
 
+    @property
+    def has_model(self) -> bool:
+        """False once the weights that it last ran on are gone. Dynamo keeps its code anyway."""
+        return self._weight is None or self._weight() is not None
+
     def __call__(self, tensors: Mapping[Value, torch.Tensor]) -> Tensors:
         call = _Call(self, tensors)
+        self._weight = next(map(weakref.ref, call._weights.values()), None)
         if not self.requests:
             return call.forward()
         outputs: Tensors = _Step.apply(call, *map(tensors.__getitem__, self.requests))
@@ -99,7 +107,7 @@ class _Call:
         with torch.no_grad():
             for value, key in self._partition.keys.items():
                 tensor = self._arrays[key] = value.metadata.conformed(tensors[value])
-                if value.is_parameter:
+                if isinstance(tensor, torch.nn.Parameter):
                     self._weights[value] = tensor
 
     def held_bytes(self) -> Mapping[int, int]:
@@ -147,7 +155,7 @@ class _Call:
         if self._compiled.options.limit is not None:
             inputs = ((x, self._arrays[key]) for x, key in self._partition.keys.items())
             self._held = {
-                y.data_ptr(): x.metadata.span_bytes for x, y in inputs if not x.is_parameter
+                y.data_ptr(): x.metadata.span_bytes for x, y in inputs if x not in self._weights
             }
             self._held |= {x.data_ptr(): x.nbytes for x in outputs.values()}
 
@@ -155,7 +163,7 @@ class _Call:
         """What counts against the budget besides this call's own arrays and the arenas."""
         if not isinstance(self._compiled.options.limit, int):
             return 0
-        trained = (x for x in self._compiled.requests if x.is_parameter)
+        trained = (x for x in self._compiled.requests if x in self._weights)
         own_bytes = sum(x.metadata.size_bytes for x in (*self._weights, *trained))
         total_bytes = self._memory.bytes_outside_arenas(self)
         return max(total_bytes - own_bytes - sum(self._held.values()), 0)
@@ -183,7 +191,7 @@ class _Call:
         requests = compiled.requests if heads == partition.all_heads else partition.requests(heads)
         with lock_of(memory):
             for value in requests:
-                if value.is_parameter and self._weights[value].grad is not None:
+                if value in self._weights and self._weights[value].grad is not None:
                     memory.note_weight(self._weights[value], 2)  # the new one is added to the old
             compiled.heads = heads
             plan, arena, arrays = self._restored(self._plan, heads)

@@ -54,11 +54,11 @@ class ModelMemory:
     def note_weight(self, weight: torch.Tensor, gradient_count: int) -> None:
         known = self._weights.get(weight)
         if known is None:
-            weakref.finalize(weight, self._release_idle).atexit = False
+            weakref.finalize(weight, self.release_idle).atexit = False
         if known is None or known < gradient_count:
             self._weights[weight] = gradient_count
 
-    def _release_idle(self) -> None:
+    def release_idle(self) -> None:
         """Compiled code outlives its model, and must not keep that model's arenas."""
         self._arenas = [arena for arena in self._arenas if not arena.is_idle]
 

@@ -40,7 +40,14 @@ def model_for(options: Mapping[str, Any] | None) -> CompiledModel:
     return model
 
 
+def forget_all() -> None:
+    for compiled in list(_partitions):
+        compiled.memory.release_idle()
+    _models.clear()
+    _partitions.clear()
+
+
 def current_plans() -> list[MemoryPlan]:
-    gc.collect()  # the graphs that Dynamo has dropped are in cycles
-    found = ((x.plan, fallbacks) for x, fallbacks in list(_partitions.items()))
+    gc.collect()  # a model that has been dropped is likely to be in a cycle
+    found = ((x.plan, fallbacks) for x, fallbacks in list(_partitions.items()) if x.has_model)
     return [MemoryPlan._of(plan.figures(list(fallbacks))) for plan, fallbacks in found if plan]

@@ -10,7 +10,7 @@ graphc cannot make, such as a range of integers, is folded: PyTorch computes it 
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -51,8 +51,8 @@ def schedule(trace: Trace) -> Schedule:
     results = [*(x.base for x in trace.outputs), *(x.value for x in trace.writes)]
     operations = producers(results, lambda _: True)
     reads = Counter([*results, *(x for operation in operations for x in operation.operands)])
-    increments = {x: step for x in trace.writes if (step := _increment(x, reads))}
-    counting = {x.value.producer for x in increments}
+    increments = {x: chain for x in trace.writes if (chain := _chain(x, reads, _increments))}
+    counting = {x for chain in increments.values() for x in chain}
     operations = [x for x in operations if x not in counting]
 
     reasons = {x: reason for x in operations if (reason := why_unsupported(x, reads))}
@@ -73,18 +73,32 @@ def schedule(trace: Trace) -> Schedule:
         for x, reason in reasons.items()
         if x not in constants
     ]
-    counters = [(write.destination, step) for write, step in increments.items()]
+    counters = [
+        (x.destination, sum(y.arguments[1] for y in chain)) for x, chain in increments.items()
+    ]
     folded_operations = producers(folded, constants.__contains__)
     return Schedule(trace, folded_operations, steps, counters, writes, fallbacks)
 
 
-def _increment(write: Write, reads: Mapping[Value, int]) -> int | None:
-    operation, counter = write.value.producer, write.destination
-    if not operation or operation.name != "add.Tensor" or counter.metadata.dtype is not torch.int64:
-        return None
-    own, step = operation.arguments
-    is_alone = own is counter and reads[counter] == reads[write.value] == 1
-    return step if is_alone and type(step) is int and not operation.keywords else None
+def _chain(
+    write: Write, reads: Mapping[Value, int], is_link: Callable[[Operation], bool]
+) -> list[Operation]:
+    """The operations that lead from an input to its new value, if nothing else reads any of it."""
+    chain, value = [], write.value
+    while reads[value] == 1 and value.producer and is_link(value.producer):
+        chain.append(value.producer)
+        value = value.producer.operands[0]
+    return chain if value is write.destination and reads[value] == 1 else []
+
+
+def _increments(operation: Operation) -> bool:
+    is_integer = operation.results[0].metadata.dtype is torch.int64
+    kinds = [type(x) for x in (*operation.arguments, *operation.keywords.values())]
+    return operation.name == "add.Tensor" and is_integer and kinds == [Value, int]
+
+
+def _moves_statistic(operation: Operation) -> bool:
+    return operation.function in (running_mean, running_variance)
 
 
 def _stages(
@@ -118,16 +132,9 @@ def _stages(
 
 
 def _is_update(write: Write, reads: Mapping[Value, int], stages: Sequence[_Stage]) -> bool:
-    """Whether it moves a running statistic that nothing else reads, which can be done in place."""
-    chain, value = set(), write.value
-    while value.producer and value.producer.function in (running_mean, running_variance):
-        if reads[value] > 1:
-            return False
-        chain.add(value.producer)
-        value = value.producer.operands[0]
-    if value is not write.destination or reads[value] > 1 or not value.metadata.is_dense:
-        return False
-    return any(chain.issubset(stage.compiled) for stage in stages)
+    """Whether one partition can do it in place."""
+    chain = _chain(write, reads, _moves_statistic) if write.destination.metadata.is_dense else []
+    return bool(chain) and any(all(x in stage.compiled for x in chain) for stage in stages)
 
 
 def _steps(

@@ -64,8 +64,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             if tensor.is_leaf:
                 fake = metadata.empty().requires_grad_(tensor.requires_grad)
             else:  # autograd lets only such a tensor be written to
-                flat = metadata._replace(shape=(metadata.span,), strides=(1,)).empty()
-                fake = flat.requires_grad_().clone().as_strided(metadata.shape, metadata.strides)
+                fake = _Computed.apply(torch.empty((), device="cpu", requires_grad=True), metadata)
         is_parameter = isinstance(tensor, torch.nn.Parameter)
         value = Value(metadata, tensor.requires_grad, name, is_parameter=is_parameter)
         self._inputs.append((value, self._bind(fake, Alias(value, metadata))))
@@ -281,6 +280,14 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             value = Value(metadata, is_followed and has_gradient, self._layer, operation)
             operation.results.append(value)
         return operation.results
+
+
+class _Computed(torch.autograd.Function):  # type: ignore[misc]
+    """Gives a tensor that has a history and any strides, and is no view."""
+
+    @staticmethod
+    def forward(_: object, leaf: torch.Tensor, metadata: Metadata) -> torch.Tensor:
+        return metadata.empty()
 
 
 def is_plain(tensor: torch.Tensor, *kinds: type) -> bool:

@@ -6,7 +6,7 @@ const ARRAY_LABELS = {
   input: "Inputs and labels",
   state: "Auxiliary states",
   output: "Outputs",
-  spare: "Kept for other shapes",
+  spare: "Other shapes and calls",
 };
 
 const ARENA_LABELS = {

@@ -18,7 +18,7 @@ class Table {
     this.table.createTHead().append(element("tr", {}, ...this.headings));
     this.table.closest("section").hidden = false;
     this.body = this.table.createTBody();
-    this.sortBy(SIZE_COLUMN);
+    this.sortBy(columns.includes(SIZE_COLUMN) ? SIZE_COLUMN : columns[0]);
   }
 
   makeRow(record, onChoose) {
@@ -110,6 +110,14 @@ function makeTables(plan, onChoose) {
     const columns = [...tensorColumns.slice(0, 4), textColumn("Reason", (x) => x.why_float32)];
     const kept = plan.tensors.filter((tensor) => tensor.why_float32);
     tables.push(new Table("float32", columns, kept, onChoose));
+  }
+  if (plan.fallbacks) {
+    const columns = [
+      nameColumn("Layer", (fallback) => fallback.layer),
+      nameColumn("Operator", (fallback) => fallback.operator),
+      textColumn("Reason", (fallback) => fallback.reason),
+    ];
+    tables.push(new Table("fallbacks", columns, plan.fallbacks));
   }
   return tables;
 }

@@ -1,6 +1,7 @@
 """Reading at indices. One that is out of range raises IndexError, as in PyTorch on a CPU."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 import torch
@@ -8,11 +9,12 @@ import torch
 from graphc._composites.indexing import take
 from graphc._ir.attributes import IndexMode
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import reshape
+from graphc._ir.primitives.arrangement import Range, reshape, slice_of, transpose
 from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.custom import without_gradient
 from graphc._ir.primitives.elementwise import equal, select
 from graphc._ir.primitives.host import call_on_host
+from graphc._ir.primitives.indexing import gather
 from graphc.torch._converters.table import Site, converts, require, sizes
 
 
@@ -48,6 +50,20 @@ def _index(site: Site, x: Node, indices: Sequence[Node | None]) -> Node:
     require(site.operation.operands[1].metadata.dtype in (torch.int32, torch.int64), "it is a mask")
     ((axis, index),) = given
     return _take(site, x, index, axis, may_wrap=True)
+
+
+@converts("gather")
+def _gather(site: Site, x: Node, axis: int, indices: Node, is_sparse: bool) -> Node:
+    require(site.result.dtype.is_floating_point, "it gathers integers")
+    require(not is_sparse, "its gradient is sparse")
+    axis %= len(x.shape)
+    order = [*(n for n in range(len(x.shape)) if n != axis), axis]
+    read = tuple(Range(0, (x if n == axis else indices).shape[n]) for n in range(len(x.shape)))
+    table, rows = transpose(slice_of(x, read), order), transpose(indices, order)
+    batch, size = prod(sizes(rows)[:-1]), sizes(x)[axis]
+    checked = within(reshape(rows, (batch, rows.shape[-1])), range(size))
+    taken = gather(reshape(table, (batch, size, 1)), checked, IndexMode.CLIP)
+    return transpose(reshape(taken, rows.shape), [*map(order.index, range(len(order)))])
 
 
 @converts("embedding")
