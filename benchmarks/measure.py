@@ -21,7 +21,7 @@ from benchmarks.steps import bind_filled, graphc_step, median_seconds, network_b
 
 _OPTIONS = {
     "graphc": ["bf16"],
-    "torch": ["nhwc", "checkpoint", "compile", "bf16"],
+    "torch": ["nhwc", "checkpoint", "compile", "graphc", "bf16"],
     "onnxruntime": [],
     "openvino": ["bf16"],
 }
@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("network", choices=NETWORKS)
     parser.add_argument("mode", choices=["train", "infer"])
     parser.add_argument("--seconds", type=float, default=2, help="the least time to spend on steps")
-    parser.add_argument("--budget", help="graphc's memory_budget")
+    parser.add_argument("--budget", help="graphc's memory_budget, or Inductor's share")
     arguments = parser.parse_args()
     engine, *options = arguments.engine.split("+")
     if engine not in _OPTIONS or set(options).difference(_OPTIONS[engine]):
@@ -56,7 +56,9 @@ def main() -> None:
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     idle_mib, start = resident_mib("VmRSS"), time.perf_counter()
     if engine == "torch":
-        step = torch_step(network, data, labels, options, is_train=is_train)
+        step = torch_step(
+            network, data, labels, options, is_train=is_train, budget=arguments.budget
+        )
     elif engine in ENGINES:
         step = ENGINES[engine](model, data, options)
     else:

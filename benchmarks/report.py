@@ -8,6 +8,7 @@ from statistics import median
 
 import graphc as mx
 from benchmarks.batches import time_varying_batches
+from benchmarks.compiling import compiled, remedies
 from benchmarks.networks import NETWORKS, weight_gradients
 from benchmarks.processes import Result, measure, measure_training, take_turns
 from benchmarks.products import SHAPES, time_batched_products
@@ -229,6 +230,8 @@ def main() -> None:
         inference,
         bfloat16,
         bfloat16_inference,
+        compiled,
+        remedies,
         threads,
         start,
         budgets,

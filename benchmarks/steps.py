@@ -65,15 +65,30 @@ def graphc_step(executor: Executor, data: Any, labels: Any) -> Step:
 
 
 def torch_step(
-    network: Network, data: Any, labels: Any, options: Sequence[str], *, is_train: bool
+    network: Network,
+    data: Any,
+    labels: Any,
+    options: Sequence[str],
+    *,
+    is_train: bool,
+    budget: str | None = None,
 ) -> Step:
-    """`options` are any of "nhwc", "checkpoint", "compile" and "bf16", which is autocast."""
+    """`options` are any of "nhwc", "checkpoint", "bf16" for autocast, and one of two compilers.
+
+    For "graphc", `budget` is a size. For "compile", which is Inductor, it is a share from 0 to 1.
+    """
     torch, peer = importlib.import_module("torch"), importlib.import_module("benchmarks.pytorch")
     channels_last = torch.channels_last_3d if data.ndim == 5 else torch.channels_last
     layout = channels_last if "nhwc" in options else torch.contiguous_format
     module = peer.build_module(network, checkpoints="checkpoint" in options)
     module = module.to(memory_format=layout).train(is_train)
-    run = torch.compile(module) if "compile" in options else module
+    run = module
+    if "graphc" in options:
+        run = torch.compile(module, backend="graphc", options={"memory_budget": budget})
+    elif "compile" in options:
+        config = importlib.import_module("torch._functorch.config")
+        config.activation_memory_budget = float(budget or 1)  # type: ignore[attr-defined]
+        run = torch.compile(module)
     images = torch.from_numpy(data).contiguous(memory_format=layout)
     classes = torch.from_numpy(labels)
 

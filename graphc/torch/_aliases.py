@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -32,10 +32,11 @@ class Emit(Protocol):
     ) -> Value: ...
 
 
-class ViewCall(NamedTuple):
+@dataclass(frozen=True)
+class ViewCall:
     function: Any
     arguments: Sequence[Any] = ()  # after the tensor
-    keywords: Mapping[str, Any] = {}
+    keywords: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
         return self.function(tensor, *self.arguments, **self.keywords)
@@ -123,7 +124,8 @@ class Functionalizer:
     def _scattered(self, old: Value, alias: Alias, new: Value) -> Value:
         """The value of the alias's parent, once the alias holds `new`."""
         assert alias.parent
-        (function, arguments, keywords), metadata = alias.view, alias.parent.metadata
+        view, metadata = alias.view, alias.parent.metadata
+        function, arguments, keywords = view.function, view.arguments, view.keywords
         packet = function.overloadpacket
         if packet in RESHAPES or (packet is aten.expand and new.metadata.shape == metadata.shape):
             return self._emit(aten.reshape.default, metadata, new, metadata.shape)

@@ -16,7 +16,7 @@ from torch import fx
 from graphc._support.cache import LruCache
 from graphc.torch._execution import CompiledTrace
 from graphc.torch._models import CompiledModel
-from graphc.torch._names import module_of
+from graphc.torch._names import name_of, note_input_names
 from graphc.torch._partitioning import Fallback, schedule
 from graphc.torch._scalars import hoist_floats
 from graphc.torch._subgraphs import (
@@ -61,6 +61,7 @@ class CompiledGraph:
         self._module, self._model = module, model
         self._fallbacks: dict[Fallback, None] = {}
         self._warned: set[str] = set()
+        note_input_names(module.graph)
         graph, hoisted = module.graph, hoist_floats(module.graph)
         self._inputs, self._output = graph.find_nodes(op="placeholder"), graph.output_node()
         self._attributes = [node for node in graph.nodes if node.op == "get_attr"]
@@ -126,7 +127,7 @@ class CompiledGraph:
         examples = [x.meta.get("example_value") for x in (node, *node.all_input_nodes)]
         if leaves(examples, torch.Tensor):
             name = getattr(node.target, "__name__", str(node.target))
-            self._fallbacks[Fallback(name, module_of(node)[0] or node.name, reason)] = None
+            self._fallbacks[Fallback(name, name_of(node), reason)] = None
 
     def _warn(self) -> None:
         new = {x.operator: x for x in reversed(self._fallbacks) if x.operator not in self._warned}
@@ -153,7 +154,7 @@ def _runs(nodes: Sequence[fx.Node], opaque: set[fx.Node]) -> list[_Run]:
 
 
 def _is_hook(node: fx.Node) -> bool:
-    return getattr(node.target, "__name__", node.target) == "register_hook"
+    return str(getattr(node.target, "__name__", node.target)) == "register_hook"
 
 
 def _modes() -> object:

@@ -21,16 +21,18 @@ def module_of(node: fx.Node) -> tuple[str, bool]:
     return ".".join(_parts(source)[1:]), isinstance(kind, type) and is_standard(kind)
 
 
+def note_input_names(graph: fx.Graph) -> None:
+    """Dynamo drops the sources of a graph's inputs once its back end has returned."""
+    for node in graph.find_nodes(op="placeholder"):
+        if source := getattr(node.meta.get("grapharg"), "source", None):
+            is_member = any(x in source.name for x in ("._parameters", "._buffers", "._modules"))
+            node.meta["graphc_name"] = ".".join(_parts(source.name)[is_member:])
+
+
 def name_of(node: fx.Node) -> str:
     """As `named_parameters` has it, for a parameter."""
-    source = getattr(node.meta.get("grapharg"), "source", None)
-    if source is None:
-        return (
-            module_of(node)[0] if node.op.startswith("call") and module_of(node)[0] else node.name
-        )
-    parts = _parts(source.name)
-    is_member = any(x in source.name for x in ("._parameters", "._buffers", "._modules"))
-    return ".".join(parts[is_member:])
+    path = module_of(node)[0] if node.op != "placeholder" else ""
+    return str(node.meta.get("graphc_name") or path or node.name)
 
 
 def _parts(source: str) -> list[str]:

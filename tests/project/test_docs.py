@@ -33,7 +33,10 @@ def run_python(*words, folder):
     "page", [page for page in PAGES if snippets(page, "python")], ids=lambda page: page.name
 )
 def test_python_runs(page, tmp_path):
-    run_python("-c", snippets(page, "python"), folder=tmp_path)
+    program = snippets(page, "python")
+    if "import torch" in program:
+        pytest.importorskip("torch")
+    run_python("-c", program, folder=tmp_path)
 
 
 def test_commands_run(tmp_path):

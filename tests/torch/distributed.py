@@ -11,6 +11,11 @@ from torch.nn.parallel import DistributedDataParallel
 BUDGET = 2**24
 
 
+class Model(nn.Sequential):
+    def forward(self, x):  # inside DDP, Dynamo would skip a method of torch.nn's own
+        return super().forward(x)
+
+
 def train(run, model, data):
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
     for batch in data:
@@ -24,7 +29,7 @@ def main(rank, store):
     torch.set_num_threads(1)
     distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     torch.manual_seed(0)
-    model = nn.Sequential(*(x for _ in range(4) for x in (nn.Linear(256, 256), nn.Tanh()))).double()
+    model = Model(*(x for _ in range(4) for x in (nn.Linear(256, 256), nn.Tanh()))).double()
     data = torch.randn(3, 8, 256, dtype=torch.float64)
     inner, outer = copy.deepcopy(model), copy.deepcopy(model)
     train(model, model, data)
