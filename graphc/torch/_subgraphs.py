@@ -107,6 +107,8 @@ def _evaluate(tracer: Tracer, nodes: Sequence[fx.Node], fakes: Environment) -> N
                     _exit_autocast(fakes[entry])
     except UnsupportedError as error:
         raise UntraceableError(node, str(error)) from None
+    except RuntimeError as error:  # if the user is at fault, PyTorch will raise it again
+        raise UntraceableError(node, "it cannot run on fake tensors") from error
     if regions:
         raise UntraceableError(regions[0], "it enters autocast")
 

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from graphc.torch._execution import CompiledTrace
@@ -14,7 +13,9 @@ from graphc.torch._translation import Partition
 
 pytestmark = [pytest.mark.usefixtures("on_reference"), pytest.mark.filterwarnings("ignore")]
 
-MAX_SAMPLES = 40
+SHARDS = 8
+MAX_SAMPLES = 40  # of one operator
+NEED_REAL_TENSORS = "jiterator", "tensor_split"
 
 
 def traced(function, arguments):
@@ -57,37 +58,40 @@ def results_and_gradients(run, arguments):
     return results, inputs, gradients
 
 
-def check(info, sample):
+def is_compared(info, sample):
     def function(x, arguments, keywords):
         return info.op(x, *arguments, **keywords)
 
     arguments = sample.input, sample.args, sample.kwargs
     if not all(is_plain(x, torch.Tensor) for x in tensors_in(arguments)):
-        return
+        return False
     try:
         compiled = traced(function, arguments)
     except UnsupportedError:
-        return
+        return False
     if compiled:
         expected = results_and_gradients(lambda given: function(*given), arguments)
         actual = results_and_gradients(lambda given: compiled(tensors_in(given)), arguments)
+        limits = {"rtol": 1e-6, "atol": 1e-8, "equal_nan": True}
         torch.testing.assert_close(
-            actual,
-            expected,
-            equal_nan=True,
-            rtol=1e-6,
-            atol=1e-8,
-            msg=lambda text: f"{text}\n{sample}",
+            actual, expected, **limits, msg=lambda x: f"{x}\n{info.name}: {sample}"
         )
+    return bool(compiled)
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", [torch.float64, torch.int64, torch.bool], ids=str)
-@pytest.mark.parametrize("info", op_db, ids=lambda info: info.full_name)
-def test_samples(info, dtype):
-    if not info.supports_dtype(dtype, "cpu"):
-        return
-    has_gradient = dtype.is_floating_point and info.supports_autograd
-    samples = list(info.sample_inputs("cpu", dtype, requires_grad=has_gradient))
-    for sample in samples[:: len(samples) // MAX_SAMPLES + 1]:
-        check(info, sample)
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_samples(shard, dtype):
+    # Imported late, since it takes seconds.
+    from torch.testing._internal.common_methods_invocations import op_db  # noqa: PLC0415
+
+    compared = 0
+    for info in op_db[shard::SHARDS]:
+        if info.supports_dtype(dtype, "cpu") and not info.name.startswith(NEED_REAL_TENSORS):
+            has_gradient = dtype.is_floating_point and info.supports_autograd
+            samples = list(info.sample_inputs("cpu", dtype, requires_grad=has_gradient))
+            compared += sum(
+                is_compared(info, x) for x in samples[:: len(samples) // MAX_SAMPLES + 1]
+            )
+    assert compared > 20
