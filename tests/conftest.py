@@ -17,6 +17,9 @@ from tests.backends.cuda.emulator import Emulator
 
 # What each narrower x86 width needs of the host, and what its kernels may use.
 NARROWER = {
+    # These two run on any processor with AVX512-BF16. Only the first uses its dot product.
+    "zen 4": ("avx512bf16", "znver4", "+avx2,+fma,+avx512f,+avx512bf16,-sse4a"),
+    "cooper lake": ("avx512bf16", "cooperlake", "+avx2,+fma,+avx512f,+avx512bf16"),
     "avx2": ("avx2", "haswell", "+avx2,+fma"),
     "sse": ("sse2", "x86-64", "+sse2"),
 }

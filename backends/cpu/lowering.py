@@ -40,7 +40,7 @@ class Resources:
     @property
     def multiplies_pairs(self) -> bool:
         """Whether a product may use the dot product of bfloat16, or must widen its operands."""
-        return self.rounds_operands and self.target.has_bfloat16
+        return self.rounds_operands and self.target.has_fast_dot_product
 
     def for_buffer(self, prologue: Prologue, dtype: str) -> Prologue:
         """What to evaluate to pack an operand as `dtype`. A store to bfloat16 rounds by itself."""

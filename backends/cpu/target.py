@@ -43,6 +43,12 @@ class Target:
         return self.has("avx512f") and self.has("avx512bf16")
 
     @property
+    def has_fast_dot_product(self) -> bool:
+        """On AMD's cores that of bfloat16 doubles throughput. On Intel's it is slower than FMA."""
+        is_amd = self.processor.startswith("znver") or self.has("sse4a")
+        return self.has_bfloat16 and is_amd
+
+    @property
     def vector_bytes(self) -> int:
         return _vector_bytes(self)
 

@@ -74,7 +74,10 @@ def test_every_back_end(symbol, shapes, context):
 
 
 @pytest.mark.parametrize(("symbol", "shapes"), LARGE.values(), ids=LARGE)
-@pytest.mark.parametrize(("width", "threads"), [("host", 1), ("host", 3), ("avx2", 2), ("sse", 5)])
+@pytest.mark.parametrize(
+    ("width", "threads"),
+    [("host", 1), ("host", 3), ("zen 4", 2), ("cooper lake", 2), ("avx2", 2), ("sse", 5)],
+)
 @pytest.mark.sampled(3)
 def test_tiles_and_threads(symbol, shapes, width, threads, use_cpu):
     use_cpu(width, threads)

@@ -34,6 +34,7 @@ X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
     "zen 4": Target(X86, "znver4", "+avx2,+fma,+avx512f,+avx512bf16"),
     "zen 5": Target(X86, "znver5", "+avx2,+fma,+avx512f,+avx512bf16"),
+    "cooper lake": Target(X86, "cooperlake", "+avx2,+fma,+avx512f,+avx512bf16"),
     "ice lake": Target(X86, "icelake-server", "+avx2,+fma,+avx512f"),
     "zen 3": Target(X86, "znver3", "+avx2,+fma"),
     "haswell": Target(X86, "haswell", "+avx2,+fma"),
@@ -132,7 +133,7 @@ def test_products_keep_their_accumulators_in_registers(name, dtype, register_epi
 @pytest.mark.parametrize("name", TARGETS)
 @pytest.mark.sampled(3)
 def test_bfloat16_compiles_for_each_processor(name):
-    """With its dot product where there is one, and then with no accumulator spilled."""
+    """With its dot product where that is fast, and then with no accumulator spilled."""
     target, layer = TARGETS[name], S.Convolution(S.var("data"), kernel=(2, 2), num_filter=64)
     symbol = S.Convolution(layer, kernel=(1, 1), num_filter=48)
     with mock.patch.object(targets, "backend_for", return_value=CpuBackend(target)):
