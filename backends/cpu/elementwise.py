@@ -42,6 +42,7 @@ F = TypeVar("F")
 
 _ROWS_AT_A_TIME = 8
 _CACHED_ROWS_AT_A_TIME = 16  # with a tile, whose caller has prefetched all the operands
+_ROWS_AHEAD = 24  # how far a kernel with a tile prefetches, where its caller cannot
 
 
 class Kind(Enum):
@@ -200,13 +201,18 @@ class Elementwise(Kernel):
         is_cached: bool,
     ) -> None:
         inputs, outputs = cursors[: len(self.inputs)], cursors[len(self.inputs) :]
+        # Products on AMX are over too soon to hide the prefetches of a tile's operands.
+        has_bfloat16 = any(cursor.access.dtype == "bfloat16" for cursor in cursors)
+        looks_ahead = is_cached and has_bfloat16 and code.target.has_amx
         invariant = [
             None if cursor.access.varies_by_row else cursor.load(mask) for cursor in inputs
         ]
         accumulators = [cursor.open_accumulator(mask) for cursor in outputs]
         with code.loop(0, count) as row:
             for cursor in cursors:
-                cursor.moved(-2, row).prefetch(is_cached=is_cached, is_tail=mask is not None)
+                cursor.moved(-2, row).prefetch(
+                    is_cached=is_cached, looks_ahead=looks_ahead, is_tail=mask is not None
+                )
             values = [
                 value or cursor.moved(-2, row).load(mask)
                 for cursor, value in zip(inputs, invariant, strict=True)
@@ -295,15 +301,20 @@ class _Cursor(NamedTuple):
     def _indices(self) -> Int:
         return lane_numbers(self.code.raw, self.code.lanes) * self.strides[-1] + self.offset
 
-    def prefetch(self, *, is_cached: bool, is_tail: bool) -> None:
-        """Prefetches later rows into L2 or, if they are there, this row's next vectors into L1."""
+    def prefetch(self, *, is_cached: bool, looks_ahead: bool, is_tail: bool) -> None:
+        """Prefetches later rows into L2 or, if they are there, this row's next vectors into L1.
+
+        One that `looks_ahead` takes a view's later rows straight into L1.
+        """
         access, pointer = self.access, self._pointer()
         if (
             access.kind in (Kind.CONTIGUOUS, Kind.TILE)
             and access.varies_by_row
             and not access.accumulator
         ):
-            if is_cached:
+            if looks_ahead and access.kind is Kind.CONTIGUOUS:
+                (pointer + self.strides[-2] * _ROWS_AHEAD).prefetch(cache_level=1)
+            elif is_cached:
                 (pointer + 2 * CACHE_LINE_BYTES // pointer.element.size_bytes).prefetch(
                     cache_level=1
                 )

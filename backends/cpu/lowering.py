@@ -42,6 +42,10 @@ class Resources:
         """Whether a product may use the dot product of bfloat16, or must widen its operands."""
         return self.rounds_operands and self.target.has_fast_dot_product
 
+    @property
+    def may_use_amx(self) -> bool:
+        return self.rounds_operands and self.target.has_amx
+
     def for_buffer(self, prologue: Prologue, dtype: str) -> Prologue:
         """What to evaluate to pack an operand as `dtype`. A store to bfloat16 rounds by itself."""
         return prologue.rounded() if self.rounds_operands and dtype != "bfloat16" else prologue

@@ -11,21 +11,24 @@ A, B and C are buffers in the thread's scratch. One thread sums all the terms of
 that follows from the shapes, so neither strides nor the number of threads change a result's bits.
 
 The dot product of bfloat16 takes neighbouring terms in pairs. A row-major A has them side by side.
-B, and a column-major A, are packed into a staging buffer, whose rows are then interleaved.
+B, and a column-major A, are packed into a staging buffer, whose rows are then interleaved. AMX
+needs the terms of a row side by side, so there a column-major A is transposed as well.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from backends.cpu import bfloat16
+from backends.cpu import amx, bfloat16
 from backends.cpu.arguments import Field, Launch, Stage
 from backends.cpu.builder import Builder, Kernel, thread_range
+from backends.cpu.convolution.amx_microkernel import AmxMicrokernel, amx_microkernels_for
 from backends.cpu.convolution.microkernels import (
     ROW_MULTIPLE,
+    Microkernel,
     MicrokernelArguments,
     Operation,
     max_panel_vectors,
@@ -43,7 +46,7 @@ from backends.cpu.elementwise import (
 )
 from backends.cpu.epilogues import LoweredEpilogue
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import Int, Mask
+from backends.cpu.values import INT16, Int, Mask, transposed_square
 from backends.instructions import MatMul, Prologue
 from backends.sizes import capacities, ceiling_division, product, round_up
 from backends.views import View
@@ -53,6 +56,7 @@ F = TypeVar("F")
 _MAX_TERMS = 512  # of a block
 _MAX_COLUMNS = 512
 _TILES_PER_THREAD = 4  # so that a thread with one tile more than the others is not much later
+_MIN_AMX_PRODUCTS = 16**3  # in one matrix product. Fewer gain less than their pairing costs.
 
 
 class _Blocking(NamedTuple):
@@ -61,7 +65,9 @@ class _Blocking(NamedTuple):
     terms: int
 
 
-def _choose_blocking(context: LoweringContext, shape: Sequence[int], terms: int) -> _Blocking:
+def _choose_blocking(
+    context: LoweringContext, shape: Sequence[int], terms: int, uses_amx: bool
+) -> _Blocking:
     """Each of the three buffers may fill about a quarter of the second-level cache."""
     *batch, rows, columns = shape
     quarter = context.resources.target.cache_bytes // 4 // context.item_bytes
@@ -70,12 +76,15 @@ def _choose_blocking(context: LoweringContext, shape: Sequence[int], terms: int)
         count = ceiling_division(extent, max(most, multiple))
         return round_up(ceiling_division(extent, count), multiple)
 
-    terms = evenly(terms, _MAX_TERMS, 2 if context.resources.multiplies_pairs else 1)
+    term_multiple, row_multiple = 2 if context.resources.multiplies_pairs else 1, ROW_MULTIPLE
+    if uses_amx:
+        term_multiple, row_multiple = 2 * amx.SIDE, amx.BLOCK * amx.SIDE
+    terms = evenly(terms, _MAX_TERMS, term_multiple)
     width = evenly(columns, min(quarter // terms, _MAX_COLUMNS), context.lanes)
     tiles = prod(batch) * ceiling_division(columns, width)
     row_blocks = ceiling_division(_TILES_PER_THREAD * context.resources.threads, tiles)
     max_rows = min(quarter // max(terms, width), ceiling_division(rows, row_blocks))
-    return _Blocking(evenly(rows, max_rows, ROW_MULTIPLE), width, terms)
+    return _Blocking(evenly(rows, max_rows, row_multiple), width, terms)
 
 
 class _BufferRecord(NamedTuple, Generic[F]):
@@ -115,16 +124,19 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> list[Stage]:
     left, right = instruction.left.with_axes(*axes), instruction.right.with_axes(*axes)
     epilogue, resources = instruction.epilogue.with_axes(*axes), context.resources
     shape, terms = capacities(epilogue.shape), capacities(left.shape)[-1]
-    block = _choose_blocking(context, shape, terms)
+    uses_amx = resources.may_use_amx and prod(shape[2:]) * terms >= _MIN_AMX_PRODUCTS
+    block = _choose_blocking(context, shape, terms, uses_amx)
 
     def pitch(extent: int) -> int:
         return pitch_for(extent, context.item_bytes)
 
     # A is packed in the order that it lies in, which tables of offsets hide from the microkernel.
     is_column_major = _is_column_major(left)
-    a_pitch = pitch(block.rows if is_column_major else block.terms)
-    row_stride, term_stride = (1, a_pitch) if is_column_major else (a_pitch, 1)
-    is_paired = resources.multiplies_pairs
+    stays_column_major = is_column_major and not uses_amx
+    a_pitch = pitch(block.rows if stays_column_major else block.terms)
+    row_stride, term_stride = (1, a_pitch) if stays_column_major else (a_pitch, 1)
+    is_paired = resources.multiplies_pairs or uses_amx
+    packed_dtype = "bfloat16" if is_paired else context.dtype
     sizes = (
         max(block.rows * pitch(block.terms), block.terms * pitch(block.rows)),  # whatever the order
         block.terms * pitch(block.columns),
@@ -139,14 +151,21 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> list[Stage]:
         stores.call(from_tile=True),
         prefetch_call(4, operands + outputs),
     ]
-    a_calls = _packing_calls(context, left.with_axes(0, 1, 3, 2) if is_column_major else left)
+    a_calls = _packing_calls(
+        context, left.with_axes(0, 1, 3, 2) if is_column_major else left, packed_dtype
+    )
 
     widest = max_panel_vectors(resources.target, Operation.GEMM)
+    microkernels: Sequence[Microkernel | AmxMicrokernel] = (
+        amx_microkernels_for(block.columns, amx.BLOCK)
+        if uses_amx
+        else microkernels_for(
+            resources.target, context.dtype, Operation.GEMM, block.columns, widest
+        )
+    )
     panels, column = [], 0
-    for kernel in microkernels_for(
-        resources.target, context.dtype, Operation.GEMM, block.columns, widest
-    ):
-        panels.append(_PanelRecord[Field](replace(kernel, multiplies_pairs=is_paired), column))
+    for kernel in microkernels:
+        panels.append(_PanelRecord[Field](kernel.for_pairs() if is_paired else kernel, column))
         column += kernel.vectors * context.lanes
 
     capacity = list_capacity(resources, (1, 1, 1), sizes)
@@ -163,7 +182,9 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> list[Stage]:
         block_terms=block.terms,
         buffers=[
             _BufferRecord[Field](a_calls, a_offset, a_pitch),
-            _BufferRecord[Field](_packing_calls(context, right), b_offset, pitch(block.columns)),
+            _BufferRecord[Field](
+                _packing_calls(context, right, packed_dtype), b_offset, pitch(block.columns)
+            ),
             _BufferRecord[Field](store_calls, c_offset, pitch(block.columns)),
         ],
         row_offsets=np.arange(block.rows) * row_stride * context.item_bytes,
@@ -176,7 +197,8 @@ def lower_matmul(context: LoweringContext, instruction: MatMul) -> list[Stage]:
         list_offset_bytes=end,
         list_capacity=capacity,
     )
-    return [[Launch(MultiplyTiles(context.dtype, is_column_major, is_paired), record, threads)]]
+    multiply = MultiplyTiles(context.dtype, is_column_major, is_paired, uses_amx)
+    return [[Launch(multiply, record, threads)]]
 
 
 def _is_column_major(matrix: Prologue) -> bool:
@@ -184,8 +206,9 @@ def _is_column_major(matrix: Prologue) -> bool:
     return next((abs(down) < abs(across) for down, across in strides if down and across), False)
 
 
-def _packing_calls(context: LoweringContext, matrix: Prologue) -> list[ElementwiseCall[Field]]:
-    dtype = "bfloat16" if context.resources.multiplies_pairs else context.dtype
+def _packing_calls(
+    context: LoweringContext, matrix: Prologue, dtype: str
+) -> list[ElementwiseCall[Field]]:
     matrix = context.resources.for_buffer(matrix, dtype)
     inputs = [operand_descriptor(x, 4) for x in matrix.operands]
     fill = elementwise_call(context.dtype, matrix.formula, inputs, [tile_descriptor(dtype)])
@@ -243,6 +266,20 @@ class _Buffer:
             first, pairs = self._staging + offset, self.address + offset
             bfloat16.interleave(code, first, first + row_bytes, pairs, block.across.extent)
 
+    def pair_and_transpose(self, block: _Block) -> None:
+        """Fills the buffer as `pair_columns` would from the transposed block, in whole squares."""
+        code, (_, rows, columns), lanes = self._code, block, self._code.lanes
+        pitch = (columns.extent + (lanes - 1)) & -lanes
+        self._call(0, block, self._staging, pitch)
+        with code.when(rows.extent % 2 > 0):
+            bfloat16.clear(code, self._staging + rows.extent * pitch * bfloat16.ITEM_BYTES, pitch)
+        with code.loop(0, rows.extent, 2 * lanes) as row, code.loop(0, pitch, lanes) as column:
+            corner = code.pointer(self._staging, INT16) + row * pitch + column
+            halves = [(corner + pitch * n).load(lanes) for n in range(2 * lanes)]
+            square = transposed_square(list(map(bfloat16.paired, halves[::2], halves[1::2])))
+            for n, words in enumerate(square):
+                (code.pointer(self.address) + (column + n) * self.pitch + row // 2).store(words)
+
     def list_prefetches(self, block: _Block, prefetches: PrefetchList) -> None:
         self._call(1, block, prefetches.address, self.pitch)
 
@@ -259,6 +296,7 @@ class MultiplyTiles(Kernel):
     dtype: str
     is_column_major: bool  # A is
     is_paired: bool
+    uses_amx: bool
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
@@ -280,6 +318,8 @@ class MultiplyTiles(Kernel):
                 with code.when(number.equals(first) | block.differs_from(earlier)):
                     if not self.is_paired:
                         buffer.transfer(block)
+                    elif buffer is a and self.is_column_major and self.uses_amx:
+                        buffer.pair_and_transpose(block)
                     elif buffer is b or self.is_column_major:
                         buffer.pair_rows(block)
                     else:
@@ -344,6 +384,9 @@ class MultiplyTiles(Kernel):
                 register_epilogue=unused,
                 origin=unused,
                 channel=unused,
+                row_run=step.c.down.extent,
+                term_run=step.terms.extent,
+                term_step=code.word(1),
             )
             with code.when(panel.column < step.c.across.extent):
                 code.call(panel.microkernel, *arguments)

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from backends.backend import Code, Routine
+from backends.cpu import amx
 from backends.cpu.arguments import Bases, Field, Placed, Stage
 from backends.cpu.barriers import Waiter
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
@@ -81,6 +82,8 @@ class Worker(Kernel):
             _increment(code, counters + _STARTED, status.equals(0).choose(code.word(1), _CANCELLED))
         with code.when(waiter.wait_until(counters + _STARTED, team.threads - 1) < _CANCELLED):
             self._run_entries(code, team, thread, waiter)
+        if code.target.has_amx:
+            amx.release(code)
         with code.loop(*children) as child, code.when(~handles[child].equals(0)):
             call_external(code.raw, "pthread_join", INT32.raw, [handles[child].raw, WORD(0)])
 

@@ -1,7 +1,9 @@
 """The processor that kernels are generated for."""
 
+import ctypes
 import math
 import os
+import sys
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -17,6 +19,8 @@ CACHE_LINE_BYTES = 64
 _CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 # Larger second-level caches are shared by several cores.
 _MAX_CACHE_BYTES = 2 * 2**20
+# arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA), as a system call of Linux on x86-64
+_REQUEST_FOR_AMX = 158, 0x1023, 18
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,10 @@ class Target:
         return self.has_bfloat16 and is_amd
 
     @property
+    def has_amx(self) -> bool:
+        return self.has_bfloat16 and self.has("amx-tile") and self.has("amx-bf16")
+
+    @property
     def vector_bytes(self) -> int:
         return _vector_bytes(self)
 
@@ -71,10 +79,19 @@ def _vector_bytes(target: Target) -> int:
 def host_target() -> Target:
     features = llvm.get_host_cpu_features().flatten()
     target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    if target.has_amx and not _request_amx():
+        target = replace(target, features=features.replace("+amx-", "-amx-"))
     with suppress(OSError, ValueError):  # only Linux tells
         kibibytes = int(_CACHE_SIZE_FILE.read_text().removesuffix("K\n"))
         return replace(target, cache_bytes=min(kibibytes * 1024, _MAX_CACHE_BYTES))
     return target
+
+
+def _request_amx() -> bool:
+    """Linux kills a process that uses AMX unasked. Its consent covers all threads, and forks."""
+    if sys.platform != "linux":
+        return False
+    return bool(ctypes.CDLL(None).syscall(*map(ctypes.c_long, _REQUEST_FOR_AMX)) == 0)
 
 
 def host_threads() -> int:

@@ -3,26 +3,29 @@
 Pixels are cut into tiles. The result's channels are cut into panels, each as wide as a microkernel,
 and neighbouring panels form a chunk. A work item is one tile of one chunk. The model estimates the
 slowest thread's time for each candidate, with and without Winograd's method, and takes the least.
+With AMX it does so for the tile registers and for the vector registers.
 
 Times are in vector multiply-adds, and need be right only where two candidates differ by much. All
 candidate tiles are priced at once, as NumPy arrays.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import replace
 from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from backends.cpu import amx
 from backends.cpu.convolution import winograd
-from backends.cpu.convolution.microkernels import Operation, max_panel_vectors, microkernels_for
+from backends.cpu.convolution.microkernels import (
+    max_panel_vectors,
+)
+from backends.cpu.convolution.problem import Pairing, Problem
 from backends.cpu.convolution.tiling import Tile, candidate_tiles, packed_extents
 from backends.cpu.lowering import Resources
 from backends.sizes import ceiling_division, round_up
-from backends.stride_phases import StridePhase
 
 # The time to handle one vector:
 _PACKING = 5  # of input, through the prologue
@@ -35,77 +38,18 @@ _CACHE_MISS = 3  # of what does not fit that cache
 _REMOTE_ACCESS = 40  # of what is in the cache of another core
 _STREAMING = 20  # of weights from memory
 
+# The time for one of AMX's registers:
+_AMX_PRODUCT = 44  # with the loads of its operands
+_AMX_STORING = 90  # of accumulators
+_AMX_TRANSPOSING = 170
+_AMX_RESHAPING = 700  # of all the registers, once more for strips of another length
+
 _WORK_ITEM = 1000  # the fixed time for each
 _MAX_CHUNK_CHANNELS = 256
 _MAX_GRADIENT_CHUNK_CHANNELS = 1024
 _MAX_TRANSFORMED_WEIGHT_BYTES = 24 * 2**20
 _MIN_WINOGRAD_CHANNELS = 8
 _MIN_PIXELS_PER_SPLIT = 64
-
-
-class Pairing(Enum):
-    """The two terms that a dot product of bfloat16 takes at once.
-
-    Winograd's method never pairs. Its transforms need float32, or their errors would dominate.
-    """
-
-    NONE = auto()
-    CHANNELS = auto()  # neighbouring input channels, at the same tap
-    PLANES = auto()  # the same terms, where the input is packed with a plane for each channel
-    TILES = auto()  # in a weight gradient, the same pixel of two tiles
-
-    @property
-    def interleaves(self) -> bool:
-        """Whether the two are packed apart, since they are not neighbours in a packed tile."""
-        return self in (Pairing.PLANES, Pairing.TILES)
-
-
-@dataclass(frozen=True)
-class Problem:
-    """The shapes of one stride phase. Only GEMM has groups."""
-
-    operation: Operation
-    phase: StridePhase
-    batch: int
-    input_channels: int
-    output_channels: int
-    groups: int
-    tensors: tuple[int, int]  # how many of full size the prologue reads, and the epilogue touches
-    direct_pairing: Pairing = Pairing.NONE
-
-    @property
-    def is_gemm(self) -> bool:
-        """Whether an output channel reads a whole group of input channels, and not just one."""
-        return self.operation is Operation.GEMM
-
-    @property
-    def depth(self) -> int:
-        """How many input channels an output channel reads."""
-        return self.input_channels // self.groups if self.is_gemm else 1
-
-    @property
-    def taps(self) -> int:
-        return prod(len(axis.taps) for axis in self.phase)
-
-    @property
-    def pixels(self) -> int:
-        return self.batch * prod(axis.positions for axis in self.phase)
-
-    def pairing(self, winograd_m: int) -> Pairing:
-        return self.direct_pairing if winograd_m == 1 else Pairing.NONE
-
-    def may_be_planar(self, winograd_m: int) -> bool:
-        """Whether the packed input may have a plane for each channel, instead of channels last.
-
-        The microkernel must read it by single elements, and from channel 0 on.
-        """
-        return self.is_gemm and self.groups == winograd_m == 1
-
-    def terms(self, winograd_m: int) -> int:
-        """The length of the sums in the forward product, where a pair of channels counts once."""
-        if self.pairing(winograd_m) is Pairing.CHANNELS:
-            return ceiling_division(self.depth, 2) * self.taps
-        return self.depth * self.taps // (1 if winograd_m == 1 else winograd.TAPS**2)
 
 
 class Blocking(NamedTuple):
@@ -115,6 +59,24 @@ class Blocking(NamedTuple):
     chunks: int
     threads: int
     splits: int = 1  # of K in a weight gradient: each sums its own range of the tiles
+
+
+@lru_cache(maxsize=4096)
+def with_best_product(resources: Resources, problem: Problem, pairing: Pairing) -> Problem:
+    """Chooses the instruction that multiplies, for a problem whose terms can be paired so."""
+    on_vectors = replace(problem, direct_pairing=pairing) if resources.multiplies_pairs else problem
+    if not resources.may_use_amx:
+        return on_vectors
+
+    def time(candidate: Problem) -> float:
+        if pairing is Pairing.TILES:
+            return min(_weight_gradient_blockings(resources, candidate))[0]
+        # The epilogue has no say, as in `block_convolution`.
+        one_store = replace(candidate, tensors=(problem.tensors[0], 1))
+        sizes = _winograd_sizes(resources, one_store)
+        return min(_convolution_blockings(resources, one_store, sizes))[0]
+
+    return min(on_vectors, replace(problem, direct_pairing=pairing, uses_amx=True), key=time)
 
 
 @lru_cache(maxsize=4096)
@@ -143,7 +105,7 @@ def _convolution_blockings(
 ) -> Iterator[tuple[float, Blocking]]:
     threads = _threads(resources, problem)
     min_chunks = ceiling_division(problem.output_channels, _MAX_CHUNK_CHANNELS)
-    widest = max_panel_vectors(resources.target, problem.operation)
+    widest = _widest_panel(resources, problem)
     for winograd_m in winograd_sizes:
         tiles = _Tiles(problem, winograd_m)
         few = tiles.count[tiles.count < 2 * threads].tolist()
@@ -173,7 +135,7 @@ def _weight_gradient_blockings(
     Each member has its own partial sum of the gradient, so threads = teams * splits.
     """
     threads = _threads(resources, problem)
-    widest = max_panel_vectors(resources.target, problem.operation)
+    widest = _widest_panel(resources, problem)
     min_chunks = ceiling_division(problem.output_channels, _MAX_GRADIENT_CHUNK_CHANNELS)
     cache_bytes = resources.target.cache_bytes
     for winograd_m in _winograd_sizes(resources, problem):
@@ -206,6 +168,10 @@ def _weight_gradient_blockings(
             )
 
 
+def _widest_panel(resources: Resources, problem: Problem) -> int:
+    return amx.BLOCK if problem.uses_amx else max_panel_vectors(resources.target, problem.operation)
+
+
 def _threads(resources: Resources, problem: Problem) -> int:
     """Sixteen terms of a sum take about as long as copying an element."""
     return resources.threads_for(
@@ -216,6 +182,7 @@ def _threads(resources: Resources, problem: Problem) -> int:
 def _winograd_sizes(resources: Resources, problem: Problem) -> Iterator[int]:
     narrowest = min(problem.depth, problem.output_channels // problem.groups)
     may_transform = resources.uses_winograd and narrowest >= _MIN_WINOGRAD_CHANNELS
+    may_transform &= not problem.uses_amx
     for winograd_m in winograd.sizes_for(problem.phase) if may_transform else (1,):
         weights = (
             winograd.point_count(winograd_m) * problem.terms(winograd_m) * problem.output_channels
@@ -236,6 +203,8 @@ class _Tiles:
         packed = packed_extents(phase, shapes)
         self.packed = prod(packed)
         self.pixels = self.blocks * winograd_m**2
+        # The pixels that are evenly spaced in the packed input: one row, if it has a halo.
+        self.run = self.blocks if problem.taps == 1 else shapes.extents[-1]
         # The points that are transformed to or from, for the result and for the input's slices.
         self.transformed = self.blocks * self.points * (winograd_m > 1)
         input_blocks = prod((*packed[:-2], *shapes.extents[-2:]))
@@ -261,9 +230,7 @@ class _Chunking(NamedTuple):
         columns, lanes = problem.output_channels // problem.groups, resources.lanes
         vectors = ceiling_division(columns, lanes)
         panel_vectors = min(widest, ceiling_division(problem.groups * vectors, chunks))
-        microkernels = microkernels_for(
-            resources.target, resources.dtype, problem.operation, columns, panel_vectors
-        )
+        microkernels = problem.microkernels(resources, panel_vectors)
         panels = problem.groups * len(microkernels)
         chunks = min(chunks, panels)
         chunk_vectors = ceiling_division(
@@ -303,6 +270,30 @@ def _product_time(problem: Problem, chunking: _Chunking) -> float:
     return {1: 1.25, 2: 1.03}.get(chunking.panel_vectors, 1.0) if problem.is_gemm else 2.0
 
 
+def _amx_product_time(chunking: _Chunking) -> float:
+    return _AMX_PRODUCT * (1.4 if chunking.panel_vectors == 1 else 1.0)
+
+
+def _amx_convolution_time(problem: Problem, tiles: _Tiles, chunking: _Chunking) -> Any:
+    """Of a work item's microkernels. A short strip counts as a full one."""
+
+    def lengths(run: Any) -> Any:
+        return 1 + (run % ceiling_division(run, amx.SIDE) > 0)
+
+    strips = tiles.blocks // tiles.run * ceiling_division(tiles.run, amx.SIDE)
+    passes = lengths(problem.amx_run[0])
+    register = problem.amx_strips * _amx_product_time(chunking) + passes * _AMX_STORING
+    shapes = passes * lengths(tiles.run)
+    reshaping = (shapes > 1) * shapes * _AMX_RESHAPING / chunking.panel_vectors
+    return (strips * register + reshaping) * chunking.vectors
+
+
+def _amx_gradient_time(problem: Problem, tiles: _Tiles, chunking: _Chunking) -> Any:
+    groups = ceiling_division(problem.groups, chunking.chunks)
+    square = groups * _AMX_TRANSPOSING + chunking.vectors * _amx_product_time(chunking)
+    return problem.amx_strips * ceiling_division(tiles.blocks, amx.SIDE) * square
+
+
 def _cache_miss_time(
     resources: Resources, problem: Problem, tiles: _Tiles, chunking: _Chunking
 ) -> Any:
@@ -333,6 +324,8 @@ def _convolution_time(
     products = sums * (
         problem.terms(tiles.winograd_m) * _product_time(problem, chunking) + _STORING_ACCUMULATORS
     )
+    if problem.uses_amx:
+        products = _amx_convolution_time(problem, tiles, chunking)
 
     weights = _weight_vectors(problem, tiles.winograd_m, chunking)
     stay_cached = (
@@ -373,7 +366,10 @@ def _weight_gradient_time(
     if problem.pairing(tiles.winograd_m) is Pairing.TILES:
         buffers = tiles.packed * chunking.input_vectors + tiles.pixels * chunking.vectors
         items, packing = ceiling_division(items, 2), 2 * packing + buffers * _INTERLEAVING
-    item = packing + sums * (tiles.blocks * _product_time(problem, chunking) + adding) + _WORK_ITEM
+    products = sums * (tiles.blocks * _product_time(problem, chunking) + adding)
+    if problem.uses_amx:
+        products = _amx_gradient_time(problem, tiles, chunking) + sums * 2 * adding
+    item = packing + products + _WORK_ITEM
     item = item + _cache_miss_time(resources, problem, tiles, chunking)
     chunks = ceiling_division(chunking.chunks, teams)
     return chunks * (items * item + 2 * sums * _STREAMING)

@@ -18,9 +18,9 @@ from typing import Generic, NamedTuple, TypeVar
 from backends.cpu import bfloat16
 from backends.cpu.arguments import Field
 from backends.cpu.builder import Builder
-from backends.cpu.convolution.blocking import Pairing
 from backends.cpu.convolution.grids import TileBounds
 from backends.cpu.convolution.microkernels import ROW_MULTIPLE
+from backends.cpu.convolution.problem import Pairing
 from backends.cpu.convolution.tiling import Table, TileLayout, outer_sum, pitch_for
 from backends.cpu.convolution.winograd import (
     TAPS,

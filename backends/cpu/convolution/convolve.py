@@ -18,7 +18,7 @@ import numpy as np
 
 from backends.cpu.arguments import Field, Launch, Stage
 from backends.cpu.convolution import winograd
-from backends.cpu.convolution.blocking import Pairing, Problem, block_convolution
+from backends.cpu.convolution.blocking import block_convolution, with_best_product
 from backends.cpu.convolution.buffers import Buffer, buffer_dtype
 from backends.cpu.convolution.convolve_kernel import (
     AxisRecord,
@@ -31,13 +31,14 @@ from backends.cpu.convolution.inputs import Input
 from backends.cpu.convolution.microkernels import Operation
 from backends.cpu.convolution.panels import PanelLayout
 from backends.cpu.convolution.prefetch import list_bytes, list_capacity, prefetch_call
+from backends.cpu.convolution.problem import Pairing, Problem
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue, register_epilogue_record
 from backends.cpu.convolution.side_order import with_best_side_order
-from backends.cpu.convolution.tiling import TileLayout, outer_sum
+from backends.cpu.convolution.tiling import TileLayout, evenly_spaced_run, outer_sum
 from backends.cpu.convolution.weight_packing import pack
 from backends.cpu.convolution.winograd import TransformKind
 from backends.cpu.epilogues import LoweredEpilogue
-from backends.cpu.lowering import LoweringContext, Resources
+from backends.cpu.lowering import LoweringContext
 from backends.cpu.maps import finish_reductions
 from backends.dtypes import item_bytes
 from backends.instructions import (
@@ -142,10 +143,10 @@ def _zip_stages(sequences: list[list[Stage]]) -> list[Stage]:
     return [list(chain(*stages)) for stages in zip_longest(*sequences, fillvalue=[])]
 
 
-def _may_pair_channels(resources: Resources, problem: Problem) -> bool:
+def _may_pair_channels(problem: Problem) -> bool:
     """A pair must not span two groups."""
     has_pairs = problem.depth % 2 == 0 if problem.groups > 1 else problem.depth > 1
-    return resources.multiplies_pairs and problem.is_gemm and has_pairs
+    return problem.is_gemm and has_pairs
 
 
 class _PhasePlan:
@@ -165,19 +166,18 @@ class _PhasePlan:
             operands.operation, phase, images, input_channels, channels, operands.groups, tensors
         )
         resources = context.resources
-        if _may_pair_channels(resources, problem):
-            problem = replace(problem, direct_pairing=Pairing.CHANNELS)
+        if _may_pair_channels(problem):
+            problem = with_best_product(resources, problem, Pairing.CHANNELS)
         self.blocking = winograd_m, tile, *_ = block_convolution(resources, problem)
         self._panels = panels = PanelLayout(resources, problem, self.blocking)
 
         patches, blocks = winograd.patches(phase, winograd_m), winograd.blocks(phase, winograd_m)
         self.work_item_count = tile.how_many(images, patches) * self.blocking.chunks
-        layout = TileLayout.of(
+        layout = problem.input_layout(
             resources,
-            patches,
+            winograd_m,
             tile,
             panels.input_width,
-            problem.may_be_planar(winograd_m),
             item_bytes(buffer_dtype(resources, panels.pairing)),
         )
         pairing = panels.pairing
@@ -192,8 +192,10 @@ class _PhasePlan:
             end = self._buffers[-1].end
         results = TileLayout.of(resources, blocks, tile, panels.width)
         self._result = Buffer(resources, results, winograd_m, TransformKind.OUTPUT, end)
-        self._prefetch_capacity = list_capacity(
-            resources, tensors, (layout.elements, results.elements)
+        self._prefetch_capacity = (
+            list_capacity(resources, tensors, (layout.elements, results.elements))
+            if problem.hides_prefetches
+            else 0
         )
         self._list_offset_bytes = self._result.end
         self.thread_bytes = self._list_offset_bytes + list_bytes(self._prefetch_capacity)
@@ -238,6 +240,10 @@ class _PhasePlan:
             if register_epilogue
             else 0
         )
+        pixel_offsets = inputs[0].pixel_offsets()
+        runs = 0, 0, 0
+        if panels.problem.uses_amx:
+            runs = evenly_spaced_run(tile, pixel_offsets), *panels.problem.amx_run
         return PhaseRecord[Field](
             grid=grid_record(operands.epilogue.shape[0], input_buffer.layout.phase, tile),
             inputs=[each.record(padding) for each in inputs],
@@ -246,9 +252,10 @@ class _PhasePlan:
             chunks=panels.chunks(register_epilogue),
             chunk_count=self.blocking.chunks,
             points=panels.points,
-            pixel_offsets=inputs[0].pixel_offsets(),
+            pixel_offsets=pixel_offsets,
             window_offsets=inputs[0].window_offsets(panels.problem.depth),
             term_count=panels.weight_rows,
+            runs=runs,
             b=self._b,
             is_packed=int(operands.weight is not None),
             list_offset_bytes=self._list_offset_bytes,

@@ -62,6 +62,7 @@ class PhaseRecord(NamedTuple, Generic[F]):
     pixel_offsets: F  # in A, of each pixel's window
     window_offsets: F  # from there, of each (channel, tap)
     term_count: F
+    runs: F  # the microkernels' `row_run`, `term_run` and `term_step`
     b: F  # the microkernels' B operand
     is_packed: F  # 1 if B is a packed weight, and 0 if it has one number for each tap or none
     list_offset_bytes: F
@@ -172,6 +173,7 @@ def _call_microkernels(
     origin = code.variable(code.word(0))
     with code.when(phase.register_epilogue > 0):
         origin.value = tile_origin(code, phase.register_epilogue, bounds)
+    row_run, term_run, term_step = code.load_words(phase.runs, 3)
     with code.loop(0, chunk.panel_count) as index, code.loop(0, phase.points) as point:
         panel = code.record(PanelRecord[Int], chunk.panels, index)
         matrix = (panel.packed_offset + point * panel.point_stride) * phase.is_packed
@@ -192,6 +194,9 @@ def _call_microkernels(
             register_epilogue=phase.register_epilogue,
             origin=origin.value,
             channel=chunk.channel + panel.channel,
+            row_run=row_run,
+            term_run=term_run,
+            term_step=term_step,
         )
         code.call(panel.microkernel, *call)
 

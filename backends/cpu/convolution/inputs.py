@@ -12,11 +12,11 @@ import numpy as np
 
 from backends.cpu.arguments import Address, Field
 from backends.cpu.builder import Builder
-from backends.cpu.convolution.blocking import Pairing
 from backends.cpu.convolution.buffers import Buffer, BufferEmitter
 from backends.cpu.convolution.grids import TileBounds
 from backends.cpu.convolution.input_packing import InputPacker, input_packer
 from backends.cpu.convolution.prefetch import PrefetchList
+from backends.cpu.convolution.problem import Pairing
 from backends.cpu.convolution.tiling import Table, outer_sum
 from backends.cpu.lowering import Resources
 from backends.cpu.values import Int

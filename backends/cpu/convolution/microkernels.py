@@ -17,15 +17,16 @@ gives the weight gradient. Depthwise convolution and pooling replace the innermo
 `Operation` lists.
 
 With AVX512-BF16, each element of A and B may be a pair of bfloat16, and so hold two terms. The
-loops stay the same. `blocking.Pairing` says which terms are paired.
+loops stay the same. `problem.Pairing` says which terms are paired. `amx_microkernel` takes the
+same pairs.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import accumulate
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from backends.cpu import bfloat16
 from backends.cpu.builder import Builder, Kernel, Variable
@@ -80,6 +81,11 @@ class MicrokernelArguments(NamedTuple):
     register_epilogue: Int  # its record. This and the next two are only for a kernel that has one.
     origin: Int  # the offset in the output that the rows count from
     channel: Int  # the output's channel for the first column
+    # Only AMX needs the rest. Rows come in runs of `row_run` that are evenly spaced in A. Terms
+    # come in runs of `term_run` adjacent words, whose entries in the table are `term_step` apart.
+    row_run: Int
+    term_run: Int
+    term_step: Int
 
 
 class _TermBlock(NamedTuple):
@@ -111,6 +117,9 @@ class Microkernel(Kernel):
     def row_multiple(self) -> int:
         """The last few rows get a register tile of this height."""
         return self.height // 2
+
+    def for_pairs(self) -> Self:
+        return replace(self, multiplies_pairs=True)
 
     def emit(self, code: Builder) -> None:
         args = MicrokernelArguments(*code.arguments)

@@ -11,10 +11,13 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Generic, NamedTuple, TypeVar
 
+from backends.cpu import amx
 from backends.cpu.arguments import Field
 from backends.cpu.convolution import winograd
-from backends.cpu.convolution.blocking import Blocking, Pairing, Problem
-from backends.cpu.convolution.microkernels import Microkernel, microkernels_for
+from backends.cpu.convolution.amx_microkernel import AmxMicrokernel
+from backends.cpu.convolution.blocking import Blocking
+from backends.cpu.convolution.microkernels import Microkernel
+from backends.cpu.convolution.problem import Pairing, Problem
 from backends.cpu.convolution.register_epilogue import RegisterEpilogue
 from backends.cpu.lowering import Resources
 from backends.sizes import round_up
@@ -46,7 +49,7 @@ class ChunkRecord(NamedTuple, Generic[F]):
 class Panel(NamedTuple):
     """The result's `channels` that it computes, the input's that it `reads`, and its matrices."""
 
-    microkernel: Microkernel
+    microkernel: Microkernel | AmxMicrokernel
     channels: range
     reads: range
     pitch: int
@@ -68,12 +71,13 @@ class PanelLayout:
         self.weight_rows = problem.terms(self.winograd_m)
         self.points = winograd.point_count(self.winograd_m)
         columns = problem.output_channels // problem.groups
-        microkernels = microkernels_for(
-            resources.target, resources.dtype, problem.operation, columns, blocking.panel_vectors
-        )
+        microkernels = problem.microkernels(resources, blocking.panel_vectors)
         self.pairing = problem.pairing(self.winograd_m)
         if self.pairing is not Pairing.NONE:
-            microkernels = [replace(each, multiplies_pairs=True) for each in microkernels]
+            microkernels = [each.for_pairs() for each in microkernels]
+        rows = self.weight_rows
+        if is_gradient and problem.uses_amx:
+            rows = problem.amx_strips * min(problem.amx_run[0], amx.SIDE)
         self.all: list[Panel] = []
         self.packed_elements = 0
         for group in range(problem.groups):
@@ -82,10 +86,7 @@ class PanelLayout:
                 pitch = microkernel.vectors * resources.lanes
                 channels, remaining = remaining[:pitch], remaining[pitch:]
                 reads = range(group * problem.depth, (group + 1) * problem.depth)
-                matrix = (
-                    round_up(self.weight_rows, microkernel.row_multiple if is_gradient else 1)
-                    * pitch
-                )
+                matrix = round_up(rows, microkernel.row_multiple if is_gradient else 1) * pitch
                 self.all.append(
                     Panel(
                         microkernel,

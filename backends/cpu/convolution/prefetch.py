@@ -2,7 +2,8 @@
 
 Before a thread multiplies a tile, it lists in its scratch the cache lines that the tile's epilogue
 and the next tile's input will touch. The microkernels then prefetch that list at an even pace. A
-burst would stall them, since a processor tracks only a few misses at a time.
+burst would stall them, since a processor tracks only a few misses at a time. Where the products
+are over too soon for that, the list has no capacity, and the elementwise kernels look ahead alone.
 """
 
 import operator
@@ -15,7 +16,7 @@ from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.elementwise import Descriptor, ElementwiseCall, Kind, Span
 from backends.cpu.lowering import Resources
 from backends.cpu.target import CACHE_LINE_BYTES
-from backends.cpu.values import Int, lane_numbers
+from backends.cpu.values import Int, Mask, lane_numbers
 from backends.dtypes import item_bytes
 from backends.sizes import round_up
 
@@ -43,6 +44,10 @@ class PrefetchList:
     def clear(self, capacity: Int) -> None:
         self._words[_COUNT] = self._words[_POSITION] = self._code.word(0)
         self._words[_CAPACITY] = capacity
+
+    @property
+    def has_room(self) -> Mask:
+        return self._words[_COUNT] < self._words[_CAPACITY]
 
     def add(self, start: Int, size_bytes: Int, rows: Int, pitch_bytes: Int) -> None:
         """Adds rows of that size. Those that do not fit are left out, which costs only time."""
@@ -106,6 +111,7 @@ class ListPrefetches(Kernel):
         record, _, address, *words = code.arguments
         *outer, lanes = (Span(*words[axis * 4 : axis * 4 + 4]) for axis in range(self.rank))
         count, streams = code.load_words(record, 2)
+        count = PrefetchList(code, address).has_room.choose(count, 0)
         with code.loop(0, count) as number, ExitStack() as loops:
             stream = streams + number * ((1 + self.rank) * WORD_BYTES)
             base, element_bytes, *strides = code.load_words(stream, 1 + self.rank)

@@ -142,8 +142,12 @@ class TileLayout:
     ) -> "TileLayout":
         across, lanes = _packed_axis(phase[-1], tile.extents[-1]), resources.lanes
         if may_be_planar and 2 * channels <= lanes <= across.length and across.step == 1:
-            return TileLayout(phase, tile, 1, channels, lanes)
+            return TileLayout.planar(resources, phase, tile, channels)
         return TileLayout(phase, tile, pitch_for(channels, item_bytes or resources.item_bytes))
+
+    @staticmethod
+    def planar(resources: Resources, phase: StridePhase, tile: Tile, channels: int) -> "TileLayout":
+        return TileLayout(phase, tile, 1, channels, resources.lanes)
 
     @property
     def is_planar(self) -> bool:
@@ -184,6 +188,14 @@ class TileLayout:
         """For each side, in a buffer with these strides."""
         pairs = zip(self.packed_axes, strides[1:], strict=True)
         return [np.array(axis.tap_indices, np.int64) * stride for axis, stride in pairs]
+
+
+def evenly_spaced_run(tile: Tile, offsets: Table) -> int:
+    """The most pixels of the tile, in whole axes, whose offsets are evenly spaced."""
+    steps = np.diff(offsets)
+    even = 1 + int(np.append(steps == steps[:1], False).argmin())
+    runs = (prod(tile.extents[axis:]) for axis in range(len(tile.extents)))
+    return max(run for run in runs if run <= even)
 
 
 def outer_sum(*tables: Table) -> Table:

@@ -34,7 +34,8 @@ transforms each partial sum from points to 3 x 3 taps, which leaves less to add.
 
 The dot product of bfloat16 needs two terms in one word, and neighbours in memory are channels, not
 pixels. So a thread packs two tiles at a time and interleaves them: each word of A and of B then
-holds the same element of both, and the tables of offsets stay as they are.
+holds the same element of both, and the tables of offsets stay as they are. AMX takes the same
+words, and `amx_gradient` then stands in for the loop over the panels.
 
 The instruction has no epilogue here. `backends.splitting` has moved any into a Map, and has cut a
 large weight into pieces, each of which is lowered on its own.
@@ -48,7 +49,12 @@ from typing import Generic, NamedTuple, TypeVar
 from backends.cpu.arguments import Field, Launch, Stage
 from backends.cpu.builder import Builder, Kernel, thread_range
 from backends.cpu.convolution import winograd
-from backends.cpu.convolution.blocking import Pairing, Problem, block_weight_gradient
+from backends.cpu.convolution.amx_gradient import (
+    AmxGradient,
+    AmxGradientArguments,
+    amx_gradient_bytes,
+)
+from backends.cpu.convolution.blocking import block_weight_gradient, with_best_product
 from backends.cpu.convolution.buffers import Buffer
 from backends.cpu.convolution.convolve import convolution_kind, count_tensors
 from backends.cpu.convolution.grids import Grid, TileBounds, grid_record
@@ -56,12 +62,13 @@ from backends.cpu.convolution.inputs import Input, InputEmitter
 from backends.cpu.convolution.microkernels import MicrokernelArguments, Operation
 from backends.cpu.convolution.panels import ChunkRecord, PanelLayout, PanelRecord
 from backends.cpu.convolution.prefetch import PrefetchList, list_bytes, list_capacity
+from backends.cpu.convolution.problem import Pairing, Problem
 from backends.cpu.convolution.side_order import with_best_side_order
 from backends.cpu.convolution.tiling import TileLayout
 from backends.cpu.convolution.weight_packing import sum_and_unpack
 from backends.cpu.convolution.winograd import TransformKind
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import Int
+from backends.cpu.values import Float, Int, Pointer
 from backends.instructions import WeightGradient
 from backends.sizes import capacities, capacity, round_up
 from backends.stride_phases import phases_of
@@ -91,18 +98,15 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         output_channels=b_channels,
         groups=groups,
         tensors=tensors,
-        direct_pairing=Pairing.TILES
-        if resources.multiplies_pairs and operation is Operation.GEMM
-        else Pairing.NONE,
     )
+    if problem.is_gemm:
+        problem = with_best_product(resources, problem, Pairing.TILES)
     blocking = winograd_m, tile, *_ = block_weight_gradient(resources, problem)
     panels = PanelLayout(resources, problem, blocking, is_gradient=True)
 
     patches = winograd.patches(phase, winograd_m)
     layouts = (
-        TileLayout.of(
-            resources, patches, tile, panels.input_width, problem.may_be_planar(winograd_m)
-        ),
+        problem.input_layout(resources, winograd_m, tile, panels.input_width),
         TileLayout.of(resources, winograd.blocks(phase, winograd_m), tile, panels.width),
     )
     a_buffer = Buffer(resources, layouts[0], winograd_m, TransformKind.INPUT, 0, panels.pairing)
@@ -118,8 +122,18 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         Input(resources, a, a_buffer, is_read_by_element=problem.is_gemm),
         Input(resources, b, b_buffer, is_read_by_element=False),
     )
-    prefetch_capacity = list_capacity(resources, tensors, [layout.elements for layout in layouts])
-    thread_bytes = b_buffer.end + list_bytes(prefetch_capacity)
+    prefetch_capacity = (
+        list_capacity(resources, tensors, [layout.elements for layout in layouts])
+        if problem.hides_prefetches
+        else 0
+    )
+    on_amx: Field = 0
+    end = b_buffer.end
+    if problem.uses_amx:
+        zeros, strips = amx_gradient_bytes(tile.pixels, layouts[1].pitch * context.item_bytes)
+        on_amx = _AmxRecord[Field](AmxGradient(), *problem.amx_run, end + zeros)
+        end += zeros + strips
+    thread_bytes = end + list_bytes(prefetch_capacity)
     partial_bytes = panels.packed_elements * context.item_bytes
     partials = context.reserve(blocking.splits * partial_bytes)
     record = _WeightGradientRecord[Field](
@@ -136,11 +150,14 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         splits=blocking.splits,
         scratch=context.reserve(blocking.threads * thread_bytes),
         thread_bytes=thread_bytes,
-        list_offset_bytes=b_buffer.end,
+        list_offset_bytes=end,
         prefetch_capacity=prefetch_capacity,
+        amx=on_amx,
     )
     weight = instruction.destination
-    kernel = WeightGradientTiles(context.dtype, len(phase), panels.pairing is Pairing.TILES)
+    kernel = WeightGradientTiles(
+        context.dtype, len(phase), panels.pairing is Pairing.TILES, problem.uses_amx
+    )
     return [
         [Launch(kernel, record, blocking.threads)],
         *sum_and_unpack(
@@ -183,6 +200,14 @@ class _WeightGradientRecord(NamedTuple, Generic[F]):
     thread_bytes: F
     list_offset_bytes: F  # of the prefetch list, in a thread's scratch
     prefetch_capacity: F
+    amx: F  # its record, or 0
+
+
+class _AmxRecord(NamedTuple, Generic[F]):
+    kernel: F
+    row_run: F
+    row_step: F
+    scratch_offset_bytes: F
 
 
 @dataclass(frozen=True)
@@ -190,6 +215,7 @@ class WeightGradientTiles(Kernel):
     dtype: str
     sides: int
     pairs_tiles: bool
+    uses_amx: bool
 
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
@@ -225,28 +251,75 @@ class WeightGradientTiles(Kernel):
                     with code.loop(number + step, (number + 2 * step).minimum(last)) as later:
                         each.list_prefetches(prefetches, grid.bounds(later), channel, channels)
                 prefetches.spread_over(pixels * args.row_count * chunk.vectors * args.points)
+                # The first tile overwrites the partial sum.
+                products = _Products(args, a, b, tiles, chunk, partial, number - first, prefetches)
+                if self.uses_amx:
+                    products.on_amx(code, scratch)
+                else:
+                    products.on_vectors(code, pixels)
 
-                with code.loop(0, args.points) as point, code.loop(0, chunk.panel_count) as index:
-                    panel = code.record(PanelRecord[Int], chunk.panels, index)
-                    call = MicrokernelArguments(
-                        a=a.base(tiles[0], chunk.input_channel, panel.input_channel, point),
-                        row_offsets=args.window_offsets,
-                        row_count=args.row_count,
-                        term_offsets=args.pixel_offsets,
-                        term_count=pixels,
-                        b=(b.buffer.at_point(point) + panel.channel).address,
-                        b_pitch=b.buffer.record.pitch,
-                        b_continues=code.word(0),
-                        result=(partial + panel.packed_offset + point * panel.point_stride).address,
-                        result_pitch=panel.pitch,
-                        accumulate=number - first,  # the first tile overwrites
-                        argmax_offset=code.word(0),
-                        prefetches=prefetches.address,
-                        register_epilogue=code.word(0),
-                        origin=code.word(0),
-                        channel=code.word(0),
-                    )
-                    code.call(panel.microkernel, *call)
+
+class _Products(NamedTuple):
+    """Those of the packed tiles with one chunk."""
+
+    args: _WeightGradientRecord[Int]
+    a: InputEmitter
+    b: InputEmitter
+    tiles: list[TileBounds]
+    chunk: ChunkRecord[Int]
+    partial: Pointer[Float]
+    accumulate: Int
+    prefetches: PrefetchList
+
+    def on_vectors(self, code: Builder, pixels: Int) -> None:
+        args, chunk, b, unused = self.args, self.chunk, self.b.buffer, code.word(0)
+        with code.loop(0, args.points) as point, code.loop(0, chunk.panel_count) as index:
+            panel = code.record(PanelRecord[Int], chunk.panels, index)
+            call = MicrokernelArguments(
+                a=self.a.base(self.tiles[0], chunk.input_channel, panel.input_channel, point),
+                row_offsets=args.window_offsets,
+                row_count=args.row_count,
+                term_offsets=args.pixel_offsets,
+                term_count=pixels,
+                b=(b.at_point(point) + panel.channel).address,
+                b_pitch=b.record.pitch,
+                b_continues=unused,
+                result=(self.partial + panel.packed_offset + point * panel.point_stride).address,
+                result_pitch=panel.pitch,
+                accumulate=self.accumulate,
+                argmax_offset=unused,
+                prefetches=self.prefetches.address,
+                register_epilogue=unused,
+                origin=unused,
+                channel=unused,
+                row_run=unused,
+                term_run=unused,
+                term_step=unused,
+            )
+            code.call(panel.microkernel, *call)
+
+    def on_amx(self, code: Builder, scratch: Int) -> None:
+        args, own = self.args, code.record(_AmxRecord[Int], self.args.amx)
+        a, b = (each.buffer.at_point(code.word(0)).address for each in (self.a, self.b))
+        call = AmxGradientArguments(
+            a=a,
+            row_offsets=args.window_offsets,
+            row_count=args.row_count,
+            row_run=own.row_run,
+            row_step=own.row_step,
+            term_offsets=args.pixel_offsets,
+            first_pixels=self.tiles[0].pixels,
+            second_pixels=self.tiles[1].pixels,
+            b=b,
+            b_pitch=self.b.buffer.record.pitch,
+            panels=self.chunk.panels,
+            panel_count=self.chunk.panel_count,
+            result=self.partial.address,
+            accumulate=self.accumulate,
+            prefetches=self.prefetches.address,
+            scratch=scratch + own.scratch_offset_bytes,
+        )
+        code.call(own.kernel, *call)
 
 
 def _bounds_before(grid: Grid, number: Int, last: Int) -> TileBounds:

@@ -28,8 +28,8 @@ from backends.cpu import bfloat16
 from backends.cpu.arguments import Address, Field, Launch, Stage
 from backends.cpu.builder import Builder, Kernel, thread_range
 from backends.cpu.conversions import load_vector, pointer_to
-from backends.cpu.convolution.blocking import Pairing
 from backends.cpu.convolution.panels import PanelLayout
+from backends.cpu.convolution.problem import Pairing
 from backends.cpu.convolution.tiling import Table, outer_sum
 from backends.cpu.convolution.winograd import TAPS, Squares, TransformKind, WinogradTransform
 from backends.cpu.lowering import LoweringContext

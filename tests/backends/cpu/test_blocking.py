@@ -7,8 +7,9 @@ import pytest
 
 import graphc as mx
 from backends.cpu.backend import CpuBackend
-from backends.cpu.convolution.blocking import Problem, block_convolution, block_weight_gradient
+from backends.cpu.convolution.blocking import block_convolution, block_weight_gradient
 from backends.cpu.convolution.microkernels import Operation
+from backends.cpu.convolution.problem import Problem
 from backends.cpu.lowering import Resources
 from backends.cpu.target import Target
 from backends.instructions import Window

@@ -34,6 +34,9 @@ X86 = "x86_64-unknown-linux-gnu"
 TARGETS = {
     "zen 4": Target(X86, "znver4", "+avx2,+fma,+avx512f,+avx512bf16"),
     "zen 5": Target(X86, "znver5", "+avx2,+fma,+avx512f,+avx512bf16"),
+    "sapphire rapids": Target(
+        X86, "sapphirerapids", "+avx2,+fma,+avx512f,+avx512bf16,+amx-tile,+amx-bf16"
+    ),
     "cooper lake": Target(X86, "cooperlake", "+avx2,+fma,+avx512f,+avx512bf16"),
     "ice lake": Target(X86, "icelake-server", "+avx2,+fma,+avx512f"),
     "zen 3": Target(X86, "znver3", "+avx2,+fma"),
@@ -133,7 +136,7 @@ def test_products_keep_their_accumulators_in_registers(name, dtype, register_epi
 @pytest.mark.parametrize("name", TARGETS)
 @pytest.mark.sampled(3)
 def test_bfloat16_compiles_for_each_processor(name):
-    """With its dot product where that is fast, and then with no accumulator spilled."""
+    """With AMX, or the dot product where that is fast, and then with no accumulator spilled."""
     target, layer = TARGETS[name], S.Convolution(S.var("data"), kernel=(2, 2), num_filter=64)
     symbol = S.Convolution(layer, kernel=(1, 1), num_filter=48)
     with mock.patch.object(targets, "backend_for", return_value=CpuBackend(target)):
@@ -144,6 +147,7 @@ def test_bfloat16_compiles_for_each_processor(name):
     ]
     loops = [part for part in re.split(r"\n\.L", "".join(listings)) if "vdpbf16ps" in part]
     assert bool(loops) == (name in ("zen 4", "zen 5"))
+    assert ("tdpbf16ps" in "".join(listings)) == (name == "sapphire rapids")
     assert not re.search(r"\bzmm\d+\b.*sp\b|sp\b.*zmm", "".join(loops))
 
 
