@@ -101,8 +101,7 @@ def merge(launches: Iterable[Launch], aliases: Aliases) -> list[Launch | MergedL
     """Launches with the same effect. Only those that are independent change their order."""
     hoisted: list[_Group] = []
     for launch in launches:
-        is_direct = launch.template.type.startswith("Direct<")
-        is_mergeable = is_direct and launch.template.files == ("direct",)
+        is_mergeable = launch.template.files == ("direct",)  # a merged kernel includes no other
         signature = (launch.types, launch.threads) if is_mergeable else None
         single = _Group(signature, [launch], Footprint.of(launch, aliases))
         partner = _nearest_partner(single, hoisted)

@@ -12,6 +12,7 @@ from backends.cuda.formulas import Lanes, factor, prologue_struct
 from backends.cuda.launches import LoweringContext, Template
 from backends.cuda.params import Constant, Divisor, Member, Struct
 from backends.cuda.stencil import Stencil, choose_tiling, launch_stencil
+from backends.dtypes import item_bytes
 from backends.formula import IDENTITY
 from backends.instructions import (
     Convolve,
@@ -30,7 +31,7 @@ from backends.sizes import capacity
 from backends.views import View
 
 _MAX_TAPS_OF_EIGHT_LANES = 9  # a larger window keeps too many inputs in registers
-_MAX_SUMS = 72  # that a thread can keep of a weight's gradient without spilling
+_MAX_SUMS_BYTES = 288  # that a thread can keep of a weight's gradient without spilling
 
 
 def window_members(
@@ -126,7 +127,7 @@ def lower_depthwise_weight_gradient(context: LoweringContext, instruction: Weigh
     epilogue = Epilogue((*gradient.shape, *window.kernel), (), IDENTITY, (sums,), (0, *sides))
 
     width = lanes.width
-    while width > 1 and width * prod(window.kernel) > _MAX_SUMS:
+    while width > 1 and width * prod(window.kernel) * item_bytes(context.dtype) > _MAX_SUMS_BYTES:
         width //= 2
     inputs, rounds = {"data": instruction.data}, instruction.rounds_operands
     stencil = Stencil(window, False, inputs, gradient.shape, Lanes(1, width), rounds)

@@ -119,7 +119,8 @@ struct BlockGemm {
           const auto sums = load<lanes>(&shared.result.elements[m + i * group_size][column]);
           if (!rows[i].is_inside) continue;
           // This replaces what `read` gave for the common inputs, so those loads are dropped.
-          epilogue.write(rows[i].coords, epilogue.with_common(inputs[i], common), sums, accumulators);
+          const auto own = epilogue.with_common(inputs[i], common);
+          epilogue.write(rows[i].coords, own, sums, accumulators);
         }
       }
     });

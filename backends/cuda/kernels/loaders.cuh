@@ -163,7 +163,9 @@ struct TileLoader {
     UNROLLED for (int i = 0; i < own_vectors; ++i) {
       auto line = lines[i % own_lines], along_k = step(i % own_steps);
       auto offsets = operand.offsets(along_k.coords);
-      UNROLLED for (int n = 0; n < Operand::count; ++n) offsets[n] += line_offsets[i % own_lines][n];
+      UNROLLED for (int n = 0; n < Operand::count; ++n) {
+        offsets[n] += line_offsets[i % own_lines][n];
+      }
       Coords<rank> coords;
       UNROLLED for (int n = 0; n < rank; ++n) coords[n] = line.coords[n] + along_k.coords[n];
       is_inside[i] = line.is_inside & along_k.is_inside & !matrix.is_padding(coords);

@@ -62,7 +62,8 @@ struct Merged {
   }
 
   template <class StepParams, class Op>
-  DEVICE static void run_block(Direct<StepParams, Op>, Step step, BlockPlace place, Shared& shared) {
+  DEVICE static void run_block(Direct<StepParams, Op>, Step step, BlockPlace place,
+                               Shared& shared) {
     // Without a copy, each store would force the members to be loaded again.
     const StepParams params = *static_cast<const StepParams*>(step.params);
     Direct<StepParams, Op>::run(params, shared.storage, place);

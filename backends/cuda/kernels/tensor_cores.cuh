@@ -30,7 +30,9 @@ DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"
 
 // Waits for all of this thread's groups of copies but the latest Pending.
 template <int Pending>
-DEVICE void wait_for_copies() { asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory"); }
+DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" :: "n"(Pending) : "memory");
+}
 
 // Each eight threads name the rows of one 8 x 8 matrix of 16-bit elements.
 template <bool Transposed>
