@@ -6,7 +6,7 @@ from weakref import WeakSet
 
 from graphc._support.concurrency import at_fork, lock_of
 
-_DEFERRED = "_deferred"
+_DEFERRED = "deferred update"  # no identifier, so that no subclass has an attribute of this name
 
 
 def _attributes(metric: object) -> dict[str, Any]:

@@ -178,6 +178,17 @@ def test_a_copy_of_a_metric_has_the_update_that_was_put_off(look):
     assert look(metric).get() == ("mae", 3)
 
 
+def test_a_users_metric_may_give_its_attributes_any_name():
+    class Keeping(mx.metric.MAE):
+        def update(self, labels, preds):
+            self._deferred = [labels]
+            super().update(labels, preds)
+
+    metric = Keeping()
+    metric.update(np.zeros(1), np.full(1, 3.0))
+    assert metric.get() == ("mae", 3)
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_no_update_is_left_to_a_forked_child():
     metric, counted = mx.metric.F1(), []
