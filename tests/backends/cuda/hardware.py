@@ -39,18 +39,25 @@ class CheckedRoutine(GraphRoutine):
         yield Access(self._table.data.ptr, (), (), self._table.nbytes, READABLE)
         for table in self._steps, *self._constants.values():
             yield Access(table.data.ptr, (), (), table.nbytes, READABLE)
-        for address in self._addresses[argument]:
-            view, memory = address.view, self._buffers[address.view.buffer]
-            access = Access(
-                memory.data.ptr + evaluate(view.offset, self._sizes) * view.item_bytes,
-                tuple(evaluate(size, self._sizes) for size in view.shape),
-                tuple(stride * view.item_bytes for stride in view.strides),
-                view.item_bytes,
-                WRITABLE if address.is_written else READABLE,
-            )
-            start, end = access.ends
-            assert memory.data.ptr <= start < end <= memory.data.ptr + memory.nbytes
-            yield access if view.item_bytes >= 4 else _byte_by_byte(access)
+        views = [*map(self._access, self._addresses[argument])]
+        wide, narrow = ([x.ends for x in views if (x.item_bytes < 4) == y] for y in (False, True))
+        # A merged launch may reuse memory for another type. A byte must have only one record.
+        is_mixed = any(x[0] < y[1] and y[0] < x[1] for x in wide for y in narrow)
+        for access in views:
+            yield _byte_by_byte(access) if is_mixed or access.item_bytes < 4 else access
+
+    def _access(self, address):
+        view, memory = address.view, self._buffers[address.view.buffer]
+        access = Access(
+            memory.data.ptr + evaluate(view.offset, self._sizes) * view.item_bytes,
+            tuple(evaluate(size, self._sizes) for size in view.shape),
+            tuple(stride * view.item_bytes for stride in view.strides),
+            view.item_bytes,
+            WRITABLE if address.is_written else READABLE,
+        )
+        start, end = access.ends
+        assert memory.data.ptr <= start < end <= memory.data.ptr + memory.nbytes
+        return access
 
 
 def _byte_by_byte(access):

@@ -84,6 +84,18 @@ def test_buffers_that_overlap_depend_on_each_other(gpu):
     check_copies(gpu, [FIRST, second], {"x": 0, "y": 2 * LONG - 4})
 
 
+def test_a_tail_may_reuse_memory_for_another_type(gpu):
+    """As the planner does with a region that the head was the last to read."""
+    halves = View("x", 0, (8,), (1,), "float16")
+    tasks = copies(FIRST, (span("x", LONG + 8, 8), halves))
+    assert shapes_of(tasks) == [(1, 1)]
+    device, values = device_for(gpu), np.arange(2 * LONG, dtype="float32")
+    elements = device.take(values.copy())
+    CudaBackend().assemble(tasks).link({"x": elements.view("uint8")}, device).run({}, 0)
+    np.testing.assert_array_equal(elements.get()[LONG:], values[:LONG])
+    np.testing.assert_array_equal(elements.get().view("float16")[:8], values[8:16])
+
+
 def chain(length):
     """Each copy reads what other threads wrote in the one before."""
     starts = [2 * LONG - 16 + 16 * n for n in range(length + 1)]
