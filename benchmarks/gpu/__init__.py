@@ -3,7 +3,3 @@
 A stage runs in a process that never touches the card. It hands each job to a process of its own,
 since a CUDA fault spoils all later calls of its process.
 """
-
-from benchmarks.gpu.own_steps import graphc_cost
-
-__all__ = ["graphc_cost"]

@@ -15,7 +15,7 @@ import graphc as mx
 from benchmarks.gpu import operators
 from benchmarks.gpu.card import open_card
 from benchmarks.gpu.jobs import Emit
-from benchmarks.gpu.own_steps import bind_with_inputs, optimizations_for, step
+from benchmarks.gpu.own_steps import PRECISIONS, bind_with_inputs, optimizations_for, step
 from benchmarks.gpu.workloads import Workload
 from benchmarks.networks import Network, weight_gradients
 from benchmarks.steps import random_batch
@@ -57,7 +57,7 @@ def compare(emit: Emit, workload: Workload, name: str, against: str, batch: int)
 def take_steps(emit: Emit, workload: Workload) -> None:
     open_card(workload)
     network = workload.network(workload.sanitized_network, 2)
-    for precision in "float32", "TF32", "bfloat16":
+    for precision in PRECISIONS:
         step(bind_with_inputs(network, optimizations_for(precision)))
         mx.nd.waitall()
     for operator in operators.operators(is_small=True).values():

@@ -12,13 +12,12 @@ from backends.cuda.backend import CudaBackend
 from backends.cuda.launches import Kernel
 from benchmarks.gpu.disassembly import Compiled, Loop, compile_all
 from benchmarks.gpu.model import BYTES_PER_S, Work, work_of
-from benchmarks.gpu.own_steps import optimizations_for
+from benchmarks.gpu.own_steps import PRECISIONS, optimizations_for
 from benchmarks.networks import NETWORKS, weight_gradients
 from benchmarks.tables import Row, mebibytes, print_table
 from graphc._ir.program import Phase
 from graphc.symbol import Symbol
 
-PRECISIONS = ("float32", "TF32", "bfloat16")
 _UNIT_FLOP = 2048  # one mma of 16 x 8 x 8
 
 
@@ -119,6 +118,7 @@ def _kernel_rows(census: Census) -> Iterator[Row]:
 def _step_rows(census: Census) -> Iterator[Row]:
     yield "Step", ""
     yield "Launches, without the optimiser's", f"{len(census.work):,}"
+    yield "Steps that one block runs in their tails", f"{sum(x.tail_steps for x in census.work):,}"
     yield "Distinct kernels", str(len(census.by_kernel()))
     spilling = sum(bool(x.spilled_bytes) for x in census.compiled.values())
     yield "Kernels that spill", f"{spilling} of {len(census.compiled)} compiled"

@@ -5,10 +5,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks.gpu.convolutions import DIRECTIONS, Case, cases_of
 from benchmarks.gpu.jobs import Record
+from benchmarks.gpu.own_steps import PRECISIONS
 from benchmarks.gpu.stage import Stage
 from benchmarks.tables import Row
 
@@ -20,13 +22,8 @@ _OPERATOR_JOBS = {
     "graphc": "benchmarks.gpu.operators:time_operators",
     "PyTorch": "benchmarks.gpu.peer:time_operators",
 }
-# Every network gets the first round before any gets the second.
-_ROUNDS = (
-    (("graphc", "TF32"), ("cuDNN", "TF32"), ("cuDNN", "bfloat16")),
-    (("graphc", "float32"), ("cuDNN", "float32")),
-)
 # Far above rounding, and far below what a wrong or missing term gives.
-_MAX_ERROR = {"float32": 1e-4, "TF32": 5e-3}
+_MAX_ERROR = {"float32": 1e-4, "TF32": 5e-3, "bfloat16": 4e-2}
 _MAX_STARTS = 3
 _COLUMNS = (
     *("card", "network", "data", "weight", "stride", "padding", "groups", "direction", "uses"),
@@ -66,11 +63,9 @@ def run(stage: Stage) -> None:
     cases = {x: cases_of(workload.network(x, workload.timed_batch)) for x in workload.networks}
     _measure_operators(stage)
     try:
-        for contenders in _ROUNDS:
-            for name in workload.networks:
-                for engine, precision in contenders:
-                    labels = {"network": name, "engine": engine, "precision": precision}
-                    _measure(stage, labels, cases[name], table)
+        for precision, name, engine in product(PRECISIONS, workload.networks, _JOBS):
+            labels = {"network": name, "engine": engine, "precision": precision}
+            _measure(stage, labels, cases[name], table)
     finally:
         stage.conclude(
             f"{len(table.rows)} timings are in {table.path}. Below, they are summed over a step at "
@@ -140,6 +135,6 @@ def _summary(cases: dict[str, list[Case]], table: _Table) -> Iterator[Row]:
 
     yield "Network", "Precision", "graphc", "graphc, best tiles", "cuDNN"
     for name, own in cases.items():
-        for precision in "bfloat16", "TF32", "float32":
+        for precision in PRECISIONS:
             columns = (times[name, precision, key] for key in ("default", "graphc", "cuDNN"))
             yield name, precision, *(shown(column, len(own)) for column in columns)

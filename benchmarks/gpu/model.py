@@ -40,6 +40,11 @@ class Work(NamedTuple):
         return sum(2 * prod(gemm) for gemm in self.gemms)
 
     @property
+    def tail_steps(self) -> int:
+        """The model charges these for their traffic alone, although each waits for the last."""
+        return len(self.launch.tail) if isinstance(self.launch, MergedLaunch) else 0
+
+    @property
     def traffic_bytes(self) -> int:
         """Each element of each view once, and once more if it is both read and written."""
         steps = self.launch.steps if isinstance(self.launch, MergedLaunch) else [self.launch]

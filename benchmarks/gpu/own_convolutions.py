@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from backends.backend import ARENA, Task
 from backends.cuda.backend import CudaBackend
 from backends.cuda.launches import Tile
 from backends.devices import HOST, Device, Memory
+from backends.dtypes import convert, item_bytes, numpy_dtype
 from backends.formula import IDENTITY
 from backends.instructions import Convolve, Epilogue, Prologue, WeightGradient
 from benchmarks.gpu.card import open_card
@@ -21,8 +23,16 @@ from benchmarks.gpu.workloads import Workload
 _RESULT = "result"
 
 
-def _task(case: Case, backend: CudaBackend) -> Task:
-    views, settings = case.layer.views, (case.layer.window, case.layer.groups)
+def _dtypes(precision: str) -> dict[str, str]:
+    """Of each tensor in memory, as in a step."""
+    images = "bfloat16" if precision == "bfloat16" else "float32"
+    return {"data": images, "weight": "float32", "output": images}
+
+
+def _task(case: Case, backend: CudaBackend, precision: str) -> Task:
+    """Its weight is packed once for all repeats, as a step packs all weights in one launch."""
+    dtypes, settings = _dtypes(precision), (case.layer.window, case.layer.groups)
+    views = {key: replace(view, dtype=dtypes[key]) for key, view in case.layer.views.items()}
     data, output = (Prologue(x.shape, (x,), IDENTITY) for x in (views["data"], views["output"]))
     result = Epilogue.storing(replace(views[case.result], buffer=_RESULT))
     instruction: Convolve | WeightGradient
@@ -32,56 +42,73 @@ def _task(case: Case, backend: CudaBackend) -> Task:
         transposed = case.result == "data"
         source = output if transposed else data
         instruction = Convolve("float32", source, views["weight"], *settings, transposed, result)
-    return Task(instruction, 0, backend.scratch_bytes(instruction))
+        instruction = replace(instruction, weight_is_constant=True)
+    instruction = replace(instruction, rounds_operands=precision == "bfloat16")
+    scratch_bytes = backend.scratch_bytes(instruction)
+    return Task(instruction, 0, scratch_bytes, pack_offset_bytes=scratch_bytes)
 
 
-def _tiles(case: Case, backend: CudaBackend, others: Sequence[Tile]) -> list[Tile | None]:
-    """The one that the back end chooses, and then the others. A depthwise layer has none."""
-    for launch in backend.launches([_task(case, backend)]):
+def _arena_bytes(backend: CudaBackend, task: Task) -> int:
+    is_packed = isinstance(task.instruction, Convolve)
+    pack_bytes = backend.repack_format(task.instruction).size_bytes if is_packed else 0
+    return task.pack_offset_bytes + pack_bytes
+
+
+def _backends(case: Case, precision: str, tiles: Sequence[Tile]) -> list[CudaBackend]:
+    """The usual one, and one for each other tile. A depthwise layer has no tile."""
+    usual = CudaBackend(uses_tensor_cores=precision == "TF32")
+    # Only tensor cores take more than 64 columns.
+    others = [tile for tile in tiles if tile[1] <= 64 or precision != "float32"]
+    for launch in usual.launches([_task(case, usual, precision)]):
         if launch.tile:
-            return list(dict.fromkeys([launch.tile, *others]))
-    return [None]
+            return [replace(usual, tile=x) for x in dict.fromkeys([launch.tile, *others])]
+    return [usual]
 
 
-def _upload(device: Device, operands: Operands, scratch_bytes: int) -> dict[str, Memory]:
+def _stored(values: NDArray[np.float32], dtype: str) -> Memory:
+    return convert(values, dtype).view(np.uint8)
+
+
+def _upload(
+    device: Device, operands: Operands, precision: str, arena_bytes: int
+) -> dict[str, Memory]:
     buffers = {
-        key: device.take(elements).view(np.uint8) for key, elements in operands.elements.items()
+        key: device.take(_stored(operands.elements[key], dtype))
+        for key, dtype in _dtypes(precision).items()
     }
     result = device.allocate(max(map(len, buffers.values())))
-    return buffers | {_RESULT: result, ARENA: device.allocate(scratch_bytes)}
+    return buffers | {_RESULT: result, ARENA: device.allocate(arena_bytes)}
 
 
 def time_convolutions(
     emit: Emit, workload: Workload, precision: str, cases: Sequence[Case]
 ) -> None:
     device, operands = open_card(workload), Operands(cases)
-    usual = CudaBackend(uses_tensor_cores=precision == "TF32")
-    backends = [
-        [replace(usual, tile=tile) for tile in _tiles(case, usual, workload.tiles)]
-        for case in cases
-    ]
+    backends = [_backends(case, precision, workload.tiles) for case in cases]
     tasks: dict[CudaBackend, dict[Case, Task]] = {}
     for case, choices in zip(cases, backends, strict=True):
         for backend in choices:
-            tasks.setdefault(backend, {})[case] = _task(case, backend)
-    scratch_bytes = max(task.scratch_bytes for own in tasks.values() for task in own.values())
-    buffers = _upload(device, operands, scratch_bytes)
+            tasks.setdefault(backend, {})[case] = _task(case, backend, precision)
+    arena_bytes = max(_arena_bytes(x, task) for x, own in tasks.items() for task in own.values())
+    buffers = _upload(device, operands, precision, arena_bytes)
     for backend, own in tasks.items():  # loaded together, their kernels compile side by side
         backend.assemble(list(own.values())).link(buffers, device)
 
-    results = buffers[_RESULT].view(np.float32)
     for number, case in enumerate(cases):
         emit({"starting": number})
+        dtype = _dtypes(precision)[case.result]
+        elements = buffers[_RESULT].reshape(-1, item_bytes(dtype))
         places = np.dot(case.sampled_elements, case.layer.views[case.result].strides).tolist()
+        samples = [elements[place] for place in places]
         for backend in backends[number]:
-            for place in places:  # so that the last tile's result cannot stand in
-                device.copy(np.full(1, np.nan), results[place : place + 1])
+            for sample in samples:  # so that the last tile's result cannot stand in
+                device.copy(_stored(np.full(1, np.nan, np.float32), dtype), sample)
             task = tasks[backend][case]
             routine = backend.assemble([task] * REPEATS).link(buffers, device)
             replay = partial(routine.run, {}, 0)
             replay()
             timing = time_calls(replay, device.synchronize, workload.kernel_seconds)
-            values = [float(HOST.take(results[place : place + 1])[0]) for place in places]
+            found = np.concatenate([*map(HOST.take, samples)]).view(numpy_dtype(dtype))
             emit(
                 {
                     "case": number,
@@ -89,6 +116,6 @@ def time_convolutions(
                     "is_default": backend is backends[number][0],
                     "launches": len(backend.launches([task])),
                     "seconds": timing.seconds / REPEATS,
-                    "error": operands.error(case, values),
+                    "error": operands.error(case, convert(found, "float32").tolist()),
                 }
             )

@@ -10,8 +10,10 @@ import numpy as np
 import graphc as mx
 from benchmarks.gpu.timing import time_calls
 from benchmarks.networks import Network
-from benchmarks.steps import bind_filled, random_batch
+from benchmarks.steps import bind_filled, network_batch
 from graphc.executor import Executor
+
+PRECISIONS = ("bfloat16", "TF32", "float32")  # the fastest first
 
 
 class Cost(NamedTuple):
@@ -29,7 +31,7 @@ def bind_with_inputs(network: Network, options: mx.Optimizations) -> Executor:
     executor = bind_filled(
         network, network.training_batch, is_train=True, context=mx.gpu(), optimizations=options
     )
-    data, labels = random_batch(network.data_shape())
+    data, labels = network_batch(network)
     executor.copy_params_from({"data": data, "softmax_label": labels})
     return executor
 
@@ -39,15 +41,13 @@ def step(executor: Executor) -> None:
     executor.backward()
 
 
-def graphc_cost(
-    network: Network, *, tf32: bool, bfloat16: bool = False, seconds: float = 1.0
-) -> tuple[Cost, int]:
+def graphc_cost(network: Network, precision: str, seconds: float = 1.0) -> tuple[Cost, int]:
     """Also gives the bytes that the plan promised."""
     pool = importlib.import_module("cupy").get_default_memory_pool()
     gc.collect()
     pool.free_all_blocks()
     start = time.perf_counter()
-    executor = bind_with_inputs(network, mx.Optimizations(tf32=tf32, bfloat16=bfloat16))
+    executor = bind_with_inputs(network, optimizations_for(precision))
     step(executor)
     mx.nd.waitall()
     first_s = time.perf_counter() - start

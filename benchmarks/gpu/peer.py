@@ -14,7 +14,7 @@ from benchmarks.gpu.own_steps import Cost
 from benchmarks.gpu.timing import time_calls
 from benchmarks.gpu.workloads import Workload
 from benchmarks.pytorch import build_module
-from benchmarks.steps import random_batch
+from benchmarks.steps import network_batch
 
 _WARM_UP_STEPS = 3
 
@@ -73,11 +73,14 @@ def _open(workload: Workload, precision: str) -> _Card | _Host:
     return _Host() if workload.is_emulated else _Card()
 
 
-def time_step(emit: Emit, workload: Workload, name: str, precision: str, layout: str) -> None:
-    device, network = _open(workload, precision), workload.network(name, workload.timed_batch)
-    order = torch.channels_last if layout == "channels-last" else torch.contiguous_format
+def time_step(
+    emit: Emit, workload: Workload, name: str, batch: int, precision: str, layout: str
+) -> None:
+    device, network = _open(workload, precision), workload.network(name, batch)
+    data, labels = (torch.from_numpy(x).to(device.name) for x in network_batch(network))
+    channels_last = torch.channels_last_3d if data.ndim == 5 else torch.channels_last
+    order = channels_last if layout == "channels-last" else torch.contiguous_format
     module = build_module(network, checkpoints=False).to(device.name, memory_format=order).train()
-    data, labels = (torch.from_numpy(x).to(device.name) for x in random_batch(network.data_shape()))
     data = data.contiguous(memory_format=order)
     is_mixed = precision == "bfloat16"
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from benchmarks.gpu.card import open_card
 from benchmarks.gpu.jobs import Emit, Record
-from benchmarks.gpu.own_steps import bind_with_inputs, graphc_cost, optimizations_for
+from benchmarks.gpu.own_steps import PRECISIONS, bind_with_inputs, graphc_cost, optimizations_for
 from benchmarks.gpu.stage import Stage
 from benchmarks.gpu.workloads import Workload
 from benchmarks.tables import Row, mebibytes
@@ -17,17 +17,11 @@ class _Contender(NamedTuple):
     layout: str = "channels-last"
 
 
-_FASTEST = (
-    _Contender("graphc", "bfloat16"),
-    _Contender("PyTorch", "bfloat16"),
-    _Contender("graphc", "TF32"),
-    _Contender("PyTorch", "TF32"),
-)
-_EXACT = (_Contender("graphc", "float32"), _Contender("PyTorch", "float32"))
-# cuDNN is sometimes faster in this layout, above all without tensor cores.
-_CHANNELS_FIRST = tuple(
-    _Contender("PyTorch", precision, "channels-first")
-    for precision in ("float32", "bfloat16", "TF32")
+# Every network gets the first round before any gets the second.
+_ROUNDS = (
+    *([_Contender("graphc", x), _Contender("PyTorch", x)] for x in PRECISIONS),
+    # cuDNN is sometimes faster in this layout, above all without tensor cores.
+    [_Contender("PyTorch", x, "channels-first") for x in PRECISIONS],
 )
 
 _Results = list[tuple[str, _Contender, Record]]
@@ -36,24 +30,23 @@ _Results = list[tuple[str, _Contender, Record]]
 def run(stage: Stage) -> None:
     results: _Results = []
     try:
-        for contenders in _FASTEST, _EXACT, _CHANNELS_FIRST:
-            for name in stage.workload.networks:
+        for contenders in _ROUNDS:
+            for name, batch in stage.workload.timed_steps:
                 for contender in contenders:
-                    _measure(stage, name, contender, results)
-            if contenders is _FASTEST:
+                    _measure(stage, name, batch, contender, results)
+            if contenders is _ROUNDS[0]:
                 job, seconds = "benchmarks.gpu.training:time_feeding", stage.workload.job_seconds
                 ending = stage.run("fit", job, (), lambda x: stage.conclude(x["text"]), seconds)
                 stage.note_ending("fit", ending)
     finally:
         stage.conclude(
-            f"Forward and backward at batch {stage.workload.timed_batch}. PyTorch is not "
-            "compiled, and is in the faster of the layouts that there was time for. The ratio is "
-            "its time over graphc's."
+            "Forward and backward. PyTorch is not compiled, and is in the faster of the layouts "
+            "that there was time for. In brackets are its time and its memory over graphc's."
         )
         stage.tabulate(_summary(stage.workload, results))
 
 
-def _measure(stage: Stage, name: str, contender: _Contender, results: _Results) -> None:
+def _measure(stage: Stage, name: str, batch: int, contender: _Contender, results: _Results) -> None:
     title = f"{name}, {', '.join(contender)}"
 
     def receive(record: Record) -> None:
@@ -66,20 +59,18 @@ def _measure(stage: Stage, name: str, contender: _Contender, results: _Results) 
         )
 
     if contender.engine == "graphc":
-        job, arguments = f"{__name__}:time_step", [name, contender.precision]
+        job, arguments = f"{__name__}:time_step", [name, batch, contender.precision]
     else:
-        job, arguments = "benchmarks.gpu.peer:time_step", [name, *contender[1:]]
+        job, arguments = "benchmarks.gpu.peer:time_step", [name, batch, *contender[1:]]
     stage.note_ending(title, stage.run(title, job, arguments, receive, stage.workload.job_seconds))
 
 
-def time_step(emit: Emit, workload: Workload, name: str, precision: str) -> None:
+def time_step(emit: Emit, workload: Workload, name: str, batch: int, precision: str) -> None:
     open_card(workload)
-    network, options = workload.network(name, workload.timed_batch), optimizations_for(precision)
-    cost, plan_bytes = graphc_cost(
-        network, tf32=options.tf32, bfloat16=options.bfloat16, seconds=workload.step_seconds
-    )
+    network = workload.network(name, batch)
+    cost, plan_bytes = graphc_cost(network, precision, workload.step_seconds)
     emit({"mode": "graph", "plan_bytes": plan_bytes, **cost._asdict()})
-    print(bind_with_inputs(network, options).profile())  # for the log
+    print(bind_with_inputs(network, optimizations_for(precision)).profile())  # for the log
 
 
 def _summary(workload: Workload, results: _Results) -> Iterator[Row]:
@@ -89,12 +80,17 @@ def _summary(workload: Workload, results: _Results) -> Iterator[Row]:
     def shown(cost: Record | None, own: Record | None = None) -> str:
         if cost is None:
             return "-"
-        ratio = f", ratio {cost['step_s'] / own['step_s']:.2f}" if own else ""
-        return f"{cost['step_s'] * 1000:.1f} ms, {mebibytes(cost['peak_bytes'])}{ratio}"
+        texts = {
+            "step_s": f"{cost['step_s'] * 1000:.1f} ms",
+            "peak_bytes": mebibytes(cost["peak_bytes"]),
+        }
+        return ", ".join(
+            f"{x} ({cost[key] / own[key]:.2f})" if own else x for key, x in texts.items()
+        )
 
-    yield "Network", "Precision", "graphc", "PyTorch, eager", "PyTorch, CUDA graph"
-    for name in workload.networks:
-        for precision in "bfloat16", "TF32", "float32":
+    yield "Network", "Batch", "Precision", "graphc", "PyTorch, eager", "PyTorch, CUDA graph"
+    for name, batch in workload.timed_steps:
+        for precision in PRECISIONS:
             own = best.get((name, "graphc", precision, "graph"))
             peers = (best.get((name, "PyTorch", precision, mode)) for mode in ("eager", "graph"))
-            yield name, precision, shown(own), *(shown(peer, own) for peer in peers)
+            yield name, str(batch), precision, shown(own), *(shown(peer, own) for peer in peers)

@@ -10,10 +10,11 @@ from graphc import zoo
 @dataclass(frozen=True)
 class Workload:
     is_emulated: bool
-    networks: tuple[str, ...]  # the most important first
+    networks: tuple[str, ...]  # checked, and timed by convolution; the most important first
     untimed_networks: tuple[str, ...]  # these are only checked
     sanitized_network: str
     timed_batch: int
+    timed_steps: tuple[tuple[str, int], ...]  # each network with its batch
     checked_batch: int
     job_seconds: float  # the most for one measurement, in case it hangs
     step_seconds: float  # how long to time one step for
@@ -60,11 +61,18 @@ FULL = Workload(
     untimed_networks=(_VOLUMES,),
     sanitized_network="densenet-bc-40",
     timed_batch=64,
+    timed_steps=(
+        ("densenet-121", 64),
+        ("resnet-50", 64),
+        ("unet-3d", 16),  # as many voxels as nnU-Net's two patches of 128 a side
+        ("densenet-bc-100", 64),
+        ("mobilenet", 64),
+    ),
     checked_batch=16,
     job_seconds=150,
     step_seconds=1.0,
     kernel_seconds=0.015,
-    tiles=((128, 64), (128, 32), (64, 64), (64, 32)),
+    tiles=((128, 128), (128, 64), (128, 32), (64, 64), (64, 32)),
     test_selection=("-m", "gpu"),
 )
 TINY = Workload(
@@ -73,6 +81,7 @@ TINY = Workload(
     untimed_networks=(),
     sanitized_network=_SMALLEST,
     timed_batch=2,
+    timed_steps=((_SMALLEST, 2),),
     checked_batch=2,
     job_seconds=400,
     step_seconds=0,

@@ -5,7 +5,7 @@ import pytest
 
 import graphc as mx
 from backends.cuda.routine import GraphRoutine
-from benchmarks.gpu import graphc_cost
+from benchmarks.gpu.own_steps import graphc_cost
 from benchmarks.networks import Network
 from tests.compiler.test_dense_blocks import dense_network
 from tests.support.harness import assert_close
@@ -46,9 +46,10 @@ def test_steps_of_any_size_replay_one_graph_and_allocate_nothing(emulated_gpu, s
 @pytest.mark.cuda
 def test_the_benchmark_weighs_only_its_own_executor(emulated_gpu, step_tables):
     mx.nd.zeros(2**20, mx.gpu())
-    symbol = S.SoftmaxOutput(S.FullyConnected(S.Variable("data"), num_hidden=10), name="softmax")
+    scores = S.FullyConnected(S.Variable("data"), num_hidden=10, name="scores")
+    symbol = S.SoftmaxOutput(scores, name="softmax")
     network = Network("linear", lambda: mx.zoo.Model(symbol, {"data": (2, 3, 4, 4)}))
-    cost, planned_bytes = graphc_cost(network, tf32=False)
+    cost, planned_bytes = graphc_cost(network, "float32")
     assert 0 < cost.peak_bytes - planned_bytes - sum(step_tables) < 512
 
 

@@ -19,6 +19,7 @@ from backends.instructions import Window
 from benchmarks.gpu import agreement, correctness, kernels, own_convolutions, training
 from benchmarks.gpu.convolutions import DIRECTIONS, Case, Layer, Operands, cases_of
 from benchmarks.gpu.jobs import ROOT
+from benchmarks.gpu.own_steps import PRECISIONS, graphc_cost
 from benchmarks.gpu.stage import Stage
 from benchmarks.gpu.workloads import FULL, TINY
 from benchmarks.networks import Network
@@ -53,10 +54,11 @@ def rows_in(folder):
 
 
 def plant_fault(monkeypatch):
-    """Each convolution loses the last step of its sum."""
+    """Each product loses the last steps of its sum."""
     read = launches._read
-    right, wrong = "&& k < k_size;", "&& k + 1 < k_size;"
-    assert right in read("convolution")
+    right = "digits[i][0] < matrix.counter.end"
+    wrong = right.replace(" <", " + 1 <")
+    assert right in read("loaders")
     monkeypatch.setattr(launches, "_read", lambda name: read(name).replace(right, wrong))
 
 
@@ -117,11 +119,16 @@ def test_a_fault_costs_only_its_own_case(stage, monkeypatch):
     assert "status 7" in failure
 
 
-def test_convolutions_are_timed_and_checked(stage):
-    kernels._measure(stage, LABELS, CASES, kernels._Table(stage.folder / "convolutions.csv"))
+@pytest.mark.parametrize(
+    ("precision", "least", "most"),
+    [("bfloat16", 2e-4, 2e-2), pytest.param("TF32", 1e-6, 2e-3, marks=pytest.mark.exhaustive)],
+)
+def test_convolutions_are_timed_and_checked(precision, least, most, stage):
+    labels = LABELS | {"precision": precision}
+    kernels._measure(stage, labels, CASES, kernels._Table(stage.folder / "convolutions.csv"))
     rows = rows_in(stage.folder)
     assert [row["direction"] for row in rows] == list(DIRECTIONS.values())
-    assert all(1e-6 < float(row["error"]) < 2e-3 for row in rows)  # TF32's, and not float32's
+    assert all(least < float(row["error"]) < most for row in rows)  # and not float32's
     assert stage.failures == []
 
 
@@ -153,6 +160,14 @@ def test_nccl_and_feeding_are_tried(emulated_gpu, monkeypatch):
     assert "pip install nvidia-nccl-cu13" in missing
 
 
+@pytest.mark.exhaustive
+def test_a_step_that_labels_each_voxel_is_timed(emulated_gpu):
+    symbol = mx.zoo.unet(classes=3, widths=(8, 16), spatial_dims=3, variant="nnunet")
+    model = mx.zoo.Model(symbol, {"data": (2, 3, 4, 4, 4), "softmax_label": (2, 4, 4, 4)})
+    cost, planned_bytes = graphc_cost(Network("unet", lambda: model), "bfloat16", seconds=0)
+    assert cost.peak_bytes >= planned_bytes
+
+
 def test_an_element_that_was_not_written_is_an_error():
     assert np.isnan(Operands(CASES).error(CASES[0], [0, 0, np.nan, 0, 0, 0]))
 
@@ -166,14 +181,15 @@ def test_the_table_has_every_layer_of_resnet_50():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("precision", ["float32", "TF32"])
+@pytest.mark.parametrize("precision", PRECISIONS)
 def test_every_tile_of_the_table_is_right(precision, emulated_gpu):
     records, cases = [], [*CASES, *(Case(DEPTHWISE, result, 1) for result in DIRECTIONS)]
     own_convolutions.time_convolutions(
         records.append, replace(FULL, kernel_seconds=0), precision, cases
     )
     timed = [record for record in records if "case" in record]
-    assert {x["tile"] for x in timed} == {"", "64x16", "128x64", "128x32", "64x64", "64x32"}
+    tiles = {"", "64x16", "128x64", "128x32", "64x64", "64x32"}
+    assert {x["tile"] for x in timed} == (tiles if precision == "float32" else {*tiles, "128x128"})
     assert all(x["error"] <= kernels._MAX_ERROR[precision] for x in timed)
 
 
