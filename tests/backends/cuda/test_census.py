@@ -6,6 +6,7 @@ import graphc as mx
 from benchmarks.gpu import census, disassembly
 from benchmarks.gpu.census import step_work, take_census
 from benchmarks.gpu.disassembly import Loop, main_loop
+from benchmarks.gpu.workloads import FULL
 from benchmarks.networks import NETWORKS
 from tests.conftest import lasting_folder
 
@@ -133,7 +134,22 @@ def test_a_depthwise_layer_loads_its_input_about_once_and_16_bytes_at_a_time(fol
 
 
 def network_work(name, precision):
-    return step_work(NETWORKS[name].symbol(), NETWORKS[name].data_shape(64), precision)
+    shape = NETWORKS[name].data_shape(dict(FULL.timed_steps)[name])
+    return step_work(NETWORKS[name].symbol(), shape, precision)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        *((name, "bfloat16") for name, _ in FULL.timed_steps),
+        ("densenet-121", "TF32"),
+        ("resnet-50", "TF32"),
+    ],
+)
+def test_no_kernel_of_a_step_spills(name, precision, architecture, folder):
+    assert spilling(take_census(network_work(name, precision), architecture, folder)) == []
 
 
 @pytest.mark.exhaustive
@@ -147,21 +163,19 @@ def network_work(name, precision):
     ],
 )
 def test_a_step_keeps_its_counts(name, precision, launches, loop_cost, milliseconds, folder):
-    counted = take_census(network_work(name, precision), "sm_90", folder, only_products=True)
+    counted = take_census(network_work(name, precision), "sm_90", folder)
     assert len(counted.work) <= launches
     assert counted.loop_cost <= loop_cost
     assert counted.seconds <= milliseconds / 1e3
-    assert spilling(counted) == []
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("name", ["mobilenet", "densenet-121"])
-def test_the_windows_of_a_network_load_wide_and_do_not_spill(name, architecture, folder):
+def test_the_windows_of_a_network_load_wide(name, architecture, folder):
     counted = take_census(windows_of(network_work(name, "bfloat16")), architecture, folder)
     assert counted.reread_share <= 0.1
     assert {size for x in counted.compiled.values() for size in x.main_loop.loads} == {16}
-    assert spilling(counted) == []
 
 
 @pytest.mark.exhaustive

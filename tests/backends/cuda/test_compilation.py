@@ -37,7 +37,8 @@ def plan_of(name, is_train=True, **options):
 
 def kernels_of(plans, *, tf32=False):
     backend = CudaBackend(tf32)
-    return {kernel for plan in plans for kernel in backend.kernels(plan._executable.tasks(*Phase))}
+    routines = (plan._executable.tasks(phase) for plan in plans for phase in Phase)
+    return {kernel for tasks in routines for kernel in backend.kernels(tasks)}
 
 
 def spills(kernels, architecture, nvrtc):
@@ -114,11 +115,11 @@ def test_bfloat16_is_moved_in_vectors(name, widths):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", FULL.networks)
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_120"])
-def test_no_kernel_spills_in_bfloat16(name, architecture, real_cupy):
-    kernels = kernels_of([plan_of(name, optimizations=MIXED)])
-    assert spills(kernels, architecture, real_cupy.cuda.nvrtc) == []
+def test_bfloat16_compiles_for_a_card_without_tensor_cores(real_cupy):
+    kernels = kernels_of([plan_of("densenet-bc-40", optimizations=MIXED)])
+    longest = {x.name: x for x in sorted(kernels, key=lambda x: (len(x.source), x.source))}
+    assert "convolve_bfloat16_mma" in longest
+    assert spills(longest.values(), "sm_75", real_cupy.cuda.nvrtc) == []
 
 
 def volume_kernels(dtype="float32", *, tf32):
