@@ -101,3 +101,18 @@ def test_a_smaller_batch_reads_nothing_of_a_larger_one(batch):
     actual = run_step(executor, data=values["data"])
     for name, expected in run_step(bind(symbol, values, mx.cpu(), optimizations=MIXED)).items():
         assert_close(actual[name], expected, 1e-5, name)
+
+
+@pytest.mark.parametrize(("channels", "stride"), [(3, 1), (19, 1), (35, 2)])
+def test_an_infinity_at_the_end_of_a_short_tile_reaches_no_other_tap(channels, stride, use_cpu):
+    """The dot product pairs that tile with a longer one, whose pixels go on past its end."""
+    symbol = convolution(21, (3, 3), pad=(1, 1), stride=(stride, stride))
+    values = draw({"data": (3, channels, 37 * stride, 19), "weight": (21, channels, 3, 3)})
+    values["data"][:, 1, -1, 4] = np.inf
+    direct = mx.Optimizations(bfloat16=True, winograd=False)
+
+    def gradient(width):
+        use_cpu(width, threads=1, cache_bytes=2**17)
+        return run_step(bind(symbol, values, mx.cpu(), optimizations=direct))["gradient weight"]
+
+    assert_close(gradient("zen 4"), gradient("cooper lake"), 2e-5)

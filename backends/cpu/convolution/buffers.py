@@ -145,7 +145,7 @@ class BufferEmitter:
         """The address of the pixels, or of their second half if they are to be interleaved."""
         return self.pixels.address + self.record.elements * bfloat16.ITEM_BYTES * index
 
-    def clear(self, index: int) -> None:
+    def clear(self, index: Int | int) -> None:
         bfloat16.clear(self._code, self.half(index), self.record.elements)
 
     def interleave(self) -> None:

@@ -47,7 +47,7 @@ from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.arguments import Field, Launch, Stage
-from backends.cpu.builder import Builder, Kernel, thread_range
+from backends.cpu.builder import WORD_BYTES, Builder, Kernel, thread_range
 from backends.cpu.convolution import winograd
 from backends.cpu.convolution.amx_gradient import (
     AmxGradient,
@@ -68,7 +68,7 @@ from backends.cpu.convolution.tiling import TileLayout
 from backends.cpu.convolution.weight_packing import sum_and_unpack
 from backends.cpu.convolution.winograd import TransformKind
 from backends.cpu.lowering import LoweringContext
-from backends.cpu.values import Float, Int, Pointer
+from backends.cpu.values import WORD, Float, Int, Pointer
 from backends.instructions import WeightGradient
 from backends.sizes import capacities, capacity, round_up
 from backends.stride_phases import phases_of
@@ -145,6 +145,7 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         pixel_offsets=inputs[0].pixel_offsets(),
         window_offsets=inputs[0].window_offsets(problem.depth),
         row_count=panels.weight_rows,
+        has_halo=int(problem.taps > 1),
         partials=partials,
         partial_bytes=partial_bytes,
         splits=blocking.splits,
@@ -193,6 +194,7 @@ class _WeightGradientRecord(NamedTuple, Generic[F]):
     pixel_offsets: F  # in A, of each pixel's window (or each Winograd block)
     window_offsets: F  # from there, of each (channel, tap) (or each channel)
     row_count: F  # of dW, which is the length of `window_offsets`
+    has_halo: F  # 1 if the windows of neighbouring pixels may overlap in A
     partials: F  # each split's partial sum, `partial_bytes` long: a matrix for each panel and point
     partial_bytes: F
     splits: F
@@ -255,8 +257,10 @@ class WeightGradientTiles(Kernel):
                 products = _Products(args, a, b, tiles, chunk, partial, number - first, prefetches)
                 if self.uses_amx:
                     products.on_amx(code, scratch)
+                elif self.pairs_tiles:
+                    products.on_pairs(code, pixels)
                 else:
-                    products.on_vectors(code, pixels)
+                    products.on_vectors(code, code.word(0), pixels)
 
 
 class _Products(NamedTuple):
@@ -271,7 +275,21 @@ class _Products(NamedTuple):
     accumulate: Int
     prefetches: PrefetchList
 
-    def on_vectors(self, code: Builder, pixels: Int) -> None:
+    def on_pairs(self, code: Builder, pixels: Int) -> None:
+        """Past the end of the shorter tile B is zero, but windows still reach its last rows of A.
+
+        An infinity there would give NaN, so that half of A is cleared before the remaining pixels.
+        """
+        shorter = reduce(Int.minimum, (bounds.pixels for bounds in self.tiles))
+        stop = ((self.args.has_halo > 0) & (shorter > 0)).choose(shorter, pixels)
+        self.on_vectors(code, code.word(0), stop)
+        with code.when(stop < pixels):
+            self.a.buffer.clear(self.tiles[0].pixels.equals(pixels).to(WORD))
+            self.a.buffer.interleave()
+            self._replace(accumulate=code.word(1)).on_vectors(code, stop, pixels)
+
+    def on_vectors(self, code: Builder, start: Int, stop: Int) -> None:
+        """For the pixels from `start` up to `stop`."""
         args, chunk, b, unused = self.args, self.chunk, self.b.buffer, code.word(0)
         with code.loop(0, args.points) as point, code.loop(0, chunk.panel_count) as index:
             panel = code.record(PanelRecord[Int], chunk.panels, index)
@@ -279,9 +297,9 @@ class _Products(NamedTuple):
                 a=self.a.base(self.tiles[0], chunk.input_channel, panel.input_channel, point),
                 row_offsets=args.window_offsets,
                 row_count=args.row_count,
-                term_offsets=args.pixel_offsets,
-                term_count=pixels,
-                b=(b.at_point(point) + panel.channel).address,
+                term_offsets=args.pixel_offsets + start * WORD_BYTES,
+                term_count=stop - start,
+                b=(b.at_point(point) + start * b.record.pitch + panel.channel).address,
                 b_pitch=b.record.pitch,
                 b_continues=unused,
                 result=(self.partial + panel.packed_offset + point * panel.point_stride).address,
