@@ -4,7 +4,8 @@ A register has up to 16 rows of up to 16 words, and its rows lie evenly spaced i
 instruction adds A @ B to C, where C holds float32, and a word of A or B is a pair of bfloat16.
 Kernels use the registers as a block of 2 x 2 of C, with two of A and two of B.
 
-Their shapes are a thread's state. A kernel sets what it needs, and `runner` releases them.
+Their shapes are a thread's state, which other libraries change between calls. So a kernel always
+asks the processor for them and sets what it needs, and `runner` releases them.
 """
 
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ def configure(code: Builder, rows: Int, terms: Int) -> None:
     """
     widths = [ROW_BYTES] * _A + [terms * (ROW_BYTES // SIDE)] * BLOCK + [ROW_BYTES] * BLOCK
     heights = [rows] * _B + [terms] * BLOCK
+    # The palette is byte 0. Widths in bytes are 16 bits each from byte 16, and rows 8 from byte 48.
     wanted = [code.word(_PALETTE), *[code.word(0)] * (_CONFIGURATION_WORDS - 1)]
     for first_byte, size_bytes, fields in (16, 2, widths), (48, 1, heights):
         for register, field in enumerate(fields):

@@ -32,8 +32,8 @@ from backends.cpu.values import Int, Mask
 from backends.sizes import ceiling_division
 
 _EPILOGUE_ROWS = 4  # at a time
-_FEW_ROWS = 64
-_BLOCK_STRIPS = 8
+_FEW_ROWS = 64  # up to so many, terms are cut into blocks
+_BLOCK_STRIPS = 8  # of terms, in such a block
 
 
 class _Strips(NamedTuple):
@@ -42,7 +42,7 @@ class _Strips(NamedTuple):
     start: Int
     length: Int
     per_run: Int
-    are_last: Mask
+    are_last: Mask  # whether they end the runs
 
 
 @contextmanager

@@ -19,9 +19,7 @@ import numpy as np
 
 from backends.cpu import amx
 from backends.cpu.convolution import winograd
-from backends.cpu.convolution.microkernels import (
-    max_panel_vectors,
-)
+from backends.cpu.convolution.microkernels import max_panel_vectors
 from backends.cpu.convolution.problem import Pairing, Problem
 from backends.cpu.convolution.tiling import Tile, candidate_tiles, packed_extents
 from backends.cpu.lowering import Resources
@@ -71,8 +69,7 @@ def with_best_product(resources: Resources, problem: Problem, pairing: Pairing) 
     def time(candidate: Problem) -> float:
         if pairing is Pairing.TILES:
             return min(_weight_gradient_blockings(resources, candidate))[0]
-        # The epilogue has no say, as in `block_convolution`.
-        one_store = replace(candidate, tensors=(problem.tensors[0], 1))
+        one_store = _with_one_store(candidate)
         sizes = _winograd_sizes(resources, one_store)
         return min(_convolution_blockings(resources, one_store, sizes))[0]
 
@@ -81,12 +78,8 @@ def with_best_product(resources: Resources, problem: Problem, pairing: Pairing) 
 
 @lru_cache(maxsize=4096)
 def block_convolution(resources: Resources, problem: Problem) -> Blocking:
-    """A result must have the same bits whatever its epilogue is.
-
-    Winograd's m and the panel width both change how sums are rounded. So they are chosen as if the
-    epilogue only stored, and the real epilogue affects just the tile and the chunks.
-    """
-    one_store = replace(problem, tensors=(problem.tensors[0], 1))
+    """The real epilogue affects just the tile and the chunks."""
+    one_store = _with_one_store(problem)
     if problem == one_store:
         sizes = _winograd_sizes(resources, problem)
         return min(_convolution_blockings(resources, problem, sizes))[1]
@@ -98,6 +91,15 @@ def block_convolution(resources: Resources, problem: Problem) -> Blocking:
 @lru_cache(maxsize=4096)
 def block_weight_gradient(resources: Resources, problem: Problem) -> Blocking:
     return min(_weight_gradient_blockings(resources, problem))[1]
+
+
+def _with_one_store(problem: Problem) -> Problem:
+    """A result must have the same bits whatever its epilogue is.
+
+    The instruction, Winograd's m and the panel width all change how sums are rounded. So they are
+    chosen as if the epilogue only stored.
+    """
+    return replace(problem, tensors=(problem.tensors[0], 1))
 
 
 def _convolution_blockings(
@@ -271,6 +273,7 @@ def _product_time(problem: Problem, chunking: _Chunking) -> float:
 
 
 def _amx_product_time(chunking: _Chunking) -> float:
+    """In a narrow panel, a register of A serves only one product."""
     return _AMX_PRODUCT * (1.4 if chunking.panel_vectors == 1 else 1.0)
 
 

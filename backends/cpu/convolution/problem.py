@@ -10,11 +10,7 @@ import numpy as np
 from backends.cpu import amx
 from backends.cpu.convolution import winograd
 from backends.cpu.convolution.amx_microkernel import AmxMicrokernel, amx_microkernels_for
-from backends.cpu.convolution.microkernels import (
-    Microkernel,
-    Operation,
-    microkernels_for,
-)
+from backends.cpu.convolution.microkernels import Microkernel, Operation, microkernels_for
 from backends.cpu.convolution.tiling import Tile, TileLayout
 from backends.cpu.lowering import Resources
 from backends.sizes import ceiling_division
