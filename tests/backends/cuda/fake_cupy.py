@@ -132,7 +132,9 @@ def _operand(value):
 
 
 class ndarray(NDArrayOperatorsMixin):  # noqa: N801
-    def __init__(self, host, device):
+    def __init__(self, host, device, memptr=None):
+        if memptr:  # CuPy's own form, which starts with a shape and a type
+            host, device = memptr._host.view(device).reshape(host), memptr._device
         self._host, self._device = host, device
 
     shape = property(lambda self: self._host.shape)
@@ -273,6 +275,16 @@ def from_dlpack(array):
         return ndarray(np.from_dlpack(array), device)
 
 
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id):
+        self._host, self._device = HOST.borrow(ptr, size), device_id
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self._host, self._device = mem._host[offset:], mem._device
+
+
 class MemoryPool:
     def free_all_blocks(self):
         _call("cudaFree")
@@ -373,6 +385,12 @@ class Stream:
             assert non_blocking, "it would wait for the default stream"
             _call("cudaStreamCreate")
 
+    @classmethod
+    def from_external(cls, obj):
+        stream = cls(non_blocking=None)
+        _, stream.ptr = obj.__cuda_stream__()
+        return stream
+
     def __enter__(self):
         _current.streams.append(self)
         return self
@@ -439,7 +457,9 @@ cuda = SimpleNamespace(
     Event=Event,
     Stream=Stream,
     Graph=Graph,
+    MemoryPointer=MemoryPointer,
     MemoryPool=MemoryPool,
+    UnownedMemory=UnownedMemory,
     alloc_pinned_memory=alloc_pinned_memory,
     get_current_stream=get_current_stream,
     compiler=SimpleNamespace(CompileException=CompileException),
