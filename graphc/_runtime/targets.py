@@ -29,9 +29,8 @@ def backend_for(context: Context, options: Optimizations) -> Backend:
 
 def with_threads(backend: Backend, count: int) -> Backend:
     """For another library's setting, which only a CPU's back end has a use for."""
+    if not hasattr(backend, "threads"):
+        return backend
     fields: Any = backend
-    return (
-        replace(fields, threads=min(count, fields.threads))
-        if hasattr(backend, "threads")
-        else backend
-    )
+    fewer: Backend = replace(fields, threads=min(count, fields.threads))
+    return fewer

@@ -70,11 +70,12 @@ def max_batch(
         least, least_bytes = 2, total_bytes(2)
     if least_bytes > limit:
         total_bytes(least, limit)  # raises, and says why
-    return (
-        least
-        - 1
-        + _largest_batch(lambda n: total_bytes(least - 1 + n) if n > 1 else least_bytes, limit)
-    )
+    skipped = least - 1
+
+    def bytes_of(count: int) -> int:
+        return total_bytes(skipped + count) if count > 1 else least_bytes
+
+    return skipped + _largest_batch(bytes_of, limit)
 
 
 def plans() -> list[_MemoryPlan]:

@@ -1,6 +1,7 @@
 """PyTorch's devices, streams and generators, as the runtime needs them."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import torch
 
@@ -10,6 +11,26 @@ from graphc.context import Context, cpu, gpu
 
 def context_of(device: torch.device) -> Context:
     return gpu(device.index or 0) if device.type == "cuda" else cpu()
+
+
+class Precisions(NamedTuple):
+    """What PyTorch allows for float32 on a card, such as "tf32"."""
+
+    convolutions: str
+    matrix_products: str
+
+
+def precisions() -> Precisions:
+    backends = torch.backends
+    return Precisions(backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision)
+
+
+def has_tf32(context: Context) -> bool:
+    """PyTorch allows it even on cards that lack it. A card that is not there is taken to be new."""
+    if context.device_type != "gpu":
+        return False
+    is_absent = context.device_id >= torch.cuda.device_count()
+    return bool(is_absent or torch.cuda.get_device_capability(context.device_id) >= (8, 0))
 
 
 def allocate(size_bytes: int, device: torch.device) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,8 @@ def plan_step(
 
     The other parts count with their arrays, and their arenas if no budget makes them share.
     """
-    scheduled = schedule(_trace(model, inputs))
+    with _casting_as_on(context):
+        scheduled = schedule(_trace(model, inputs))
     partitions = [step for step in scheduled.steps if isinstance(step, Partition)]
     if not partitions:
         raise MXNetError(f"{type(model).__name__} has no operator that graphc runs.")
@@ -49,6 +51,16 @@ def plan_step(
     return largest.figures(scheduled.fallbacks)
 
 
+def _casting_as_on(context: Context) -> AbstractContextManager[object]:
+    """The fake tensors are the CPU's, which autocast for a card would pass over."""
+    if context.device_type != "gpu" or not torch.is_autocast_enabled("cuda"):
+        return nullcontext()
+    casting: AbstractContextManager[object] = torch.autocast(
+        "cpu", torch.get_autocast_dtype("cuda")
+    )
+    return casting
+
+
 def _trace(model: torch.nn.Module, inputs: Sequence[Any]) -> Trace:
     tracer = Tracer(only_estimates=True)
 
@@ -59,8 +71,8 @@ def _trace(model: torch.nn.Module, inputs: Sequence[Any]) -> Trace:
     is_recording = torch.is_grad_enabled()
     with torch.inference_mode(False), torch.set_grad_enabled(is_recording):
         # A copy, since a forward pass may store what it computes, which would be fake.
-        named = (*model.named_parameters(), *model.named_buffers())
-        twin = copy.deepcopy(model, {id(tensor): fake(name, tensor) for name, tensor in named})
+        fakes = {id(tensor): fake(name, tensor) for tensor, name in _tensors_of(model).items()}
+        twin = copy.deepcopy(model, fakes)
         _follow_modules(twin, tracer)
         arguments = tree_map_only(torch.Tensor, partial(fake, "input"), inputs)
         try:
@@ -72,7 +84,20 @@ def _trace(model: torch.nn.Module, inputs: Sequence[Any]) -> Trace:
                 f"Cannot plan {place!r} without running it, since {error}. Compile the model, run "
                 "a step, and call graphc.torch.plans()."
             ) from None
+        except RuntimeError as error:
+            place = tracer.module[0] or type(model).__name__
+            raise MXNetError(f"Cannot plan {place!r}: {error}") from error
         return tracer.finish([x for x in tree_leaves(results) if isinstance(x, torch.Tensor)])
+
+
+def _tensors_of(model: torch.nn.Module) -> dict[torch.Tensor, str]:
+    """Plain attributes too, such as the weight that `weight_norm` leaves, which has a history."""
+    names = {tensor: name for name, tensor in (*model.named_parameters(), *model.named_buffers())}
+    for path, module in model.named_modules():
+        for name, member in vars(module).items():
+            if isinstance(member, torch.Tensor):
+                names.setdefault(member, f"{path}.{name}".lstrip("."))
+    return names
 
 
 def _follow_modules(model: torch.nn.Module, tracer: Tracer) -> None:

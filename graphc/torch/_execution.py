@@ -1,13 +1,15 @@
 """Runs a schedule: its partitions, what is left to PyTorch, and the writes to its inputs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
 from graphc._support.concurrency import cached_property
-from graphc.torch._calls import CompiledPartition
+from graphc.torch._calls import call
+from graphc.torch._compiled import CompiledPartition
 from graphc.torch._partitioning import Schedule
+from graphc.torch._saving import preserve
 from graphc.torch._trace import Value
 from graphc.torch._translation import Partition
 
@@ -30,8 +32,9 @@ class CompiledTrace:
             self._dying[last_readers[value]].append(value)
         # A backward pass may need what such an input held before it was written to.
         has_backward = any(x.requests for x in self._compiled.values()) or schedule.fallbacks
-        written = [x.destination for x in schedule.writes]
-        self._cloned = [x for x in written if has_backward and x in last_readers]
+        exposed = {x.destination for x in schedule.writes}
+        exposed.update(x for partition in self._compiled for x in _cloned_inputs(partition))
+        self._cloned = [x for x in exposed if has_backward and x in last_readers]
         self._written = {x.destination for x in trace.writes}
 
     @cached_property
@@ -78,7 +81,7 @@ class CompiledTrace:
         tensors = given | {value: given[value].clone() for value in self._cloned}
         for step in self._schedule.steps:
             if isinstance(step, Partition):
-                results = self._compiled[step](tensors | self._constants)
+                results = call(self._compiled[step], tensors | self._constants)
                 tensors.update(zip(step.outputs, results, strict=True))
                 del results
             else:
@@ -88,6 +91,7 @@ class CompiledTrace:
         return tensors
 
     def _write(self, given: dict[Value, torch.Tensor], tensors: dict[Value, torch.Tensor]) -> None:
+        preserve([given[x.destination] for x in self._schedule.writes])
         for destination, value, is_recorded in self._schedule.writes:
             if is_recorded:
                 given[destination].copy_(tensors[value])
@@ -97,3 +101,14 @@ class CompiledTrace:
         if increments := self._schedule.increments:
             counters, steps = zip(*increments, strict=True)
             torch._foreach_add_([given[counter] for counter in counters], list(steps))
+
+
+def _cloned_inputs(partition: Partition) -> Iterator[Value]:
+    """A model clones what will be written to, such as a queue, but a partition elides clones."""
+    for operation in partition.operations:
+        if operation.name == "clone.default":
+            (value,), (result,) = operation.operands, operation.results
+            while value.producer and value.producer.name == "detach.default":
+                (value,) = value.producer.operands
+            if value.producer is None and value.metadata == result.metadata:
+                yield value

@@ -12,14 +12,16 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils.checkpoint import checkpoint
 
 from graphc._support.cache import LruCache
 from graphc.torch._execution import CompiledTrace
 from graphc.torch._models import CompiledModel
-from graphc.torch._names import name_of, note_input_names
+from graphc.torch._names import inherit_names, name_of, note_input_names
 from graphc.torch._partitioning import Fallback, schedule
 from graphc.torch._scalars import hoist_floats
 from graphc.torch._subgraphs import (
+    CHECKPOINT,
     Environment,
     Slot,
     Subgraph,
@@ -61,6 +63,7 @@ class CompiledGraph:
         self._module, self._model = module, model
         self._fallbacks: dict[Fallback, None] = {}
         self._warned: set[str] = set()
+        self._regions: dict[fx.Node, CompiledGraph] = {}
         note_input_names(module.graph)
         graph, hoisted = module.graph, hoist_floats(module.graph)
         self._inputs, self._output = graph.find_nodes(op="placeholder"), graph.output_node()
@@ -91,12 +94,26 @@ class CompiledGraph:
         return run_node(self._output, environment)
 
     def _execute(self, run: _Run, environment: Environment) -> None:
-        if run.is_traced and (reason := self._run_traced(run, environment)):
+        if run.is_traced:
+            reason = self._run_traced(run, environment)
+            if reason is None:
+                return
             self._note(run.nodes[0], reason)
-        elif run.is_traced:
-            return
         for node in run.nodes:
-            environment[node] = run_node(node, environment)
+            evaluate = self._run_checkpoint if node.target is CHECKPOINT else run_node
+            environment[node] = evaluate(node, environment)
+
+    def _run_checkpoint(self, node: fx.Node, environment: Environment) -> Any:
+        """A region that cannot be traced whole is a graph of its own.
+
+        The node is meant only to be traced: run as it is, it recomputes with other random numbers.
+        """
+        body, *arguments = fx.node.map_arg(node.args, environment.__getitem__)
+        if node not in self._regions:
+            inherit_names(body.graph, node.args[1:])
+            self._regions[node] = CompiledGraph(body, self._model)
+        region = torch.compiler.disable(self._regions[node].__call__)
+        return checkpoint(region, *arguments, use_reentrant=False)
 
     def _run_traced(self, run: _Run, environment: Environment) -> str | None:
         """Or else says why PyTorch must run all of it this time."""
@@ -123,9 +140,12 @@ class CompiledGraph:
         return subgraph, CompiledTrace(scheduled, lambda x: self._model.compile(x, self._fallbacks))
 
     def _note(self, node: fx.Node, reason: str) -> None:
-        """A node that has no tensor, such as a change of mode, takes no memory."""
+        """A node that has no tensor, such as a change of mode, takes no memory.
+
+        A checkpointed region names its own.
+        """
         examples = [x.meta.get("example_value") for x in (node, *node.all_input_nodes)]
-        if leaves(examples, torch.Tensor):
+        if leaves(examples, torch.Tensor) and node.target is not CHECKPOINT:
             name = getattr(node.target, "__name__", str(node.target))
             self._fallbacks[Fallback(name, name_of(node), reason)] = None
 

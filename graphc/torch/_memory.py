@@ -14,10 +14,13 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from graphc.torch import _devices
+from graphc.torch._trace import Value
 
 
 class Holder(Protocol):
     """A call whose backward pass is yet to come."""
+
+    weights: dict[Value, torch.Tensor]
 
     def held_bytes(self) -> Mapping[int, int]:
         """Its tensors besides the weights, by address."""
@@ -72,28 +75,30 @@ class ModelMemory:
                 held[address] = max(held.get(address, 0), size_bytes)
         return int(total) + sum(held.values())
 
-    def saved_bytes(self, call: Holder) -> int | None:
-        """The size of the arena that has the call's saved values, if one still has."""
-        return next((x.size_bytes for x in self._arenas if x.holds(call)), None)
+    def has_saved(self, call: Holder, spare_bytes: int | None) -> bool:
+        """Whether an arena still has the call's saved values, and the budget has room for it."""
+        sizes = (x.size_bytes for x in self._arenas if x.holds(call))
+        return any(spare_bytes is None or size <= spare_bytes for size in sizes)
 
-    def acquire(self, call: Holder, size_bytes: int, spare_bytes: int) -> Arena:
+    def acquire(self, call: Holder, size_bytes: int, spare_bytes: int | None) -> Arena:
         """An arena of this size or more, with all arenas within `spare_bytes` if it alone is.
 
-        It is the call's own if that will do, but it counts as overwritten from now on.
+        With None to spare there is only one arena, whose size the largest need sets. It is the
+        call's own if that will do, but it counts as overwritten from now on.
         """
-        chosen = self._reusable(call, size_bytes, spare_bytes)
-        self.forget(call)
-        self._make_room(chosen, size_bytes, spare_bytes)
+        most_bytes = sys.maxsize if spare_bytes is None else max(spare_bytes, size_bytes)
+        fitting = [x for x in self._arenas if size_bytes <= x.size_bytes <= most_bytes]
+        chosen = self._reusable(call, fitting, size_bytes, spare_bytes or 0)
+        self._forget(call)
+        self._make_room(chosen, size_bytes, spare_bytes or 0)
         chosen = chosen or Arena(_devices.allocate(size_bytes, self._device))
         chosen.saved_by = None
         self._arenas.append(chosen)
         return chosen
 
-    def _reusable(self, call: Holder, size_bytes: int, spare_bytes: int) -> Arena | None:
-        most_bytes = (
-            spare_bytes or sys.maxsize
-        )  # with none to spare, the largest need sets the size
-        fitting = [x for x in self._arenas if size_bytes <= x.size_bytes <= most_bytes]
+    def _reusable(
+        self, call: Holder, fitting: list[Arena], size_bytes: int, spare_bytes: int
+    ) -> Arena | None:
         free = [x for x in fitting if x.holds(call)] or [x for x in fitting if x.is_idle]
         if free:
             return min(free, key=lambda arena: arena.size_bytes)
@@ -114,7 +119,7 @@ class ModelMemory:
         arena.saved_by, arena.is_reserved = weakref.ref(call), is_reserved
         self.pending.add(call)
 
-    def forget(self, call: Holder) -> None:
+    def _forget(self, call: Holder) -> None:
         for arena in self._arenas:
             if arena.holds(call):
                 arena.saved_by = None

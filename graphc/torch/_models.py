@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import torch
 
 from graphc._reports.plan import MemoryPlan
-from graphc.torch._calls import CompiledPartition
+from graphc.torch._compiled import CompiledPartition
 from graphc.torch._memory import ModelMemory
 from graphc.torch._options import checked_options
 from graphc.torch._partitioning import Fallback

@@ -1,6 +1,7 @@
 """The user's names for what Dynamo's graph holds."""
 
 import re
+from collections.abc import Sequence
 
 from torch import fx
 
@@ -27,6 +28,12 @@ def note_input_names(graph: fx.Graph) -> None:
         if source := getattr(node.meta.get("grapharg"), "source", None):
             is_member = any(x in source.name for x in ("._parameters", "._buffers", "._modules"))
             node.meta["graphc_name"] = ".".join(_parts(source.name)[is_member:])
+
+
+def inherit_names(graph: fx.Graph, arguments: Sequence[fx.Node]) -> None:
+    """For a graph that another one calls with these."""
+    for node, argument in zip(graph.find_nodes(op="placeholder"), arguments, strict=True):
+        node.meta["graphc_name"] = name_of(argument)
 
 
 def name_of(node: fx.Node) -> str:

@@ -1,8 +1,10 @@
 """Compiles a partition for PyTorch's settings and a budget, and describes the result."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import torch
 
@@ -19,11 +21,14 @@ from graphc._reports.figures import Figures
 from graphc._runtime import targets
 from graphc._support.concurrency import cached_property
 from graphc.context import Context
+from graphc.torch import _devices
 from graphc.torch._options import Options
 from graphc.torch._partitioning import Fallback
+from graphc.torch._trace import Operation
 from graphc.torch._translation import Heads, Partition, translate
 
 _OTHERS = ArrayKey(Role.OTHER_CALLS, "other graphs and calls")
+_MAX_FITTED = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +43,10 @@ class Plan:
     def is_random(self) -> bool:
         nodes = self.executable.graphs["primitives"].phases()
         return any(isinstance(node.primitive, Uniform) for node in nodes)
+
+    @cached_property
+    def array_bytes(self) -> int:
+        return sum(self.partition.array_bytes(self.heads).values())
 
     def figures(self, fallbacks: Sequence[Fallback]) -> Figures:
         partition = self.partition
@@ -58,10 +67,17 @@ class Plan:
         )
 
 
+class _Fitted(NamedTuple):
+    key: object
+    spare_bytes: int  # what the budget left for its arena
+    executable: Executable
+
+
 class Planner:
     def __init__(self, partition: Partition, options: Options, context: Context) -> None:
         self._partition, self._options, self._context = partition, options, context
         self._executables = ExecutableCache()
+        self._fitted = deque[_Fitted](maxlen=_MAX_FITTED)
 
     def plan(self, heads: Heads, other_bytes: int = 0, *, is_checked: bool = True) -> Plan:
         """`other_bytes` of the budget are taken by tensors that this partition does not use."""
@@ -76,27 +92,38 @@ class Planner:
         budget = aim = Budget(self._options.limit, arrays)
         if budget.limit is None and heads and (kept_bytes := _checkpointed_bytes(partition)):
             aim = Budget(sum(arrays.values()) + kept_bytes, arrays)
-        executable = self._executables.compile(
-            heads, lambda: translate(partition, heads), target, CompileOptions(optimizations, aim)
-        )
+        executable = self._compile(heads, target, CompileOptions(optimizations, aim))
         if is_checked:
             budget.check(executable)
         return Plan(partition, heads, self._context, executable, budget)
 
+    def _compile(
+        self, heads: Heads, target: targets.Backend, options: CompileOptions
+    ) -> Executable:
+        """Each waiting call takes a little of the budget, which seldom needs another plan."""
+        key, spare_bytes = (heads, target, options.optimizations), options.budget.spare_bytes()
+        for known in self._fitted:
+            is_tighter = known.key == key and spare_bytes <= known.spare_bytes
+            if is_tighter and options.budget.admits(known.executable):
+                return known.executable
+        build = partial(translate, self._partition, heads)
+        executable = self._executables.compile(heads, build, target, options)
+        self._fitted.append(_Fitted(key, spare_bytes, executable))
+        return executable
+
     def _optimizations(self) -> Optimizations:
         products = self._partition.products
         is_bfloat16 = any(x.results[0].metadata.dtype is torch.bfloat16 for x in products)
-        allows_tf32 = self._context.device_type == "gpu" and all(
-            precisions()[x.name != "convolution.default"] == "tf32" for x in products
-        )
-        return Optimizations(
-            **{"bfloat16": is_bfloat16, "tf32": allows_tf32, **self._options.switches}
-        )
+        is_tf32 = _devices.has_tf32(self._context) and all(map(_allows_tf32, products))
+        implied = {"bfloat16": is_bfloat16, "tf32": is_tf32}
+        return Optimizations(**{**implied, **self._options.switches})
 
 
-def precisions() -> tuple[str, str]:
-    """What PyTorch allows for float32 on a card: in convolutions, and in matrix products."""
-    return torch.backends.cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision
+def _allows_tf32(product: Operation) -> bool:
+    if product.results[0].metadata.dtype is torch.float16:  # which has no more significant bits
+        return True
+    allowed, is_convolution = _devices.precisions(), product.name == "convolution.default"
+    return (allowed.convolutions if is_convolution else allowed.matrix_products) == "tf32"
 
 
 def _checkpointed_bytes(partition: Partition) -> int:

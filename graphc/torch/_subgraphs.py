@@ -8,13 +8,14 @@ import torch
 from torch import fx
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 
+from graphc.torch._decompositions import DECOMPOSITIONS
 from graphc.torch._names import module_of, name_of
 from graphc.torch._trace import Metadata, Trace, UnsupportedError, leaves, replaced
 from graphc.torch._tracing import Tracer, is_plain
 
 Environment = dict[fx.Node, Any]
 
-_CHECKPOINT = torch.ops.higher_order.tag_activation_checkpoint
+CHECKPOINT = torch.ops.higher_order.tag_activation_checkpoint
 # These give no tensor, and do nothing that a trace would miss.
 _STATEMENTS = operator.setitem, torch._C._set_grad_enabled, _enter_autocast, _exit_autocast
 _NUMBERS = int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool, torch.Size
@@ -42,7 +43,7 @@ class Subgraph(NamedTuple):
 def why_opaque(node: fx.Node) -> str | None:
     """Why PyTorch must run the node, if that is known without tracing it."""
     target, example = node.target, node.meta.get("example_value")
-    if target is _CHECKPOINT or target in _STATEMENTS:
+    if target is CHECKPOINT or target in _STATEMENTS:
         return None
     if isinstance(target, torch._ops.HigherOrderOperator):
         return "it has code of its own"
@@ -79,12 +80,18 @@ def trace_nodes(nodes: Sequence[fx.Node], given: Environment) -> Subgraph:
 
 def _faked(tracer: Tracer, node: fx.Node, item: Any, inside: set[fx.Node]) -> Any:
     def fake(tensor: torch.Tensor) -> torch.Tensor:
-        if not is_plain(tensor, torch.Tensor, torch.nn.Parameter):
+        if not is_plain(tensor, torch.Tensor, torch.nn.Parameter, *_inert_class(tensor)):
             first = min(user for user in node.users if user in inside)
             raise UntraceableError(first, "it reads a tensor that is not a plain one")
         return tracer.add_input(tensor, name_of(node), Metadata.of(tensor))
 
     return replaced(item, torch.Tensor, fake)
+
+
+def _inert_class(tensor: torch.Tensor) -> list[type]:
+    """Its class, if that intercepts nothing. Dynamo inlines and turns off `__torch_function__`."""
+    dispatches = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    return [] if dispatches or torch.overrides.has_torch_function([tensor]) else [type(tensor)]
 
 
 def _evaluate(tracer: Tracer, nodes: Sequence[fx.Node], fakes: Environment) -> None:
@@ -115,10 +122,13 @@ def _evaluate(tracer: Tracer, nodes: Sequence[fx.Node], fakes: Environment) -> N
 
 def _evaluate_node(tracer: Tracer, node: fx.Node, fakes: Environment) -> None:
     tracer.module = module_of(node)
-    if node.target is _CHECKPOINT:
+    if node.target is CHECKPOINT:
         body, *arguments = fx.node.map_arg(node.args, fakes.__getitem__)
         with tracer.checkpointing():
             fakes[node] = _evaluate_body(tracer, body, arguments)
+    elif parts := DECOMPOSITIONS.get(node.target):
+        arguments, keywords = fx.node.map_arg((node.args, node.kwargs), fakes.__getitem__)
+        fakes[node] = parts(*arguments, **keywords)
     else:
         fakes[node] = run_node(node, fakes)
     for tensor in leaves([fakes[node]], torch.Tensor):

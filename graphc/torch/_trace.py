@@ -67,7 +67,9 @@ class Metadata(NamedTuple):
 
     def conformed(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor if it is laid out like this, and else a copy that is."""
-        if self.has_strides(tensor.stride()) and not tensor.is_neg():
+        is_alike = tensor.dtype is self.dtype and tensor.shape == self.shape
+        is_lazy = tensor.is_neg() or tensor._is_zerotensor()  # so memory lacks its elements
+        if is_alike and not is_lazy and self.has_strides(tensor.stride()):
             return tensor
         if self.is_dense:
             return self.empty().copy_(tensor)

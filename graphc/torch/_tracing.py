@@ -141,6 +141,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             self._lift(result, arguments[0])
         elif name in _BATCH_NORMS:
             self._batch_norm(function, arguments, result)
+        elif function is aten.cat.default:
+            self._call(function, (_parts(arguments[0], result), *arguments[1:]), keywords, result)
         elif name == "_unsafe_view":
             self._view(aten.view.default, arguments, keywords, result, None)
         elif before or function.is_view:
@@ -223,10 +225,16 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         self._bind(result, self._functionalizer.view(parent, view, metadata))
 
     def _write(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
-        pure, destination = _out_of_place(function), arguments[0]
+        pure, keywords = _out_of_place(function), dict(keywords)
+        outs = [keywords.pop(x.name) for x in function._schema.arguments if x.is_out]
+        destination = (outs or arguments)[0]
+        if self._alias(destination).metadata.shape != destination.shape:
+            raise UnsupportedError("it resizes a tensor")
         omitted = function._schema.arguments[len(arguments) :]  # `pure` may lack their defaults
         arguments = *arguments, *(x.default_value for x in omitted if not x.kwarg_only)
         metadata = Metadata.of(pure(*arguments, **keywords))
+        if outs and metadata.dtype != destination.dtype:
+            raise UnsupportedError("the type of `out` may decide what it computes in")
         operands = (replaced(x, torch.Tensor, self._operand) for x in (arguments, keywords))
         (value,) = self._record(pure, [metadata], *operands)
         if metadata.dtype != destination.dtype:
@@ -300,6 +308,12 @@ def is_plain(tensor: torch.Tensor, *kinds: type) -> bool:
     )
 
 
+def _parts(parts: Sequence[torch.Tensor], result: torch.Tensor) -> Sequence[torch.Tensor]:
+    """Those that matter to a concat. A language model's cache of keys starts as an empty one."""
+    kept = [x for x in parts if x.numel() or x.requires_grad]
+    return kept if any(x.dtype is result.dtype for x in kept) else parts
+
+
 def _drop(_: object) -> None:
     """Fake tensors have no backward pass to be saved for."""
 
@@ -311,10 +325,10 @@ def _is_in_custom_function() -> bool:
 
 @cache
 def _out_of_place(function: Any) -> Any:
-    """As `add` is to `add_`."""
+    """As `add` is to `add_`, and to `add` with `out=`."""
 
     def parameters(overload: Any) -> list[tuple[str, str]]:
-        return [(x.name, str(x.type)) for x in overload._schema.arguments]
+        return [(x.name, str(x.type)) for x in overload._schema.arguments if not x.is_out]
 
     name = function.overloadpacket.__name__
     stem = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")

@@ -56,6 +56,13 @@ class Partition:
     def all_heads(self) -> Heads:
         return frozenset(n for n, value in enumerate(self.outputs) if value.requires_grad)
 
+    @cached_property
+    def inner_heads(self) -> Heads:
+        """The outputs that also get a gradient from within it."""
+        followed = (x for x in self.operations if any(y.requires_grad for y in x.results))
+        read = {value for operation in followed for value in operation.operands}
+        return frozenset(n for n in self.all_heads if self.outputs[n] in read)
+
     def requests(self, heads: Heads) -> list[Value]:
         """The inputs that get a gradient from these outputs."""
         own = set(self.operations)

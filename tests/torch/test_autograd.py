@@ -1,8 +1,12 @@
 """What a forward graph alone would get wrong: gradient rules, writes, and who owns memory."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrizations
 from torch.utils.checkpoint import checkpoint
 
 import graphc as mx
@@ -303,3 +307,137 @@ def test_a_model_without_dropout_leaves_the_generator_alone():
     before = torch.get_rng_state()
     step(torch.compile(model, backend="graphc"), IMAGES)
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def two_calls(run, _):
+    weighted_sum(run(numbers(*IMAGES)) * run(numbers(*IMAGES, seed=1))).backward()
+
+
+@pytest.mark.parametrize(
+    "normalized",
+    [
+        parametrizations.spectral_norm,
+        nn.utils.spectral_norm,
+        parametrizations.weight_norm,
+        lambda layer: parametrizations.weight_norm(layer, dim=None),
+    ],
+)
+def test_parametrized_weights(normalized):
+    model = nn.Sequential(normalized(nn.Conv2d(4, 4, 3).double()), nn.Tanh())
+    assert_same(model, two_calls)
+
+
+def test_a_clone_of_an_input_outlasts_a_write_to_it():
+    def program(run, model):
+        output = run(numbers(3, 4))
+        model.queue.add_(1)
+        weighted_sum(output).backward()
+
+    model = Model(lambda own, x: own.layer(x) @ own.queue.clone().detach(), layer=nn.Linear(4, 4))
+    model.register_buffer("queue", numbers(4, 6))
+    assert_same(model, program)
+
+
+@pytest.mark.parametrize("options", [None, {"memory_budget": "min"}], ids=str)
+def test_a_later_graph_may_write_to_an_earlier_ones_input(options):
+    def forward(own, x):
+        y = own.first(x)[:, ::2]
+        torch._dynamo.graph_break()
+        z = own.second(y.relu())
+        torch._dynamo.graph_break()
+        y += z
+        return y.sin()
+
+    model = Model(forward, first=nn.Linear(4, 8), second=nn.Linear(4, 4))
+    assert_same_step(model, (3, 4), options=options)
+
+
+def test_moving_statistics_spoils_no_earlier_call():
+    """As when a gradient penalty goes through the model itself."""
+    assert_same(
+        block(), lambda run, own: (own(numbers(*IMAGES)) * run(numbers(*IMAGES))).sum().backward()
+    )
+
+    model, x = block().eval(), numbers(*IMAGES, grad=True)
+    run, expected = torch.compile(model, backend="graphc"), step(model, IMAGES)[1][0]
+    frozen = run(x)
+    model.train()
+    run(x)
+    weighted_sum(frozen).backward()
+    torch.testing.assert_close(x.grad, expected)
+
+
+def test_an_input_that_the_output_is_added_to_is_freed():
+    x = numbers(3, grad=True) * 1
+    x += torch.compile(nn.Tanh(), backend="graphc")(x)
+    reference = weakref.ref(x)
+    del x
+    gc.collect()
+    assert reference() is None
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [torch.sgn, lambda y: nn.functional.embedding(torch.tensor([1]), y, sparse=True)],
+    ids=["zero", "sparse"],
+)
+def test_gradients_that_are_not_in_memory(loss):
+    def program(run, _):
+        x = numbers(3, 4, grad=True)
+        loss(run(x)).sum().backward()
+        return x.grad.to_dense()
+
+    assert_same(Model(lambda _, x: x * 2), program)
+
+
+def test_a_batch_of_gradients_is_refused():
+    run = torch.compile(nn.Tanh(), backend="graphc")
+    with pytest.raises(mx.MXNetError, match="vectorize"):
+        torch.autograd.functional.jacobian(run, numbers(3), vectorize=True)
+
+
+def test_watching_an_output_that_the_graph_also_reads_warns():
+    def program(run, _):
+        y, z = run(numbers(3, 4))
+        y.retain_grad()
+        weighted_sum([y, z]).backward()
+        return y.grad
+
+    def forward(own, x):
+        y = own.layer(x)
+        if own.breaks:
+            torch._dynamo.graph_break()
+        return y, y.sin()
+
+    model = Model(forward, layer=nn.Linear(4, 4))
+    model.breaks = True
+    assert_same(model, program)
+    model.breaks = False
+    with pytest.warns(RuntimeWarning, match="'layer' lacks"):
+        program(torch.compile(model, backend="graphc"), model)
+
+
+def test_a_checkpoint_that_cannot_be_traced_whole_keeps_its_dropout():
+    def region(x):
+        return Reversed.apply(nn.functional.dropout(x) * 4).exp()
+
+    x = torch.ones(256, requires_grad=True)
+    run = torch.compile(lambda x: checkpoint(region, x, use_reentrant=False), backend="graphc")
+    with pytest.warns(graphc.torch.FallbackWarning, match="memory: autograd_function_apply"):
+        output = run(x)
+    output.sum().backward()
+    torch.testing.assert_close(x.grad, -output * output.log())
+    assert len(graphc.torch.plans()) == 2
+
+
+def test_a_subclass_such_as_an_image_with_metadata():
+    class Image(torch.Tensor):
+        pass
+
+    def program(run, _):
+        output = run(numbers(*IMAGES).as_subclass(Image))
+        weighted_sum(output).backward()
+        assert type(output) is Image
+        return output
+
+    assert_same(block(), program)

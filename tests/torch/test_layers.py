@@ -178,3 +178,33 @@ def test_an_explicit_cast_rounds():
     x = numbers(50).float()
     rounded = torch.compile(lambda x: x.bfloat16().float() * 2, backend="graphc")(x)
     assert torch.equal(rounded, x.bfloat16().float() * 2)
+
+
+@pytest.mark.usefixtures("on_reference")
+@pytest.mark.parametrize(("activation", "norm_first"), [("relu", False), ("gelu", True)])
+def test_the_fused_layers_of_inference(activation, norm_first):
+    def forward(own, x, padding, future):
+        x = own.encoder(own.encoder(own.encoder(x), future), None, padding)
+        return own.attention(x, x, x, padding), own.attention(x, x, x, need_weights=False)
+
+    def program(run, _):
+        with torch.no_grad():
+            padding = torch.arange(5) >= torch.tensor([[5], [3]])
+            return run(numbers(*TOKENS), padding, torch.ones(5, 5, dtype=torch.bool).triu(1))
+
+    settings = {"activation": activation, "norm_first": norm_first, "batch_first": True}
+    encoder = nn.TransformerEncoderLayer(8, 2, 16, **settings)
+    model = Model(forward, encoder=encoder, attention=nn.MultiheadAttention(8, 2, batch_first=True))
+    for weight in model.parameters():
+        nn.init.normal_(weight, std=0.5)
+    assert_same(model.eval(), program)
+
+
+@pytest.mark.usefixtures("on_reference")
+def test_an_empty_cache_a_product_of_masks_and_out():
+    def function(x):
+        scale = torch.empty_like(x)
+        torch.exp(x.detach(), out=scale)
+        return torch.cat([torch.tensor([], dtype=x.dtype), x * scale], -2) * x.isfinite()
+
+    assert_same_step(function, TOKENS)

@@ -13,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 import graphc as mx
 import graphc.torch
+from graphc._compiler import pipeline
+from graphc._runtime import targets
 from graphc.torch import _devices
 from tests import ROOT
 from tests.torch.comparing import Model, assert_same, block, documents, numbers, step, weighted_sum
@@ -213,3 +215,66 @@ def test_two_processes_end_at_the_weights_of_one(tmp_path):
         for process in processes:
             process.kill()
     assert [process.returncode for process in processes] == [0, 0], errors
+
+
+def test_a_plan_takes_weights_that_are_attributes_and_names_a_bad_layer():
+    model = nn.Sequential(nn.utils.weight_norm(nn.Conv2d(4, 4, 1).double()), block(5))
+    weight = model[0].weight
+    assert "0.weight_v" in graphc.torch.plan(model[:1], meta(*IMAGES)).to_json()
+    assert model[0].weight is weight
+    with pytest.raises(mx.MXNetError, match=r"'1\.0'.* 5 channels"):
+        graphc.torch.plan(model, meta(*IMAGES))
+
+
+def test_a_plan_for_a_card_follows_its_autocast():
+    model, x = tower(2).float(), meta(*IMAGES).float()
+    torch.set_autocast_enabled("cuda", True)  # `torch.autocast` would look for a card
+    torch.set_autocast_dtype("cuda", torch.bfloat16)
+    try:
+        on_card, on_cpu = (graphc.torch.plan(model, x, device=y) for y in ("cuda", "cpu"))
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+        torch.set_autocast_dtype("cuda", torch.float16)
+    assert "Mixed precision" in str(on_card)
+    assert "Mixed precision" not in str(on_cpu)
+
+
+@pytest.mark.parametrize(
+    ("capability", "layer", "dtype", "is_tf32"),
+    [
+        ((8, 0), nn.Conv1d, torch.float32, True),
+        ((7, 5), nn.Conv1d, torch.float32, False),
+        ((8, 0), nn.Linear, torch.float32, False),
+        ((8, 0), nn.Linear, torch.float16, True),
+    ],
+)
+def test_tf32_follows_pytorch_and_the_card(monkeypatch, capability, layer, dtype, is_tf32):
+    seen, backend_for = [], targets.backend_for
+
+    def watched(context, optimizations):
+        seen.append(optimizations.tf32)
+        return backend_for(context, optimizations)
+
+    monkeypatch.setattr(targets, "backend_for", watched)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    graphc.torch.plan(layer(4, 4, 1).to(dtype), meta(2, 4, 4).to(dtype), device="cuda")
+    assert set(seen) == {is_tf32}
+
+
+def test_calls_that_each_take_a_little_of_the_budget_share_plans(monkeypatch):
+    def forward(own, x):
+        return own.layers(x.expand(*IMAGES)).mean((0, 2, 3), keepdim=True)
+
+    def program(run, _):
+        x = numbers(1, 4, 1, 1)
+        sum(run(x + n).sum() for n in range(12)).backward()
+
+    model = Model(forward, layers=nn.Sequential(*(x for _ in range(8) for x in block()[::2])))
+    budget = int(0.8 * graphc.torch.plan(model, meta(1, 4, 1, 1)).total_bytes)
+    compilations, compile_program = [], pipeline.compile
+    monkeypatch.setattr(
+        pipeline, "compile", lambda *given: compilations.append(1) or compile_program(*given)
+    )
+    assert_same(model, program, {"memory_budget": budget})
+    assert 0 < len(compilations) <= 3

@@ -136,11 +136,19 @@ def _pad(site: Site, x: Node, widths: Sequence[int], mode: PadMode, number: floa
     return pad(x, pairs, mode, number)
 
 
-converts("constant_pad_nd")(
-    lambda site, x, widths, number: _pad(site, x, widths, "constant", number)
-)
-converts(*(f"reflection_pad{n}d" for n in (1, 2, 3)))(lambda *given: _pad(*given, "reflect"))  # type: ignore[call-arg]
-converts(*(f"replication_pad{n}d" for n in (1, 2, 3)))(lambda *given: _pad(*given, "edge"))  # type: ignore[call-arg]
+@converts("constant_pad_nd")
+def _pad_with_number(site: Site, x: Node, widths: Sequence[int], number: float) -> Node:
+    return _pad(site, x, widths, "constant", number)
+
+
+@converts("reflection_pad1d", "reflection_pad2d", "reflection_pad3d")
+def _pad_by_reflection(site: Site, x: Node, widths: Sequence[int]) -> Node:
+    return _pad(site, x, widths, "reflect")
+
+
+@converts("replication_pad1d", "replication_pad2d", "replication_pad3d")
+def _pad_with_edge(site: Site, x: Node, widths: Sequence[int]) -> Node:
+    return _pad(site, x, widths, "edge")
 
 
 @converts("pixel_shuffle")

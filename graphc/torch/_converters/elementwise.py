@@ -141,7 +141,6 @@ def _round(x: Node) -> Node:
 _define(lambda x, y, alpha: add(x, _scaled(y, alpha)), "add.Tensor", "add.Scalar")
 _define(lambda x, y, alpha: subtract(x, _scaled(y, alpha)), "sub.Tensor", "sub.Scalar")
 _define(lambda x, y, alpha: subtract(y, _scaled(x, alpha)), "rsub.Tensor", "rsub.Scalar")
-_define(multiply, "mul.Tensor", "mul.Scalar")
 _define(_divide, "div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode")
 _define(_power, "pow.Tensor_Scalar", "pow.Scalar")
 _define(lambda x, y, z, factor: add(x, _scaled(multiply(y, z), factor)), "addcmul")
@@ -196,6 +195,12 @@ _define(lambda x: multiply(x, _hardsigmoid(x)), "hardswish")
 _define(lambda x, bound, number: select(greater_equal(bound, x), number, x), "threshold")
 
 
+@converts("mul.Tensor", "mul.Scalar")
+def _multiply(site: Site, x: Term, y: Term) -> Node:
+    """Of masks too, as in `isfinite`."""
+    return multiply(*site.terms(x, y))
+
+
 @converts("where.self")
 def _where(site: Site, condition: Node, x: Node, y: Node) -> Node:
     return select(*site.terms(condition, x, y))
@@ -215,13 +220,16 @@ def _compare(function: Callable[[Term, Term], Node], name: str) -> None:
             y = torch.tensor(y, dtype=common).item() if common.is_floating_point else y
         dtype = compute_dtype(common)
         if dtype not in COMPUTE_DTYPES:  # an integer that float64 rounds is still beyond the number
-            is_small = not isinstance(y, Node) and 0 <= y < 2**7
-            is_exact = not isinstance(y, Node) and common is torch.int64
-            require(is_small or (is_exact and abs(y) < _FLOAT64_INTEGERS), "it compares integers")  # type: ignore[arg-type]
+            require(not isinstance(y, Node) and _is_exact(y, common), "it compares integers")
             dtype = "float64"
         return function(*site.terms(x, y, dtype=dtype))
 
     converts(f"{name}.Tensor", f"{name}.Scalar")(converter)
+
+
+def _is_exact(number: float, dtype: torch.dtype) -> bool:
+    """Whether it keeps its value both in this type of integer and in float64."""
+    return abs(number) < _FLOAT64_INTEGERS if dtype is torch.int64 else 0 <= number < 2**7
 
 
 def _example(value: Value) -> torch.Tensor:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
+import numpy as np
+
 from graphc._composites import normalization
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Reshape, reshape
@@ -99,8 +101,7 @@ def _layer_norm(
 def _rms_norm(
     site: Site, x: Node, shape: Sequence[int], weight: Node | None, eps: float | None
 ) -> Node:
-    require(eps is not None, "its eps depends on the device")
-    assert eps is not None
+    eps = float(np.finfo(site.dtype).eps) if eps is None else eps
     count, axes = prod(shape), range(len(x.shape) - len(shape), len(x.shape))
     result = multiply(normalization.l2_normalize(x, axes, eps * count), count**0.5)
     return multiply(result, *site.terms(weight)) if weight else result

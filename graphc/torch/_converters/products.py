@@ -12,7 +12,7 @@ from graphc.torch._converters.arrangement import below_diagonal
 from graphc.torch._converters.table import Site, converts, require, sizes, with_rank
 
 
-@converts("mm", "bmm", "mv", "dot", is_product=True)
+@converts("mm", "bmm", "mv", "dot", "vdot", is_product=True)
 def _matmul(site: Site, left: Node, right: Node) -> Node:
     require(site.result.dtype.is_floating_point, "it computes with integers")
     left = with_rank(left, max(len(left.shape), 2))

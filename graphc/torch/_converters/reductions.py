@@ -110,13 +110,21 @@ def _root(x: Node) -> Node:
     return with_gradient(sqrt(x), lambda head, y, _: select(y, divide(head, multiply(y, 2)), 0), x)
 
 
-@converts("linalg_vector_norm")
-def _norm(site: Site, x: Node, order: float, dims: Dims, *_: object) -> Node:
+@converts("linalg_vector_norm", "norm.Scalar", "norm.ScalarOpt_dim")
+def _norm(site: Site, x: Node, order: float, dims: Dims = None, *_: object) -> Node:
     require(order in (1, 2), "its order is neither 1 nor 2")
     x, axes = convert(x, site.dtype), _axes(x, dims)
     if order == 1:
         return reductions.l1_norm(x, axes)
     return _root(reductions.reduce_sum(square(x), axes))
+
+
+@converts("_weight_norm_interface")
+def _weight_norm(site: Site, direction: Node, length: Node, axis: int) -> Node:
+    others = [n for n in range(len(direction.shape)) if n != axis]
+    require(others, "it has one axis")
+    norms = _norm(site, direction, 2, others)
+    return multiply(direction, divide(reshape(length, norms.shape), norms))
 
 
 @converts("logsumexp")
