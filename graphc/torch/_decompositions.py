@@ -75,14 +75,14 @@ def _encoder_layer(
         return functional.linear(hidden, ffn_weight_2, ffn_bias_2)
 
     x = src
-    for branch, *affine in (
+    for branch, gamma, beta in (
         (attend, norm_weight_1, norm_bias_1),
         (feed_forward, norm_weight_2, norm_bias_2),
     ):
         if norm_first:
-            x = x + branch(functional.layer_norm(x, [embed_dim], *affine, eps))
+            x = x + branch(functional.layer_norm(x, [embed_dim], gamma, beta, eps))
         else:
-            x = functional.layer_norm(x + branch(x), [embed_dim], *affine, eps)
+            x = functional.layer_norm(x + branch(x), [embed_dim], gamma, beta, eps)
     return x.contiguous()
 
 

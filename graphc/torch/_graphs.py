@@ -19,6 +19,7 @@ from graphc.torch._execution import CompiledTrace
 from graphc.torch._models import CompiledModel
 from graphc.torch._names import inherit_names, name_of, note_input_names
 from graphc.torch._partitioning import Fallback, schedule
+from graphc.torch._saving import preserve
 from graphc.torch._scalars import hoist_floats
 from graphc.torch._subgraphs import (
     CHECKPOINT,
@@ -100,6 +101,7 @@ class CompiledGraph:
                 return
             self._note(run.nodes[0], reason)
         for node in run.nodes:
+            preserve(_destinations(node, environment))
             evaluate = self._run_checkpoint if node.target is CHECKPOINT else run_node
             environment[node] = evaluate(node, environment)
 
@@ -146,8 +148,7 @@ class CompiledGraph:
         """
         examples = [x.meta.get("example_value") for x in (node, *node.all_input_nodes)]
         if leaves(examples, torch.Tensor) and node.target is not CHECKPOINT:
-            name = getattr(node.target, "__name__", str(node.target))
-            self._fallbacks[Fallback(name, name_of(node), reason)] = None
+            self._fallbacks[Fallback(_operator(node), name_of(node), reason)] = None
 
     def _warn(self) -> None:
         new = {x.operator: x for x in reversed(self._fallbacks) if x.operator not in self._warned}
@@ -173,8 +174,21 @@ def _runs(nodes: Sequence[fx.Node], opaque: set[fx.Node]) -> list[_Run]:
     return [_Run(nodes[a:b], nodes[a] not in opaque) for a, b in pairwise(sorted(cuts))]
 
 
+def _operator(node: fx.Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
 def _is_hook(node: fx.Node) -> bool:
-    return str(getattr(node.target, "__name__", node.target)) == "register_hook"
+    return _operator(node) == "register_hook"
+
+
+def _destinations(node: fx.Node, environment: Environment) -> list[torch.Tensor]:
+    """What it writes to, going by PyTorch's names, such as `_foreach_add_`."""
+    name = _operator(node)
+    is_in_place = name == "setitem" or (name.endswith("_") and not name.endswith("__"))
+    written = [*node.args[: int(is_in_place)], node.kwargs.get("out")]
+    tensors = leaves(fx.node.map_arg(written, environment.__getitem__), torch.Tensor)
+    return [x for x in tensors if torch._C._has_storage(x)]
 
 
 def _modes() -> object:

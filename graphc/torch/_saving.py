@@ -58,7 +58,7 @@ def preserve(tensors: Collection[torch.Tensor]) -> None:
 
 
 def _storage(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage().data_ptr())
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

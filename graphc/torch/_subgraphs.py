@@ -80,18 +80,21 @@ def trace_nodes(nodes: Sequence[fx.Node], given: Environment) -> Subgraph:
 
 def _faked(tracer: Tracer, node: fx.Node, item: Any, inside: set[fx.Node]) -> Any:
     def fake(tensor: torch.Tensor) -> torch.Tensor:
-        if not is_plain(tensor, torch.Tensor, torch.nn.Parameter, *_inert_class(tensor)):
+        if not is_plain(tensor) or _intercepts(tensor):
             first = min(user for user in node.users if user in inside)
-            raise UntraceableError(first, "it reads a tensor that is not a plain one")
+            kind = type(tensor).__name__
+            raise UntraceableError(first, f"it reads a {kind} that is not a plain tensor")
         return tracer.add_input(tensor, name_of(node), Metadata.of(tensor))
 
     return replaced(item, torch.Tensor, fake)
 
 
-def _inert_class(tensor: torch.Tensor) -> list[type]:
-    """Its class, if that intercepts nothing. Dynamo inlines and turns off `__torch_function__`."""
+def _intercepts(tensor: torch.Tensor) -> bool:
+    """Whether its class sees operators. Where Dynamo inlines `__torch_function__`, that is off."""
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter):
+        return False
     dispatches = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
-    return [] if dispatches or torch.overrides.has_torch_function([tensor]) else [type(tensor)]
+    return bool(dispatches or torch.overrides.has_torch_function([tensor]))
 
 
 def _evaluate(tracer: Tracer, nodes: Sequence[fx.Node], fakes: Environment) -> None:

@@ -133,7 +133,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                 return _SPLITS[name](*arguments, **keywords)
         before = Metadata.of(arguments[0]) if torch.Tag.inplace_view in function.tags else None
         result = function(*arguments, **keywords)
-        if any(not is_plain(x, fake_tensor.FakeTensor) for x in leaves([result], torch.Tensor)):
+        tensors = leaves([result], torch.Tensor)
+        if not all(isinstance(x, fake_tensor.FakeTensor) and is_plain(x) for x in tensors):
             raise UnsupportedError("its result is not a plain tensor")
         if name in _FILLS and function._overloadname in ("default", "memory_format"):
             self._fill(result, _FILLS[name](arguments))
@@ -214,6 +215,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             view = ViewCall(aten.alias.default)
         elif name.startswith(("as_strided", "resize", "set_", "_reshape_alias")):
             raise UnsupportedError("it depends on how a tensor lies in memory")
+        elif function is aten.view.dtype and metadata.dtype is not parent.metadata.dtype:
+            raise UnsupportedError("it reads a tensor's bits as another type")
         elif name.startswith("detach"):
             view = DETACH
         else:
@@ -298,11 +301,10 @@ class _Computed(torch.autograd.Function):  # type: ignore[misc]
         return metadata.empty()
 
 
-def is_plain(tensor: torch.Tensor, *kinds: type) -> bool:
-    """Whether it is only elements in memory, of one of these classes."""
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether it is only elements in memory."""
     return (
-        type(tensor) in kinds
-        and tensor.layout is torch.strided
+        tensor.layout is torch.strided
         and tensor.device.type in DEVICE_TYPES
         and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
     )

@@ -241,6 +241,7 @@ def in_autocast(x):
         (lambda x: x.cumsum(1), "cumsum"),
         (lambda x: x.as_strided((2, 4, 2, 2), (100, 25, 2, 1), 1), "as_strided"),
         (lambda x: x * x.sum().item(), "item"),
+        (lambda x: x * x.detach().round().view(torch.int64).double() / 2**62, "view"),
     ],
 )
 def test_pytorch_runs_only_what_graphc_cannot(function, named):
@@ -325,6 +326,17 @@ def two_calls(run, _):
 def test_parametrized_weights(normalized):
     model = nn.Sequential(normalized(nn.Conv2d(4, 4, 3).double()), nn.Tanh())
     assert_same(model, two_calls)
+
+
+def test_a_teacher_that_moves_in_each_call():
+    def forward(own, x):
+        with torch.no_grad():
+            torch._foreach_lerp_([*own.teacher.parameters()], [*own.student.parameters()], 0.3)
+            target = own.teacher(x)
+        return own.student(x) * target
+
+    with pytest.warns(graphc.torch.FallbackWarning, match="_foreach"):
+        assert_same(Model(forward, student=nn.Linear(5, 4), teacher=nn.Linear(5, 4)), two_calls)
 
 
 def test_a_clone_of_an_input_outlasts_a_write_to_it():

@@ -63,7 +63,7 @@ def is_compared(info, sample):
         return info.op(x, *arguments, **keywords)
 
     arguments = sample.input, sample.args, sample.kwargs
-    if not all(is_plain(x, torch.Tensor) for x in tensors_in(arguments)):
+    if not all(is_plain(x) for x in tensors_in(arguments)):
         return False
     try:
         compiled = traced(function, arguments)
