@@ -12,14 +12,17 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils.checkpoint import checkpoint
 
 from graphc._support.cache import LruCache
 from graphc.torch._execution import CompiledTrace
 from graphc.torch._models import CompiledModel
-from graphc.torch._names import name_of, note_input_names
+from graphc.torch._names import inherit_names, name_of, note_input_names
 from graphc.torch._partitioning import Fallback, schedule
+from graphc.torch._saving import preserve
 from graphc.torch._scalars import hoist_floats
 from graphc.torch._subgraphs import (
+    CHECKPOINT,
     Environment,
     Slot,
     Subgraph,
@@ -61,6 +64,7 @@ class CompiledGraph:
         self._module, self._model = module, model
         self._fallbacks: dict[Fallback, None] = {}
         self._warned: set[str] = set()
+        self._regions: dict[fx.Node, CompiledGraph] = {}
         note_input_names(module.graph)
         graph, hoisted = module.graph, hoist_floats(module.graph)
         self._inputs, self._output = graph.find_nodes(op="placeholder"), graph.output_node()
@@ -91,12 +95,27 @@ class CompiledGraph:
         return run_node(self._output, environment)
 
     def _execute(self, run: _Run, environment: Environment) -> None:
-        if run.is_traced and (reason := self._run_traced(run, environment)):
+        if run.is_traced:
+            reason = self._run_traced(run, environment)
+            if reason is None:
+                return
             self._note(run.nodes[0], reason)
-        elif run.is_traced:
-            return
         for node in run.nodes:
-            environment[node] = run_node(node, environment)
+            preserve(_destinations(node, environment))
+            evaluate = self._run_checkpoint if node.target is CHECKPOINT else run_node
+            environment[node] = evaluate(node, environment)
+
+    def _run_checkpoint(self, node: fx.Node, environment: Environment) -> Any:
+        """A region that cannot be traced whole is a graph of its own.
+
+        The node is meant only to be traced: run as it is, it recomputes with other random numbers.
+        """
+        body, *arguments = fx.node.map_arg(node.args, environment.__getitem__)
+        if node not in self._regions:
+            inherit_names(body.graph, node.args[1:])
+            self._regions[node] = CompiledGraph(body, self._model)
+        region = torch.compiler.disable(self._regions[node].__call__)
+        return checkpoint(region, *arguments, use_reentrant=False)
 
     def _run_traced(self, run: _Run, environment: Environment) -> str | None:
         """Or else says why PyTorch must run all of it this time."""
@@ -123,11 +142,13 @@ class CompiledGraph:
         return subgraph, CompiledTrace(scheduled, lambda x: self._model.compile(x, self._fallbacks))
 
     def _note(self, node: fx.Node, reason: str) -> None:
-        """A node that has no tensor, such as a change of mode, takes no memory."""
+        """A node that has no tensor, such as a change of mode, takes no memory.
+
+        A checkpointed region names its own.
+        """
         examples = [x.meta.get("example_value") for x in (node, *node.all_input_nodes)]
-        if leaves(examples, torch.Tensor):
-            name = getattr(node.target, "__name__", str(node.target))
-            self._fallbacks[Fallback(name, name_of(node), reason)] = None
+        if leaves(examples, torch.Tensor) and node.target is not CHECKPOINT:
+            self._fallbacks[Fallback(_operator(node), name_of(node), reason)] = None
 
     def _warn(self) -> None:
         new = {x.operator: x for x in reversed(self._fallbacks) if x.operator not in self._warned}
@@ -153,8 +174,21 @@ def _runs(nodes: Sequence[fx.Node], opaque: set[fx.Node]) -> list[_Run]:
     return [_Run(nodes[a:b], nodes[a] not in opaque) for a, b in pairwise(sorted(cuts))]
 
 
+def _operator(node: fx.Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
 def _is_hook(node: fx.Node) -> bool:
-    return str(getattr(node.target, "__name__", node.target)) == "register_hook"
+    return _operator(node) == "register_hook"
+
+
+def _destinations(node: fx.Node, environment: Environment) -> list[torch.Tensor]:
+    """What it writes to, going by PyTorch's names, such as `_foreach_add_`."""
+    name = _operator(node)
+    is_in_place = name == "setitem" or (name.endswith("_") and not name.endswith("__"))
+    written = [*node.args[: int(is_in_place)], node.kwargs.get("out")]
+    tensors = leaves(fx.node.map_arg(written, environment.__getitem__), torch.Tensor)
+    return [x for x in tensors if torch._C._has_storage(x)]
 
 
 def _modes() -> object:

@@ -133,7 +133,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                 return _SPLITS[name](*arguments, **keywords)
         before = Metadata.of(arguments[0]) if torch.Tag.inplace_view in function.tags else None
         result = function(*arguments, **keywords)
-        if any(not is_plain(x, fake_tensor.FakeTensor) for x in leaves([result], torch.Tensor)):
+        tensors = leaves([result], torch.Tensor)
+        if not all(isinstance(x, fake_tensor.FakeTensor) and is_plain(x) for x in tensors):
             raise UnsupportedError("its result is not a plain tensor")
         if name in _FILLS and function._overloadname in ("default", "memory_format"):
             self._fill(result, _FILLS[name](arguments))
@@ -141,6 +142,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             self._lift(result, arguments[0])
         elif name in _BATCH_NORMS:
             self._batch_norm(function, arguments, result)
+        elif function is aten.cat.default:
+            self._call(function, (_parts(arguments[0], result), *arguments[1:]), keywords, result)
         elif name == "_unsafe_view":
             self._view(aten.view.default, arguments, keywords, result, None)
         elif before or function.is_view:
@@ -212,6 +215,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             view = ViewCall(aten.alias.default)
         elif name.startswith(("as_strided", "resize", "set_", "_reshape_alias")):
             raise UnsupportedError("it depends on how a tensor lies in memory")
+        elif function is aten.view.dtype and metadata.dtype is not parent.metadata.dtype:
+            raise UnsupportedError("it reads a tensor's bits as another type")
         elif name.startswith("detach"):
             view = DETACH
         else:
@@ -223,10 +228,16 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         self._bind(result, self._functionalizer.view(parent, view, metadata))
 
     def _write(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
-        pure, destination = _out_of_place(function), arguments[0]
+        pure, keywords = _out_of_place(function), dict(keywords)
+        outs = [keywords.pop(x.name) for x in function._schema.arguments if x.is_out]
+        destination = (outs or arguments)[0]
+        if self._alias(destination).metadata.shape != destination.shape:
+            raise UnsupportedError("it resizes a tensor")
         omitted = function._schema.arguments[len(arguments) :]  # `pure` may lack their defaults
         arguments = *arguments, *(x.default_value for x in omitted if not x.kwarg_only)
         metadata = Metadata.of(pure(*arguments, **keywords))
+        if outs and metadata.dtype != destination.dtype:
+            raise UnsupportedError("the type of `out` may decide what it computes in")
         operands = (replaced(x, torch.Tensor, self._operand) for x in (arguments, keywords))
         (value,) = self._record(pure, [metadata], *operands)
         if metadata.dtype != destination.dtype:
@@ -290,14 +301,19 @@ class _Computed(torch.autograd.Function):  # type: ignore[misc]
         return metadata.empty()
 
 
-def is_plain(tensor: torch.Tensor, *kinds: type) -> bool:
-    """Whether it is only elements in memory, of one of these classes."""
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether it is only elements in memory."""
     return (
-        type(tensor) in kinds
-        and tensor.layout is torch.strided
+        tensor.layout is torch.strided
         and tensor.device.type in DEVICE_TYPES
         and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
     )
+
+
+def _parts(parts: Sequence[torch.Tensor], result: torch.Tensor) -> Sequence[torch.Tensor]:
+    """Those that matter to a concat. A language model's cache of keys starts as an empty one."""
+    kept = [x for x in parts if x.numel() or x.requires_grad]
+    return kept if any(x.dtype is result.dtype for x in kept) else parts
 
 
 def _drop(_: object) -> None:
@@ -311,10 +327,10 @@ def _is_in_custom_function() -> bool:
 
 @cache
 def _out_of_place(function: Any) -> Any:
-    """As `add` is to `add_`."""
+    """As `add` is to `add_`, and to `add` with `out=`."""
 
     def parameters(overload: Any) -> list[tuple[str, str]]:
-        return [(x.name, str(x.type)) for x in overload._schema.arguments]
+        return [(x.name, str(x.type)) for x in overload._schema.arguments if not x.is_out]
 
     name = function.overloadpacket.__name__
     stem = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
