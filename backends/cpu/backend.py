@@ -16,6 +16,7 @@ from backends.cpu.resampling import lower_resample
 from backends.cpu.roi_pooling import lower_roi_pool
 from backends.cpu.runner import Worker, assemble
 from backends.cpu.target import Target, host_target, host_threads
+from backends.cpu.threads import Helper
 from backends.instructions import (
     Convolve,
     Gather,
@@ -60,7 +61,7 @@ class CpuBackend:
 
     def kernels(self, tasks: Sequence[Task]) -> list[Kernel]:
         """Every kernel that the tasks need, once each."""
-        found: dict[Kernel, None] = {Worker(): None}
+        found: dict[Kernel, None] = dict.fromkeys([Worker(), Helper()])
         stages = *self._stages(tasks, packing=True), *self._stages(tasks)
         pending: list[object] = [stage for stage, _ in stages]
         for item in pending:

@@ -23,6 +23,15 @@ _RUSAGE_THREAD = 1
 _RUSAGE_WORDS = 18  # of struct rusage, whose last field counts involuntary context switches
 
 
+def load_atomically(code: Builder, word: Pointer[Int]) -> Int:
+    return Int(code.raw, code.raw.load_atomic(word.raw, "acquire", WORD_BYTES, typ=WORD.raw))
+
+
+def add_atomically(code: Builder, word: Pointer[Int], step: Int | int = 1) -> Int:
+    """Gives what the word held before."""
+    return Int(code.raw, code.raw.atomic_rmw("add", word.raw, code.word(step).raw, "acq_rel"))
+
+
 class Waiter:
     """Emits the waits of one thread."""
 
@@ -35,21 +44,15 @@ class Waiter:
     def wait_until(self, word: Pointer[Int], least: Int | int) -> Int:
         """The word's value, once it has reached `least`."""
         code = self._code
-
-        def current() -> Int:
-            return Int(
-                code.raw, code.raw.load_atomic(word.raw, "acquire", WORD_BYTES, typ=WORD.raw)
-            )
-
         spins = code.variable(code.word(0))
-        with code.repeat_while(lambda: current() < least):
+        with code.repeat_while(lambda: load_atomically(code, word) < least):
             spins.value += 1
-            self._pause()
+            self.pause()
             with code.when(spins.value > _SPINS):
                 self._yield()
-        return current()
+        return load_atomically(code, word)
 
-    def _pause(self) -> None:
+    def pause(self) -> None:
         code = self._code
         if code.target.is_x86:
             call_external(code.raw, "llvm.x86.sse2.pause", ir.VoidType(), [])
@@ -63,10 +66,10 @@ class Waiter:
             call_external(code.raw, "usleep", INT32.raw, [INT32(1)])
             sleeps_left.value -= 1
         with code.when(~is_contended):
-            switches, start_ns = self._context_switches(), self._now_ns()
+            switches, start_ns = self._context_switches(), self.now_ns()
             call_external(code.raw, "sched_yield", INT32.raw, [])
             with (
-                code.when(self._now_ns() - start_ns > _PREEMPTED_NS),
+                code.when(self.now_ns() - start_ns > _PREEMPTED_NS),
                 code.when(self._context_switches() > switches),
             ):
                 sleeps_left.value = code.word(_SLEEPS)
@@ -76,6 +79,6 @@ class Waiter:
         call_external(self._code.raw, "getrusage", INT32.raw, arguments)
         return self._usage[_RUSAGE_WORDS - 1]
 
-    def _now_ns(self) -> Int:
+    def now_ns(self) -> Int:
         call_external(self._code.raw, "timespec_get", INT32.raw, [self._time.raw, INT32(_TIME_UTC)])
         return self._time[0] * 10**9 + self._time[1]

@@ -1,4 +1,4 @@
-"""Runs the launches of a routine: one native call, which starts and joins its own threads.
+"""Runs the launches of a routine: one native call, on a team of threads.
 
     worker():                           the calling thread runs it first
         thread = the next number, from an atomic counter
@@ -8,10 +8,9 @@
                 launch.kernel(launch.record, thread, launch.threads)
             if the launch ends a stage:
                 barrier
-        join the threads that it started
+        if thread == 0: wait until the others have finished
 
-No thread outlives a call, so none idles between steps, and a fork finds nothing to repair. Threads
-start each other in a binary tree, so that many cores do not wait for one to start them all.
+Threads start each other in a binary tree, so that many cores do not wait for one to start them all.
 """
 
 import ctypes
@@ -22,20 +21,30 @@ from typing import Generic, NamedTuple, TypeVar
 from backends.backend import Code, Routine
 from backends.cpu import amx
 from backends.cpu.arguments import Bases, Field, Placed, Stage
-from backends.cpu.barriers import Waiter
+from backends.cpu.barriers import Waiter, add_atomically
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
 from backends.cpu.jit import address_of
 from backends.cpu.linking import ArgumentTable, Assembler, LinkedTable
 from backends.cpu.target import Target
-from backends.cpu.values import INT32, WORD, Int, Pointer, call_external
+from backends.cpu.threads import (
+    ARRIVALS,
+    COUNTER_WORDS,
+    MAILBOX,
+    NEXT_THREAD,
+    STARTED,
+    UNFINISHED,
+    Helper,
+    Team,
+    mailbox_address,
+    start,
+)
+from backends.cpu.values import Int
 from backends.devices import Device, Memory
 from backends.errors import DeviceError
 from backends.sizes import Sizes
 
 F = TypeVar("F")
 
-# The indices of the atomic counters, which are far enough apart to have a cache line each.
-_NEXT_THREAD, _STARTED, _ARRIVALS, _COUNTER_WORDS = 0, 16, 32, 48
 _CANCELLED = 2**32  # what a failure to start a thread adds to the count of those started
 _CHILDREN = 2
 
@@ -47,19 +56,6 @@ class _Entry(NamedTuple, Generic[F]):
     barrier_after: F
 
 
-class _Team(NamedTuple, Generic[F]):
-    entries: F
-    entry_count: F
-    threads: F
-    worker: F
-    counters: F
-    handles: F  # a pthread_t for each thread
-
-
-def _increment(code: Builder, word: Pointer[Int], step: Int | int = 1) -> Int:
-    return Int(code.raw, code.raw.atomic_rmw("add", word.raw, code.word(step).raw, "acq_rel"))
-
-
 @dataclass(frozen=True)
 class Worker(Kernel):
     """What each thread runs. If a thread cannot start, none runs anything."""
@@ -69,33 +65,29 @@ class Worker(Kernel):
 
     def emit(self, code: Builder) -> None:
         (address,) = code.arguments
-        team = code.record(_Team[Int], address)
-        counters, handles = code.words(team.counters), code.words(team.handles)
-        thread, waiter = _increment(code, counters + _NEXT_THREAD), Waiter(code)
+        team = code.record(Team[Int], address)
+        counters, waiter = code.words(team.counters), Waiter(code)
+        thread = add_atomically(code, counters + NEXT_THREAD)
         first = thread * _CHILDREN + 1
-        children = first, (first + _CHILDREN).minimum(team.threads)
-        with code.loop(*children) as child:
-            arguments = [(handles + child).raw, WORD(0), team.worker.raw, address.raw]
-            status = Int(code.raw, call_external(code.raw, "pthread_create", INT32.raw, arguments))
-            with code.when(~status.equals(0)):
-                handles[child] = code.word(0)
-            _increment(code, counters + _STARTED, status.equals(0).choose(code.word(1), _CANCELLED))
-        with code.when(waiter.wait_until(counters + _STARTED, team.threads - 1) < _CANCELLED):
+        with code.loop(first, (first + _CHILDREN).minimum(team.threads)):
+            has_started = start(code, address, team, waiter)
+            add_atomically(code, counters + STARTED, has_started.choose(code.word(1), _CANCELLED))
+        with code.when(waiter.wait_until(counters + STARTED, team.threads - 1) < _CANCELLED):
             self._run_entries(code, team, thread, waiter)
         if code.target.has_amx:
             amx.release(code)
-        with code.loop(*children) as child, code.when(~handles[child].equals(0)):
-            call_external(code.raw, "pthread_join", INT32.raw, [handles[child].raw, WORD(0)])
+        with code.when(thread.equals(0)):
+            waiter.wait_until(counters + UNFINISHED, 0)
 
-    def _run_entries(self, code: Builder, team: _Team[Int], thread: Int, waiter: Waiter) -> None:
-        arrivals, due = code.words(team.counters) + _ARRIVALS, code.variable(code.word(0))
+    def _run_entries(self, code: Builder, team: Team[Int], thread: Int, waiter: Waiter) -> None:
+        arrivals, due = code.words(team.counters) + ARRIVALS, code.variable(code.word(0))
         with code.loop(0, team.entry_count) as index:
             entry = code.record(_Entry[Int], team.entries, index)
             with code.when(thread < entry.threads):
                 code.call(entry.kernel, entry.record, thread, entry.threads)
             with code.when(entry.barrier_after > 0):
                 due.value += team.threads
-                _increment(code, arrivals)
+                add_atomically(code, arrivals)
                 waiter.wait_until(arrivals, due.value)
 
 
@@ -115,8 +107,8 @@ def assemble(stages: Iterable[tuple[Stage, Bases]], target: Target) -> Code:
         threads, earlier_width = max(threads, width), width
     if not entries:
         return _Empty()
-    counters, handles = assembler.add((0,) * _COUNTER_WORDS, {}), (0,) * threads
-    team = _Team[Field](entries, len(entries), threads, Worker(), counters, handles)
+    counters = assembler.add((0,) * COUNTER_WORDS, {})
+    team = Team[Field](entries, len(entries), threads, Worker(), Helper(), counters)
     placed_team = assembler.add(team, {})
     return _NativeCode(assembler.finish(target), placed_team, counters)
 
@@ -149,13 +141,14 @@ class NativeRoutine:
     def __init__(self, code: _NativeCode, buffers: Mapping[str, Memory]) -> None:
         self._table = table = LinkedTable(code.table, buffers)
         self._team = table.address + code.team.offset_bytes
-        self._counters = table.words[code.counters.offset_bytes // WORD_BYTES :][:_COUNTER_WORDS]
+        self._counters = table.words[code.counters.offset_bytes // WORD_BYTES :][:COUNTER_WORDS]
         entry_point = address_of(Worker(), code.table.target)
         self._worker = ctypes.CFUNCTYPE(None, ctypes.c_int64)(entry_point)
 
     def run(self, sizes: Sizes, seed: int) -> None:
         self._table.update(sizes, seed)
         self._counters[:] = 0
+        self._counters[MAILBOX] = mailbox_address()
         self._worker(self._team)
-        if self._counters[_STARTED] >= _CANCELLED:
+        if self._counters[STARTED] >= _CANCELLED:
             raise OSError("could not start a thread; set OMP_NUM_THREADS to use fewer")

@@ -1,0 +1,53 @@
+"""Threads that linger after one call, and serve the next."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import graphc as mx
+
+SIZE = 2**18
+
+
+def test_teams_that_follow_closely_or_overlap_each_get_all_their_threads(use_cpu):
+    use_cpu(threads=5)
+    executors = [(mx.sym.var("x") + 1).simple_bind(mx.cpu(), "null", x=(SIZE,)) for _ in range(3)]
+
+    def serve(executor):
+        for number in range(150):
+            (result,) = executor.forward(x=np.full(SIZE, number, np.float32))
+            assert (result.asnumpy() == number + 1).all()
+            time.sleep(number % 3 * 0.0005)  # around the time at which threads give up
+
+    with ThreadPoolExecutor(len(executors)) as pool:
+        list(pool.map(serve, executors))
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="only Linux lists threads")
+def test_threads_end_by_themselves_and_survive_a_fork_and_an_exit():
+    program = f"""
+import os, time
+import graphc as mx
+from backends.cpu.backend import CpuBackend
+from graphc._runtime import targets
+
+targets.backend_for = lambda *_: CpuBackend(threads=4)
+executor = (mx.sym.var("x") + 1).simple_bind(mx.cpu(), "null", x=({SIZE},))
+before = len(os.listdir("/proc/self/task"))
+executor.forward()
+while len(os.listdir("/proc/self/task")) > before:
+    time.sleep(0.01)
+executor.forward()
+if not os.fork():
+    os._exit(int(executor.forward()[0].asnumpy().min()) + 6)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+executor.forward()
+"""
+    command = [sys.executable, "-W", "ignore", "-c", program]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+    assert (done.stdout, done.stderr) == ("7\n", "")
