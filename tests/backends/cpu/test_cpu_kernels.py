@@ -197,8 +197,10 @@ def test_a_thread_that_cannot_start_is_an_error_and_changes_nothing():
     program = """
 import os, resource, graphc as mx
 os.sched_getaffinity = lambda process: range(200)
-executor = (mx.sym.var("x") + 1).simple_bind(mx.cpu(), "null", x=(2**21,))
-executor.forward()[0][:] = 7
+net = mx.sym.var("x") + 1
+net.simple_bind(mx.cpu(), "null", x=(64,)).forward()  # compiles, and leaves no stacks to reuse
+executor = net.simple_bind(mx.cpu(), "null", x=(2**21,))
+executor.outputs[0][:] = 7
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 limits = resource.getrlimit(resource.RLIMIT_AS)
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**26, limits[1]))
