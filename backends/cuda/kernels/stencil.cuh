@@ -114,7 +114,8 @@ struct Stage {
   }
 };
 
-// A thread's outputs in one tile. One that lies outside the image has coordinates safe to read.
+// A thread's outputs in one tile. One that lies outside the image has the coordinates of another of
+// them, since an epilogue may read what other threads overwrite.
 template <class Params>
 struct Patch {
   Position<Params> coords[Params::patch_size];
@@ -140,7 +141,8 @@ struct Patch {
         Index& position = coords[output][2 + axis];
         position += rest % Params::side(axis).patch;
         rest /= Params::side(axis).patch;
-        if (position >= params.axes[axis].output_size) is_inside[output] = false, position = 0;
+        if (position < params.axes[axis].output_size) continue;
+        is_inside[output] = false, position = first[2 + axis];
       }
     }
   }

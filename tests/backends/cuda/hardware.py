@@ -19,27 +19,26 @@ _running = threading.local()
 
 class CheckedRoutine(GraphRoutine):
     def __init__(self, *arguments):
-        self._addresses = {}
+        self._addresses = []  # of each launch in turn, since two kernels may have one argument
         super().__init__(*arguments)
 
     def _relocated(self, relocatable):
-        call = super()._relocated(relocatable)
-        self._addresses[call.argument] = relocatable.addresses
-        return call
+        self._addresses.append(relocatable.addresses)
+        return super()._relocated(relocatable)
 
     def run(self, sizes, seed):
-        _running.routine, self._sizes = self, sizes
+        _running.routine, self._sizes, self._to_come = self, sizes, iter(self._addresses)
         try:
             super().run(sizes, seed)
         finally:
             del _running.routine
 
-    def accesses(self, argument):
-        """The views of a launch at the sizes of this run, so that stale rows are out of bounds."""
+    def accesses(self):
+        """The next launch's views at this run's sizes, so that stale rows are out of bounds."""
         yield Access(self._table.data.ptr, (), (), self._table.nbytes, READABLE)
         for table in self._steps, *self._constants.values():
             yield Access(table.data.ptr, (), (), table.nbytes, READABLE)
-        views = [*map(self._access, self._addresses[argument])]
+        views = [*map(self._access, next(self._to_come))]
         wide, narrow = ([x.ends for x in views if (x.item_bytes < 4) == y] for y in (False, True))
         # A merged launch may reuse memory for another type. A byte must have only one record.
         is_mixed = any(x[0] < y[1] and y[0] < x[1] for x in wide for y in narrow)
@@ -71,7 +70,7 @@ def _byte_by_byte(access):
 
 def install(monkeypatch, emulator):
     def run(function, grid, threads, argument):
-        emulator.run(function, grid, threads, argument, _running.routine.accesses(argument))
+        emulator.run(function, grid, threads, argument, _running.routine.accesses())
 
     # A copy of its own, so that what an earlier test left to the garbage collector is not counted.
     spec = importlib.util.find_spec("tests.backends.cuda.fake_cupy")
