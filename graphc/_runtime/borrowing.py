@@ -1,6 +1,7 @@
 """Runs executables on memory that another library owns, and gives anew for each call."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from backends.backend import ARENA, PACKS, Routine
 from backends.devices import Device
@@ -11,6 +12,7 @@ from graphc._support.cache import LruCache
 
 # Allocators soon repeat their addresses, and on a GPU linking has to record a CUDA graph.
 _MAX_ROUTINES = 24
+_MAX_ARRAYS = 8192
 
 
 class BorrowingRunner:
@@ -18,6 +20,7 @@ class BorrowingRunner:
 
     def __init__(self, device: Device) -> None:
         self._device = device
+        self._borrow = lru_cache(_MAX_ARRAYS)(device.borrow)  # most arrays stay where they were
         self._routines = LruCache[Routine](_MAX_ROUTINES, lambda _: 1)
 
     def run(
@@ -29,7 +32,7 @@ class BorrowingRunner:
         seed: int,
     ) -> None:
         """`addresses` are those of the arrays that this phase uses, at least, in a fixed order."""
-        code, borrow = executable.code(phase), self._device.borrow
+        code, borrow = executable.code(phase), self._borrow
 
         def link() -> Routine:
             assert not executable.pack_bytes, "no one would say when a weight has changed"

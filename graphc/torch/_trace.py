@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -45,20 +46,20 @@ class Metadata(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        return self.has_strides(self._dense_strides(self.order))
+        return _is_dense(self)
 
     def dense(self) -> Metadata:
         """Itself, or with row-major strides if it has gaps or repeats elements."""
         if self.is_dense:
             return self
-        return self._replace(strides=self._dense_strides(range(len(self.shape))))
+        return self._replace(strides=self.dense_strides(range(len(self.shape))))
 
     def has_strides(self, strides: Sequence[int]) -> bool:
         """Those along axes of size 1 do not matter."""
         axes = zip(self.shape, self.strides, strides, strict=True)
         return self.strides == strides or all(size <= 1 or a == b for size, a, b in axes)
 
-    def _dense_strides(self, order: Sequence[int]) -> tuple[int, ...]:
+    def dense_strides(self, order: Sequence[int]) -> tuple[int, ...]:
         inner = {axis: order[n + 1 :] for n, axis in enumerate(order)}
         return tuple(prod(self.shape[x] for x in inner[axis]) for axis in range(len(order)))
 
@@ -76,6 +77,11 @@ class Metadata(NamedTuple):
         # An element that repeats may be written only once.
         once = tensor[tuple(slice(None if step else 1) for step in self.strides)]
         return self._replace(shape=tuple(once.shape)).empty().copy_(once).expand(self.shape)
+
+
+@lru_cache(maxsize=4096)  # every call asks it of each gradient
+def _is_dense(metadata: Metadata) -> bool:
+    return metadata.has_strides(metadata.dense_strides(metadata.order))
 
 
 @dataclass(eq=False, repr=False)

@@ -76,6 +76,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         caches = torch.is_autocast_cache_enabled()
         attends_narrowly = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
         torch.set_autocast_cache_enabled(False)
+        torch.autograd._enable_record_function(False)  # a profile would show them as work done
         # Otherwise attention's products would be float32, amid those of bfloat16.
         torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
         try:
@@ -87,6 +88,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             raise UnsupportedError(f"{error.func} has no shape rule") from None
         finally:
             torch.set_autocast_cache_enabled(caches)
+            torch.autograd._enable_record_function(True)
             torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(attends_narrowly)
 
     def checkpointing(self) -> Any:

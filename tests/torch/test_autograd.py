@@ -453,3 +453,13 @@ def test_a_subclass_such_as_an_image_with_metadata():
         return output
 
     assert_same(block(), program)
+
+
+def test_a_profile_shows_what_pytorch_ran_and_not_what_was_traced():
+    run = torch.compile(block(), backend="graphc", dynamic=True)
+    run(numbers(*IMAGES))
+    with torch.profiler.profile(acc_events=True) as profile:
+        run(numbers(3, *IMAGES[1:])).cumsum(0)
+    names = {event.name for event in profile.events()}
+    assert "aten::cumsum" in names
+    assert "aten::convolution" not in names
