@@ -13,18 +13,14 @@ from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.elementwise import Iota, equal, generate, maximum, minimum
 from graphc._ir.primitives.host import call_on_host
 from graphc._ir.primitives.indexing import gather
-from graphc._ir.types import COMPUTE_DTYPES, product
+from graphc._ir.types import COMPUTE_DTYPES, FLOAT_DTYPES, product
 from graphc.base import MXNetError
 
 FLOAT32_INTEGERS = 2**24  # float32 holds every integer up to this one
 
 
-def _is_float(x: Node) -> bool:
-    return np.dtype(x.dtype).kind == "f"
-
-
 def as_integers(indices: Node) -> Node:
-    if not _is_float(indices):
+    if indices.dtype not in FLOAT_DTYPES:
         return convert(indices, "uint8") if indices.dtype == "bool" else indices
     computed = indices if indices.dtype in COMPUTE_DTYPES else convert(indices, "float32")
     # Beyond int64, the conversion would turn a large positive index into a negative one.

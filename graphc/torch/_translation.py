@@ -4,7 +4,7 @@ Bound arrays are dense and row-major. So each stands for a tensor's memory, in t
 and the program sees the tensor as a view of it.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -138,16 +138,12 @@ def why_unsupported(operation: Operation, used: Collection[Value]) -> str | None
             for n, x in enumerate(operation.operands)
         }
         results = convert_operation(Site(operation, graph, used, True, count()), nodes)
-        for node in _roots(node for _, node in results):
-            assert isinstance(node.primitive, FusionRoot)
-            node.primitive.check_limits(node)
+        for node in ancestors((node for _, node in results), lambda _: True):
+            if isinstance(node.primitive, FusionRoot):
+                node.primitive.check_limits(node)
     except (UnsupportedError, MXNetError) as error:
         return str(error)
     return None
-
-
-def _roots(results: Iterator[Node]) -> list[Node]:
-    return [x for x in ancestors(results, lambda _: True) if isinstance(x.primitive, FusionRoot)]
 
 
 def _order(metadata: Metadata) -> list[int]:

@@ -246,9 +246,8 @@ _compare(lambda x, y: greater_equal(y, x), "le")
 
 
 def as_boolean(x: Node, value: Value) -> Node:
-    if value.metadata.dtype is not torch.bool:
-        return composites.is_nonzero(x if x.dtype in COMPUTE_DTYPES else convert(x, "float32"))
-    return x if x.dtype in COMPUTE_DTYPES else convert(x, "float32")
+    floats = x if x.dtype in COMPUTE_DTYPES else convert(x, "float32")
+    return floats if value.metadata.dtype is torch.bool else composites.is_nonzero(floats)
 
 
 def _define_logic(function: Callable[..., Node], *names: str) -> None:
