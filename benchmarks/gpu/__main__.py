@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.gpu import census, correctness, kernels, speed
@@ -32,10 +33,17 @@ def main() -> int:
     parser.add_argument(
         "--rehearse", action="store_true", help="tiny sizes, on the emulator and the CPU"
     )
+    parser.add_argument("--precision", nargs="+", choices=FULL.precisions, help="to time")
+    parser.add_argument("--engine", nargs="+", choices=FULL.engines, help="to time")
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that jobs are stopped too
     arguments.output.mkdir(parents=True, exist_ok=True)
     workload = TINY if arguments.rehearse else FULL
+    workload = replace(
+        workload,
+        precisions=tuple(arguments.precision or workload.precisions),
+        engines=tuple(arguments.engine or workload.engines),
+    )
 
     stages = []
     for name in [arguments.stage] if arguments.stage else STAGES:

@@ -15,8 +15,8 @@ import graphc as mx
 from benchmarks.gpu import operators
 from benchmarks.gpu.card import open_card
 from benchmarks.gpu.jobs import Emit
-from benchmarks.gpu.own_steps import PRECISIONS, bind_with_inputs, optimizations_for, step
-from benchmarks.gpu.workloads import Workload
+from benchmarks.gpu.own_steps import bind_with_inputs, optimizations_for, step
+from benchmarks.gpu.workloads import PRECISIONS, Workload
 from benchmarks.networks import Network, weight_gradients
 from benchmarks.steps import random_batch
 from graphc.executor import Executor

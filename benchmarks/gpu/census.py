@@ -12,7 +12,8 @@ from backends.cuda.backend import CudaBackend
 from backends.cuda.launches import Kernel
 from benchmarks.gpu.disassembly import Compiled, Loop, compile_all
 from benchmarks.gpu.model import BYTES_PER_S, Work, work_of
-from benchmarks.gpu.own_steps import PRECISIONS, optimizations_for
+from benchmarks.gpu.own_steps import optimizations_for
+from benchmarks.gpu.workloads import PRECISIONS
 from benchmarks.networks import NETWORKS, weight_gradients
 from benchmarks.tables import Row, mebibytes, print_table
 from graphc._ir.program import Phase

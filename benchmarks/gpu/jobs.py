@@ -1,9 +1,11 @@
 """Runs a function in a process of its own, and hands on its records as they come.
 
 A job is a function of `(emit, workload, *arguments)`. Records go through a file, since libraries
-and compute-sanitizer print what they like.
+and compute-sanitizer print what they like. Jobs that measure start side by side, since importing
+and compiling take most of their time, and then take turns.
 """
 
+import fcntl
 import importlib
 import json
 import os
@@ -25,6 +27,9 @@ ROOT = Path(__file__).parents[2]
 Record = dict[str, Any]
 Emit = Callable[[Record], None]
 
+# Emitting this returns once each other job of the stage has ended, or waits here too.
+READY: Record = {"ready": True}
+
 
 class Ending(NamedTuple):
     status: int | None  # None if time ran out
@@ -45,6 +50,7 @@ def run_job(
     arguments: Sequence[Any],
     receive: Emit,
     has_time: Callable[[], bool],
+    lock_path: Path,
     *,
     wrapper: Sequence[str] = (),
     variables: Mapping[str, str] | None = None,
@@ -54,7 +60,7 @@ def run_job(
     environment = {**os.environ, "PYTHONPATH": paths, "PYTHONUNBUFFERED": "1", **(variables or {})}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "request").write_bytes(pickle.dumps((job, workload, arguments)))
+        (folder / "request").write_bytes(pickle.dumps((job, workload, arguments, lock_path)))
         with (folder / "output").open("wb") as output, (folder / "records").open("w+") as records:
             command = [*wrapper, sys.executable, "-X", "faulthandler", "-m", __name__, name]
             process = subprocess.Popen(
@@ -83,12 +89,17 @@ def run_job(
 
 
 def _serve(folder: Path) -> None:
-    job, workload, arguments = pickle.loads((folder / "request").read_bytes())
+    job, workload, arguments, lock_path = pickle.loads((folder / "request").read_bytes())
     module, _, function = job.partition(":")
-    with (folder / "records").open("a") as records:
+    with (folder / "records").open("a") as records, lock_path.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
 
         def emit(record: Record) -> None:
-            print(json.dumps(record), file=records, flush=True)
+            if record == READY:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                signal.alarm(workload.job_seconds)  # so that one that hangs holds up no other
+            else:
+                print(json.dumps(record), file=records, flush=True)
 
         getattr(importlib.import_module(module), function)(emit, workload, *arguments)
 

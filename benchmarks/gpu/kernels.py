@@ -10,13 +10,12 @@ from pathlib import Path
 
 from benchmarks.gpu.convolutions import DIRECTIONS, Case, cases_of
 from benchmarks.gpu.jobs import Record
-from benchmarks.gpu.own_steps import PRECISIONS
 from benchmarks.gpu.stage import Stage
 from benchmarks.tables import Row
 
 _JOBS = {
     "graphc": "benchmarks.gpu.own_convolutions:time_convolutions",
-    "cuDNN": "benchmarks.gpu.peer:time_convolutions",
+    "PyTorch": "benchmarks.gpu.peer:time_convolutions",
 }
 _OPERATOR_JOBS = {
     "graphc": "benchmarks.gpu.operators:time_operators",
@@ -61,22 +60,25 @@ class _Table:
 def run(stage: Stage) -> None:
     workload, table = stage.workload, _Table(stage.folder / "convolutions.csv")
     cases = {x: cases_of(workload.network(x, workload.timed_batch)) for x in workload.networks}
-    _measure_operators(stage)
     try:
-        for precision, name, engine in product(PRECISIONS, workload.networks, _JOBS):
-            labels = {"network": name, "engine": engine, "precision": precision}
-            _measure(stage, labels, cases[name], table)
+        for precision in workload.precisions:
+            jobs = [
+                {"network": name, "engine": engine, "precision": precision}
+                for name, engine in product(workload.networks, workload.engines)
+            ]
+            stage.side_by_side(lambda x: _measure(stage, x, cases[x["network"]], table), jobs)
+        _measure_operators(stage)
     finally:
         stage.conclude(
             f"{len(table.rows)} timings are in {table.path}. Below, they are summed over a step at "
             f"batch {workload.timed_batch}. A sum that lacks some cases says how many it has."
         )
-        stage.tabulate(_summary(cases, table))
+        stage.tabulate(_summary(workload.precisions, cases, table))
 
 
 def _measure(stage: Stage, labels: Record, cases: Sequence[Case], table: _Table) -> None:
     """After a fault, a new process goes on from the next case."""
-    title, precision, before = ", ".join(labels.values()), labels["precision"], len(table.rows)
+    title, precision = ", ".join(labels.values()), labels["precision"]
     remaining, started = list(cases), list[int]()
 
     def receive(record: Record) -> None:
@@ -90,13 +92,14 @@ def _measure(stage: Stage, labels: Record, cases: Sequence[Case], table: _Table)
 
     for _ in range(_MAX_STARTS):
         job = _JOBS[labels["engine"]]
-        ending = stage.run(title, job, (precision, remaining), receive, stage.workload.job_seconds)
+        ending = stage.run(title, job, (precision, remaining), receive)
         has_crashed = bool(ending.status and started)
         stage.note_ending(f"{title}, {remaining[started[-1]]}," if has_crashed else title, ending)
         del remaining[: len(started)], started[:]
         if not (has_crashed and remaining):
             break
-    stage.say(f"- {title}: {len(table.rows) - before} timings for {len(cases)} cases")
+    count = sum(labels.items() <= row.items() for _, row in list(table.rows))
+    stage.say(f"- {title}: {count} timings for {len(cases)} cases")
 
 
 def _measure_operators(stage: Stage) -> None:
@@ -120,7 +123,9 @@ def _measure_operators(stage: Stage) -> None:
     stage.tabulate([("Operator", *_OPERATOR_JOBS), *rows])
 
 
-def _summary(cases: dict[str, list[Case]], table: _Table) -> Iterator[Row]:
+def _summary(
+    precisions: Sequence[str], cases: dict[str, list[Case]], table: _Table
+) -> Iterator[Row]:
     times: defaultdict[tuple[str, str, str], dict[Case, float]] = defaultdict(dict)
     for case, row in table.rows:
         best = times[row["network"], row["precision"], row["engine"]]
@@ -135,6 +140,6 @@ def _summary(cases: dict[str, list[Case]], table: _Table) -> Iterator[Row]:
 
     yield "Network", "Precision", "graphc", "graphc, best tiles", "cuDNN"
     for name, own in cases.items():
-        for precision in PRECISIONS:
-            columns = (times[name, precision, key] for key in ("default", "graphc", "cuDNN"))
+        for precision in precisions:
+            columns = (times[name, precision, key] for key in ("default", "graphc", "PyTorch"))
             yield name, precision, *(shown(column, len(own)) for column in columns)

@@ -16,7 +16,7 @@ from backends.formula import IDENTITY
 from backends.instructions import Convolve, Epilogue, Prologue, WeightGradient
 from benchmarks.gpu.card import open_card
 from benchmarks.gpu.convolutions import REPEATS, Case, Operands
-from benchmarks.gpu.jobs import Emit
+from benchmarks.gpu.jobs import READY, Emit
 from benchmarks.gpu.timing import time_calls
 from benchmarks.gpu.workloads import Workload
 
@@ -93,7 +93,13 @@ def time_convolutions(
     buffers = _upload(device, operands, precision, arena_bytes)
     for backend, own in tasks.items():  # loaded together, their kernels compile side by side
         backend.assemble(list(own.values())).link(buffers, device)
+    routines = {
+        (backend, case): backend.assemble([task] * REPEATS).link(buffers, device)
+        for backend, own in tasks.items()
+        for case, task in own.items()
+    }
 
+    emit(READY)
     for number, case in enumerate(cases):
         emit({"starting": number})
         dtype = _dtypes(precision)[case.result]
@@ -104,8 +110,7 @@ def time_convolutions(
             for sample in samples:  # so that the last tile's result cannot stand in
                 device.copy(_stored(np.full(1, np.nan, np.float32), dtype), sample)
             task = tasks[backend][case]
-            routine = backend.assemble([task] * REPEATS).link(buffers, device)
-            replay = partial(routine.run, {}, 0)
+            replay = partial(routines[backend, case].run, {}, 0)
             replay()
             timing = time_calls(replay, device.synchronize, workload.kernel_seconds)
             found = np.concatenate([*map(HOST.take, samples)]).view(numpy_dtype(dtype))

@@ -1,6 +1,5 @@
 """PyTorch's jobs: a training step, convolutions and other operators. A rehearsal uses the CPU."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,13 +7,15 @@ from typing import Any
 import torch
 
 from benchmarks.gpu.convolutions import REPEATS, Case, Operands
-from benchmarks.gpu.jobs import Emit
+from benchmarks.gpu.jobs import READY, Emit
 from benchmarks.gpu.operators import Operator, operators
 from benchmarks.gpu.own_steps import Cost
 from benchmarks.gpu.timing import time_calls
 from benchmarks.gpu.workloads import Workload
+from benchmarks.networks import Network
 from benchmarks.pytorch import build_module
 from benchmarks.steps import network_batch
+from graphc.torch._backend import backend
 
 _WARM_UP_STEPS = 3
 
@@ -39,8 +40,9 @@ class _Card:
     def record(self, work: Callable[[], Any]) -> Callable[[], Any]:
         """A function that replays the work, and gives its result."""
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-            result = work()
+        graph.capture_begin()  # torch.cuda.graph would first spend far longer collecting garbage
+        result = work()
+        graph.capture_end()
 
         def replay() -> Any:
             graph.replay()
@@ -73,41 +75,69 @@ def _open(workload: Workload, precision: str) -> _Card | _Host:
     return _Host() if workload.is_emulated else _Card()
 
 
-def time_step(
-    emit: Emit, workload: Workload, name: str, batch: int, precision: str, layout: str
-) -> None:
-    device, network = _open(workload, precision), workload.network(name, batch)
-    data, labels = (torch.from_numpy(x).to(device.name) for x in network_batch(network))
-    channels_last = torch.channels_last_3d if data.ndim == 5 else torch.channels_last
-    order = channels_last if layout == "channels-last" else torch.contiguous_format
-    module = build_module(network, checkpoints=False).to(device.name, memory_format=order).train()
-    data = data.contiguous(memory_format=order)
-    is_mixed = precision == "bfloat16"
-
-    def step() -> Any:
-        module.zero_grad()
+class _Training:
+    def __init__(self, network: Network, device_name: str, precision: str, layout: str) -> None:
+        data, self._labels = (torch.from_numpy(x).to(device_name) for x in network_batch(network))
+        channels_last = torch.channels_last_3d if data.ndim == 5 else torch.channels_last
+        order = channels_last if layout == "channels-last" else torch.contiguous_format
+        self.module = build_module(network, checkpoints=False).to(device_name, memory_format=order)
+        self._data = data.contiguous(memory_format=order)
+        is_mixed = precision == "bfloat16"
         # A graph cannot use autocast's cache, which gains nothing where a weight is used once.
-        with torch.autocast(device.name, torch.bfloat16, enabled=is_mixed, cache_enabled=False):
-            loss = torch.nn.functional.cross_entropy(module(data), labels)
+        self._autocast = partial(
+            torch.autocast, device_name, torch.bfloat16, enabled=is_mixed, cache_enabled=False
+        )
+
+    def step(self) -> Any:
+        self.module.zero_grad()
+        with self._autocast():
+            loss = torch.nn.functional.cross_entropy(self.module(self._data), self._labels)
         loss.backward()
         return loss.detach()
 
-    for mode in "eager", "graph":
-        start = time.perf_counter()
-        if mode == "eager":
-            for _ in range(_WARM_UP_STEPS):
-                step()
-        module.zero_grad()
-        device.forget_peak()
-        run = step if mode == "eager" else device.record(step)
+    def warm_up(self) -> None:
+        for _ in range(_WARM_UP_STEPS):
+            self.step()
+
+    def cost(self, run: Callable[[], Any], device: _Card | _Host, seconds: float) -> Cost:
         run()
-        device.wait()
-        first_s = time.perf_counter() - start
-        timing = time_calls(run, device.wait, workload.step_seconds)
-        cost = Cost(timing.seconds, device.peak_bytes(), timing.spread, first_s)
-        if not all(x.isfinite().all() for x in (run(), *(p.grad for p in module.parameters()))):
+        timing = time_calls(run, device.wait, seconds)
+        cost = Cost(timing.seconds, device.peak_bytes(), timing.spread)
+        if not all(
+            x.isfinite().all() for x in (run(), *(p.grad for p in self.module.parameters()))
+        ):
             raise SystemExit("the loss or a gradient is not finite")
-        emit({"mode": mode, **cost._asdict()})
+        return cost
+
+
+def time_step(
+    emit: Emit, workload: Workload, name: str, batch: int, precision: str, layout: str
+) -> None:
+    device = _open(workload, precision)
+    training = _Training(workload.network(name, batch), device.name, precision, layout)
+    emit(READY)  # since the autotuner measures too
+    training.warm_up()
+    for mode in "eager", "graph":
+        training.module.zero_grad()
+        device.forget_peak()
+        run = training.step if mode == "eager" else device.record(training.step)
+        emit({"mode": mode, **training.cost(run, device, workload.step_seconds)._asdict()})
+
+
+def time_compiled_step(
+    emit: Emit, workload: Workload, name: str, batch: int, precision: str
+) -> None:
+    device = _open(workload, precision)
+    training = _Training(workload.network(name, batch), device.name, precision, "channels-first")
+    training.module.compile(backend=backend)
+    training.warm_up()
+    emit(READY)
+    emit(
+        {
+            "mode": "compiled",
+            **training.cost(training.step, device, workload.step_seconds)._asdict(),
+        }
+    )
 
 
 def time_convolutions(
@@ -118,6 +148,7 @@ def time_convolutions(
     elements = {
         key: torch.from_numpy(x).to(device.name, dtype) for key, x in operands.elements.items()
     }
+    emit(READY)
     for number, case in enumerate(cases):
         emit({"starting": number})
         tensors = {

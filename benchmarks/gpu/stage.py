@@ -1,11 +1,12 @@
 """What every stage has: a deadline, a report that is saved as it grows, and a log."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from benchmarks.gpu.jobs import Emit, Ending, Record, run_job
 from benchmarks.gpu.workloads import Workload
@@ -13,6 +14,8 @@ from benchmarks.tables import Row, table_lines
 
 # The summary has to fit on a screen or two. The report above it has everything.
 _MAX_LINES, _MAX_COLUMNS = 12, 240
+
+Item = TypeVar("Item")
 
 
 class Stage:
@@ -60,7 +63,7 @@ class Stage:
         job: str,
         arguments: Sequence[Any],
         receive: Emit,
-        seconds: float,
+        seconds: float = math.inf,
         **options: Any,
     ) -> Ending:
         """Gives it these seconds, or what is left. Its output goes to the log."""
@@ -71,15 +74,17 @@ class Stage:
 
         if not has_time():
             return Ending(None, "")
-        ending = run_job(job, self.workload, arguments, receive, has_time, **options)
+        ending = run_job(
+            job, self.workload, arguments, receive, has_time, self._log.resolve(), **options
+        )
         outcome = ending.problem or "finished"
         self.log(f"{title}, after {time.monotonic() - start:.0f} s, {outcome}", ending.output)
         return ending
 
-    def side_by_side(self, work: Callable[[str], None], names: Sequence[str]) -> None:
-        with ThreadPoolExecutor(len(names)) as pool:
+    def side_by_side(self, work: Callable[[Item], None], items: Sequence[Item]) -> None:
+        with ThreadPoolExecutor(max(len(items), 1)) as pool:
             try:
-                list(pool.map(work, names))
+                list(pool.map(work, items))
             except KeyboardInterrupt:
                 self._deadline = time.monotonic()  # an interrupt reaches only the main thread
                 raise

@@ -6,6 +6,8 @@ import graphc as mx
 from benchmarks.networks import NETWORKS, Network
 from graphc import zoo
 
+PRECISIONS = ("bfloat16", "TF32", "float32")  # the fastest first
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -16,11 +18,13 @@ class Workload:
     timed_batch: int
     timed_steps: tuple[tuple[str, int], ...]  # each network with its batch
     checked_batch: int
-    job_seconds: float  # the most for one measurement, in case it hangs
+    job_seconds: int  # the most for one turn of a job, in case it hangs
     step_seconds: float  # how long to time one step for
     kernel_seconds: float
     tiles: tuple[tuple[int, int], ...]
     test_selection: tuple[str, ...]  # pytest's arguments
+    precisions: tuple[str, ...] = PRECISIONS  # that are timed
+    engines: tuple[str, ...] = ("graphc", "PyTorch")
 
     def network(self, name: str, batch: int) -> Network:
         def model() -> zoo.Model:
@@ -70,8 +74,8 @@ FULL = Workload(
     ),
     checked_batch=16,
     job_seconds=150,
-    step_seconds=1.0,
-    kernel_seconds=0.015,
+    step_seconds=0.6,
+    kernel_seconds=0.004,
     tiles=((128, 128), (128, 64), (128, 32), (64, 64), (64, 32)),
     test_selection=("-m", "gpu"),
 )

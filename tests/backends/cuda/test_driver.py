@@ -5,7 +5,7 @@ import pytest
 
 import graphc as mx
 from backends.cuda.routine import GraphRoutine
-from benchmarks.gpu.own_steps import graphc_cost
+from benchmarks.gpu.own_steps import step_cost, warmed_up
 from benchmarks.networks import Network
 from tests.compiler.test_dense_blocks import dense_network
 from tests.support.harness import assert_close
@@ -49,7 +49,8 @@ def test_the_benchmark_weighs_only_its_own_executor(emulated_gpu, step_tables):
     scores = S.FullyConnected(S.Variable("data"), num_hidden=10, name="scores")
     symbol = S.SoftmaxOutput(scores, name="softmax")
     network = Network("linear", lambda: mx.zoo.Model(symbol, {"data": (2, 3, 4, 4)}))
-    cost, planned_bytes = graphc_cost(network, "float32")
+    executor = warmed_up(network, "float32")
+    cost, planned_bytes = step_cost(executor, 1), executor.memory_plan.total_bytes
     assert 0 < cost.peak_bytes - planned_bytes - sum(step_tables) < 512
 
 

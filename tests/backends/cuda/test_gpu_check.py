@@ -18,10 +18,10 @@ from backends.cuda import launches
 from backends.instructions import Window
 from benchmarks.gpu import agreement, correctness, kernels, own_convolutions, training
 from benchmarks.gpu.convolutions import DIRECTIONS, Case, Layer, Operands, cases_of
-from benchmarks.gpu.jobs import ROOT
-from benchmarks.gpu.own_steps import PRECISIONS, graphc_cost
+from benchmarks.gpu.jobs import READY, ROOT
+from benchmarks.gpu.own_steps import step_cost, warmed_up
 from benchmarks.gpu.stage import Stage
-from benchmarks.gpu.workloads import FULL, TINY
+from benchmarks.gpu.workloads import FULL, PRECISIONS, TINY
 from benchmarks.networks import Network
 
 pytestmark = pytest.mark.cuda
@@ -72,6 +72,25 @@ def test_without_a_gpu_it_fails(tmp_path):
 def hanging_job(emit, workload):
     emit({"first": 1})
     time.sleep(600)
+
+
+def measuring_job(emit, workload):
+    emit({"prepared": time.time()})
+    emit(READY)
+    start = time.time()
+    time.sleep(0.5)
+    emit({"turn": (start, time.time())})
+
+
+@pytest.mark.exhaustive
+def test_jobs_that_measure_take_turns(stage):
+    records = []
+    stage.side_by_side(
+        lambda x: stage.run(x, f"{__name__}:measuring_job", (), records.append), "ab"
+    )
+    first, second = sorted(x["turn"] for x in records if "turn" in x)
+    assert first[1] <= second[0]
+    assert not any(first[0] < x.get("prepared", 0) < first[1] for x in records)
 
 
 def crashing_job(emit, workload, precision, cases):
@@ -164,8 +183,8 @@ def test_nccl_and_feeding_are_tried(emulated_gpu, monkeypatch):
 def test_a_step_that_labels_each_voxel_is_timed(emulated_gpu):
     symbol = mx.zoo.unet(classes=3, widths=(8, 16), spatial_dims=3, variant="nnunet")
     model = mx.zoo.Model(symbol, {"data": (2, 3, 4, 4, 4), "softmax_label": (2, 4, 4, 4)})
-    cost, planned_bytes = graphc_cost(Network("unet", lambda: model), "bfloat16", seconds=0)
-    assert cost.peak_bytes >= planned_bytes
+    executor = warmed_up(Network("unet", lambda: model), "bfloat16")
+    assert step_cost(executor, seconds=0).peak_bytes >= executor.memory_plan.total_bytes
 
 
 def test_an_element_that_was_not_written_is_an_error():
