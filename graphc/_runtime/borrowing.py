@@ -1,6 +1,6 @@
 """Runs executables on memory that another library owns, and gives anew for each call."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 
 from backends.backend import ARENA, PACKS, Routine
@@ -28,17 +28,19 @@ class BorrowingRunner:
         executable: Executable,
         phase: Phase,
         arena_address: int,
-        addresses: Mapping[ArrayKey, int],
+        keys: Iterable[ArrayKey],
+        addresses: tuple[int, ...],
         seed: int,
     ) -> None:
-        """`addresses` are those of the arrays that this phase uses, at least, in a fixed order."""
+        """`keys` name the arrays that this phase uses, at least, in a fixed order."""
         code, borrow = executable.code(phase), self._borrow
 
         def link() -> Routine:
             assert not executable.pack_bytes, "no one would say when a weight has changed"
             sizes = executable.signature.array_bytes
-            arrays = {str(x): borrow(at, sizes[x]) for x, at in addresses.items() if x in sizes}
+            places = zip(keys, addresses, strict=True)
+            arrays = {str(x): borrow(at, sizes[x]) for x, at in places if x in sizes}
             arena = borrow(arena_address, executable.arena_bytes)
             return code.link(arrays | {ARENA: arena, PACKS: arena[:0]}, self._device)
 
-        self._routines.get((code, arena_address, *addresses.values()), link).run({}, seed)
+        self._routines.get((code, arena_address, addresses), link).run({}, seed)

@@ -71,6 +71,7 @@ class CompiledPartition:
         arrays: Mapping[ArrayKey, torch.Tensor],
         seed: int,
     ) -> None:
-        addresses = {key: tensor.data_ptr() for key, tensor in arrays.items()}
+        addresses = tuple(map(torch.Tensor.data_ptr, arrays.values()))
+        arena_address = arena.memory.data_ptr()
         with self.memory.queue.running_in(arena.memory):
-            self._runner.run(plan.executable, phase, arena.memory.data_ptr(), addresses, seed)
+            self._runner.run(plan.executable, phase, arena_address, arrays.keys(), addresses, seed)

@@ -36,6 +36,7 @@ class CompiledTrace:
         exposed.update(x for partition in self._compiled for x in _cloned_inputs(partition))
         self._cloned = [x for x in exposed if has_backward and x in last_readers]
         self._written = {x.destination for x in trace.writes}
+        self._input_spans = [(x.metadata.span_bytes, x in self._written) for x in trace.inputs]
 
     @cached_property
     def _constants(self) -> dict[Value, torch.Tensor]:
@@ -49,12 +50,9 @@ class CompiledTrace:
         """Whether it would write to an input that overlaps another. The trace has them apart."""
         if not self._written:
             return False
-        spans = sorted(
-            (tensor.data_ptr(), value.metadata.span_bytes, value in self._written)
-            for value, tensor in zip(self._schedule.trace.inputs, inputs, strict=True)
-        )
+        spans = sorted(zip(map(torch.Tensor.data_ptr, inputs), self._input_spans, strict=True))
         end = written_end = 0
-        for start, size_bytes, is_written in spans:
+        for start, (size_bytes, is_written) in spans:
             if size_bytes and start < (end if is_written else written_end):
                 return True
             end = max(end, start + size_bytes)
