@@ -66,7 +66,7 @@ class Random:
 Operand = View | Scalar | Iota | Random
 
 
-def _slice(operand: Operand, axis: int, start: int, length: int) -> Operand:
+def slice_operand(operand: Operand, axis: int, start: int, length: int) -> Operand:
     if isinstance(operand, Iota | Random):
         return replace(operand, offset=operand.offset + start * operand.strides[axis])
     return operand.slice(axis, start, length) if isinstance(operand, View) else operand
@@ -87,7 +87,7 @@ class Prologue:
     formula: Formula
 
     def slice(self, axis: int, start: int, length: int) -> Prologue:
-        operands = tuple(_slice(operand, axis, start, length) for operand in self.operands)
+        operands = tuple(slice_operand(operand, axis, start, length) for operand in self.operands)
         return Prologue(resized(self.shape, axis, length), operands, self.formula)
 
     def with_axes(self, *axes: int | None) -> Prologue:
@@ -165,7 +165,9 @@ class Epilogue:
         return replace(
             self,
             shape=resized(self.shape, axis, length),
-            operands=tuple(_slice(operand, axis, start, length) for operand in self.operands),
+            operands=tuple(
+                slice_operand(operand, axis, start, length) for operand in self.operands
+            ),
             outputs=tuple(replace(x, view=x.view.slice(axis, start, length)) for x in self.outputs),
         )
 

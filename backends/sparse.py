@@ -59,6 +59,21 @@ class SparseMatrix:
         diagonal = np.arange(self.shape[1])
         return self == SparseMatrix.of((len(diagonal),) * 2, diagonal, diagonal, 1)
 
+    def columns_of(self, rows: range) -> range:
+        """A span that holds all the entries of these rows. It is never empty."""
+        columns = self.columns[self.starts[rows.start] : self.starts[rows.stop]]
+        if columns.size:
+            return range(int(columns.min()), int(columns.max()) + 1)
+        diagonal = rows.start * self.shape[1] // self.shape[0]
+        return range(diagonal, diagonal + 1)
+
+    def block(self, rows: range) -> SparseMatrix:
+        """These rows, with the columns that `columns_of` gives."""
+        starts, columns = self.starts[rows.start : rows.stop + 1], self.columns_of(rows)
+        entries = slice(starts[0], starts[-1])
+        arrays = starts - starts[0], self.columns[entries] - columns.start, self.weights[entries]
+        return SparseMatrix((len(rows), len(columns)), *(x.tobytes() for x in arrays))
+
     def transposed(self) -> SparseMatrix:
         return SparseMatrix.of(self.shape[::-1], self.columns, self.rows, self.weights)
 

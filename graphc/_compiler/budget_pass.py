@@ -15,7 +15,11 @@ from graphc._compiler.executable import Executable, assign_buffers
 from graphc._compiler.lowering import lower
 from graphc._compiler.packs import packs_in_each_phase
 from graphc._compiler.recomputation_search import recompute_within
+from graphc._compiler.tiling.search import TilingSearch
 from graphc._support.collector import collector_paused
+
+# Tiles change the last bits of sums, and are slower to plan, so they have to save real work.
+_WORK_WORTH_TILING = 0.5
 
 
 @collector_paused()
@@ -29,4 +33,20 @@ def meet_budget(baseline: Executable, budget: Budget) -> Executable:
     may_recompute = baseline.optimizations.recompute and baseline.optimizations.reuse_memory
     if budget.admits(baseline) or not may_recompute:
         return baseline
-    return recompute_within(baseline, budget.allowance_bytes(baseline))
+    limit_bytes = budget.allowance_bytes(baseline)
+    whole = recompute_within(baseline, limit_bytes)
+    return _tiled(baseline, whole, limit_bytes) if baseline.optimizations.tile else whole
+
+
+def _tiled(baseline: Executable, whole: Executable, limit_bytes: int) -> Executable:
+    """`whole` is the best without tiles."""
+    fits = whole.arena_bytes <= limit_bytes
+    if fits and whole.extra_work <= _WORK_WORTH_TILING:
+        return whole
+    search = TilingSearch(baseline, whole.arena_bytes)
+    if fits:
+        return search.cheapest(limit_bytes, whole.extra_work - _WORK_WORTH_TILING / 2) or whole
+    # Errors and max_batch take the smallest plan for the least that works, so none may be smaller.
+    if search.is_near_floor(limit_bytes) and (search.smallest or whole).arena_bytes > limit_bytes:
+        return search.smallest or whole
+    return search.cheapest(limit_bytes) or search.smallest or whole

@@ -55,11 +55,12 @@ class Executable:
 
     @cached_property
     def recomputation_inputs(self) -> frozenset[ArrayKey]:
-        """The arrays that the backward pass reads in order to recompute."""
+        """The forward pass's inputs that the backward pass reads in order to recompute."""
         operations = self.lowered.operations
         recomputed = (x for x in operations if x.is_recomputed and x.phase is Phase.BACKWARD)
         names = {part.tensor.name for x in recomputed for part in x.step.all_reads}
-        return frozenset(array for array in self.signature.reads if str(array) in names)
+        forward = (x for x, phase in self.signature.reads.items() if phase is Phase.FORWARD)
+        return frozenset(array for array in forward if str(array) in names)
 
     @cached_property
     def backward_reads(self) -> frozenset[ArrayKey]:

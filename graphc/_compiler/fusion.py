@@ -62,11 +62,25 @@ class Group:
         return printable(f"{self.phase.name.lower():8} {what}{joined}{stores}{again}  # {layer}")
 
 
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A tensor that is computed in tiles. For reports, which show all its parts as one."""
+
+    shape: tuple[int, ...]
+    axis: int | None  # None if each tile gives a partial sum of all of it
+    count: int
+    tile_size: int  # of the largest, along the axis
+    loop: int  # the same for all that are computed together, and higher for later ones
+
+
 @dataclass(frozen=True)
 class FusedProgram:
     groups: tuple[Group, ...]
     inlined: frozenset[Node]
     precision: Precision = field(default_factory=Precision)
+    # Tiles take the layout of the whole tensor, as their own shapes might suggest another.
+    layouts: Mapping[Node, Sequence[int]] = field(default_factory=dict)
+    splits: Mapping[Node, Split] = field(default_factory=dict)
 
     @cached_property
     def use_counts(self) -> Counter[Node]:

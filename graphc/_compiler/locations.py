@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from backends.sizes import Shape
 from backends.views import View
-from graphc._compiler.fusion import Precision, base_of
+from graphc._compiler.fusion import FusedProgram, base_of
 from graphc._compiler.storage import Order, Storage, row_major
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import ViewPrimitive
-from graphc._ir.primitives.boundary import ArrayKey, Input
+from graphc._ir.primitives.boundary import Input, Store
 from planner.schedule import Tensor
 
 
@@ -18,14 +18,14 @@ class Locations:
     def __init__(
         self,
         storage: Storage,
-        precision: Precision,
+        program: FusedProgram,
         emit_copy: Callable[[str, View, View, Order], None],
     ) -> None:
         """`emit_copy` is for a reshape that strides cannot express."""
         self.tensors: dict[Node, Tensor] = {}  # of the stored nodes
         self.orders: dict[Node, Order] = {}  # of their axes in memory
         self.contiguous: set[Tensor] = set()  # those that a reshape needs without gaps
-        self._storage, self._precision, self._emit_copy = storage, precision, emit_copy
+        self._storage, self._program, self._emit_copy = storage, program, emit_copy
         self._views: dict[Node, View] = {}
         self._derived: dict[tuple[Node, str], View] = {}  # by view node and underlying buffer
 
@@ -34,12 +34,13 @@ class Locations:
         return self._define(node, self._new(node.layer, node.shape, node, order))
 
     def _new(self, name: str, shape: Shape, value: Node, order: Order) -> View:
-        dtype, why_wide = self._precision.storage_dtype(value), self._precision.why_wide.get(value)
-        return self._storage.new(name, shape, dtype, order, why_wide=why_wide)
+        precision, split = self._program.precision, self._program.splits.get(value)
+        dtype, why_wide = precision.storage_dtype(value), precision.why_wide.get(value)
+        return self._storage.new(name, shape, dtype, order, why_wide=why_wide, split=split)
 
-    def bind(self, node: Node, array: ArrayKey) -> View:
-        """For a node that writes a bound array."""
-        return self._define(node, self._storage.bound(array, node.shape, node.dtype))
+    def bind(self, node: Node, store: Store) -> View:
+        array = self._storage.bound(store.array, store.array_shape(node), node.dtype)
+        return self._define(node, store.destination(node, array))
 
     def _define(self, node: Node, view: View) -> View:
         self._views[node], self.tensors[node] = view, self._storage.tensor(view)

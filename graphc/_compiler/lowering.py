@@ -15,12 +15,14 @@ from graphc._compiler.locations import Locations
 from graphc._compiler.operations import LAYOUT_DIFFERS, Emitter, Operation
 from graphc._compiler.packs import FormatOf, PackTable
 from graphc._compiler.selection import Selection, select_instruction
-from graphc._compiler.storage import Storage, order_like, row_major
+from graphc._compiler.storage import Order, Storage, order_like, row_major
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Concat, UpdateSlice, slice_view
 from graphc._ir.primitives.boundary import Input, Store
 from graphc._ir.program import Phase
 from planner.schedule import Schedule, Tensor
+
+_BETWEEN_TILES = "it waits for a later tile"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class LoweredProgram:
     storage: Storage
     schedule: Schedule
     tensors: Mapping[Node, Tensor]  # of the stored nodes
+    orders: Mapping[Node, Order]  # of their axes in memory
     kernels: Mapping[Group, Operation]  # of the groups that are more than copies
     packs: PackTable  # that an executor keeps between steps
     repack_bytes: int  # of the packs that last for one phase, so that all phases share the bytes
@@ -44,9 +47,7 @@ def lower(
     """A group that was in an `earlier` program is spared asking for its scratch, which is slow."""
     storage, packs, kernels = Storage(), PackTable(), dict[Group, Operation]()
     emitter = Emitter(storage)
-    locations = Locations(
-        storage, program.precision, partial(emitter.copy, why_needed=LAYOUT_DIFFERS)
-    )
+    locations = Locations(storage, program, partial(emitter.copy, why_needed=LAYOUT_DIFFERS))
     packer = target if keeps_packs and isinstance(target, Packer) else None
     repacker = target if keeps_packs and isinstance(target, Repacker) else None
     repacks = {phase: PackTable() for phase in Phase}
@@ -57,11 +58,11 @@ def lower(
         node = group.leader
         match node.primitive:
             case Concat() as concat:
-                _lower_concat(node, concat, locations, emitter)
+                _lower_concat(node, concat, program.layouts.get(node), locations, emitter)
             case UpdateSlice() as update:
-                _lower_update_slice(node, update, locations, emitter)
-            case Store(array):
-                source, destination = locations.locate(node.inputs[0]), locations.bind(node, array)
+                _lower_update_slice(node, update, program.layouts.get(node), locations, emitter)
+            case Store() as store:
+                source, destination = locations.locate(node.inputs[0]), locations.bind(node, store)
                 order, reason = row_major(len(node.shape)), _why_copied(group, program, defined_in)
                 emitter.copy(node.layer, source, destination, order, why_needed=reason)
             case _:
@@ -80,26 +81,36 @@ def lower(
     schedule = Schedule([x.step for x in emitter.operations], frozenset(locations.contiguous))
     repack_bytes = max(table.size_bytes for table in repacks.values())
     return LoweredProgram(
-        emitter.operations, storage, schedule, locations.tensors, kernels, packs, repack_bytes
+        emitter.operations,
+        storage,
+        schedule,
+        locations.tensors,
+        locations.orders,
+        kernels,
+        packs,
+        repack_bytes,
     )
 
 
-def _lower_concat(node: Node, concat: Concat, locations: Locations, emitter: Emitter) -> None:
+def _lower_concat(
+    node: Node, concat: Concat, order: Order | None, locations: Locations, emitter: Emitter
+) -> None:
     views = [locations.locate(part) for part in node.inputs]
-    order = order_like(views, len(node.shape))
+    order = order or order_like(views, len(node.shape))
     whole = locations.allocate(node, order)
     is_symbolic = not isinstance(node.shape[concat.axis], int)
     reason = "its place depends on the batch size" if is_symbolic else None
     for index, (part, view) in enumerate(zip(node.inputs, views, strict=True)):
         place = slice_view(whole, concat.place(node, index))
-        emitter.copy(node.layer, view, place, order, why_needed=reason, concat_input=part.layer)
+        own_reason = _BETWEEN_TILES if index in concat.copied else reason
+        emitter.copy(node.layer, view, place, order, why_needed=own_reason, concat_input=part.layer)
 
 
 def _lower_update_slice(
-    node: Node, update: UpdateSlice, locations: Locations, emitter: Emitter
+    node: Node, update: UpdateSlice, order: Order | None, locations: Locations, emitter: Emitter
 ) -> None:
     views = [locations.locate(part) for part in node.inputs]
-    order = order_like(views[:1], len(node.shape))
+    order = order or order_like(views[:1], len(node.shape))
     whole = locations.allocate(node, order)
     places, reason = (whole, slice_view(whole, update.bounds)), "the slice has a step"
     for part, view, place in zip(node.inputs, views, places, strict=True):

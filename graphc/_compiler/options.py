@@ -19,6 +19,8 @@ class Optimizations:
         overwrite: A result is written over an operand that nothing reads again.
         reuse_memory: Regions that are not in use at the same time share bytes of the arena.
         recompute: Under a `memory_budget` that needs it, values are computed again and not kept.
+        tile: Under a `memory_budget` that needs it, layers run on a part of their tensors at a
+            time. It is off without `recompute`.
         keep_packs: On the CPU, an executor without gradients keeps its weights in the order that
             kernels read them, beside the bound arrays, unless a `memory_budget` has no room.
             On a GPU, each pass starts by packing all its weights in one launch, likewise.
@@ -41,6 +43,7 @@ class Optimizations:
     overwrite: bool = True
     reuse_memory: bool = True
     recompute: bool = True
+    tile: bool = True
     keep_packs: bool = True
     winograd: bool = True
     tf32: bool = False

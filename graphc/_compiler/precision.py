@@ -26,7 +26,6 @@ Phases = Mapping[Node, Phase]  # every live node, in topological order
 
 _ARRANGEMENTS = ViewPrimitive, Concat, UpdateSlice
 _ADDITIONS = Elementwise(Function.ADD), Elementwise(Function.SUBTRACT)
-_COMPARISONS = Function.EQUAL, Function.GREATER, Function.GREATER_EQUAL
 
 
 def assign_storage_types(program: Program, fused: FusedProgram) -> FusedProgram:
@@ -116,7 +115,7 @@ def _compares_tensors(node: Node) -> bool:
     """If only one side were rounded, elements that should be equal would not be."""
     return (
         isinstance(node.primitive, Elementwise)
-        and node.primitive.function in _COMPARISONS
+        and node.primitive.compares
         and len({x for x in node.inputs if x.shape}) == 2
     )
 

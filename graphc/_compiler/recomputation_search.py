@@ -30,14 +30,14 @@ from itertools import count
 
 from graphc._compiler.executable import Executable, assign_buffers
 from graphc._compiler.lowering import lower
-from graphc._compiler.recomputation import RecomputationProblem
+from graphc._compiler.recomputation import RecomputationProblem, Rules
 from planner.eviction import RecomputationPlan, choose_recomputations
 
 _CAP_RATIO = 0.98  # of each level's cap to the one before
 # A proposal's peak is often below its cap, so caps up to this many levels above a size are tried.
 _SLACK_LEVELS = 4
 # Recomputation may cost this many times the whole program. More would save almost no memory.
-_MAX_EXTRA_WORK = 3
+MAX_EXTRA_WORK = 3
 
 
 def recompute_within(baseline: Executable, arena_limit_bytes: int) -> Executable:
@@ -54,7 +54,7 @@ class _CapSearch:
 
     def __init__(self, baseline: Executable) -> None:
         self._baseline = baseline
-        self._problem = RecomputationProblem(baseline)
+        self._problem = RecomputationProblem(baseline, Rules())
         workload = self._problem.workload
         self._baseline_cost = sum(step.cost for step in workload.steps)
         uncapped = choose_recomputations(workload, math.inf, 0)
@@ -97,7 +97,7 @@ class _CapSearch:
 
     def _simulate(self, level: int) -> RecomputationPlan | None:
         cap_bytes = self._uncapped_bytes * _CAP_RATIO**level
-        cost_limit = _MAX_EXTRA_WORK * self._baseline_cost
+        cost_limit = MAX_EXTRA_WORK * self._baseline_cost
         workload = self._problem.workload
         return choose_recomputations(workload, cap_bytes, cost_limit) if cap_bytes >= 1 else None
 

@@ -70,7 +70,7 @@ def _epilogue(group: Group, program: FusedProgram, locations: Locations) -> tupl
         reductions,
         program.precision.narrowed,
     )
-    order = _choose_layout(group, operands, locations)
+    order = _choose_layout(group, operands, program, locations)
     outputs = []
     reduced_axes: tuple[int, ...] = ()
     for node in group.stored:
@@ -83,8 +83,12 @@ def _epilogue(group: Group, program: FusedProgram, locations: Locations) -> tupl
     return Epilogue(group.shape, operands, formula, tuple(outputs), reduced_axes), order
 
 
-def _choose_layout(group: Group, operands: Iterable[Operand], locations: Locations) -> Order:
+def _choose_layout(
+    group: Group, operands: Iterable[Operand], program: FusedProgram, locations: Locations
+) -> Order:
     rank = len(group.shape)
+    if group.stored and group.stored[0] in program.layouts:
+        return program.layouts[group.stored[0]]
     if group.is_recomputed:
         return locations.orders[group.stored[0]]
     if group.root and isinstance(group.root.primitive, FusionRoot):

@@ -14,6 +14,7 @@ from backends.backend import ARENA
 from backends.instructions import channels_last
 from backends.sizes import Shape, capacities, capacity
 from backends.views import View, dense_strides
+from graphc._compiler.fusion import Split
 from graphc._ir.primitives.boundary import ArrayKey
 from planner.assignment import BufferAssignment
 from planner.footprint import Footprint
@@ -48,6 +49,7 @@ class Contents(NamedTuple):
     shape: tuple[int, ...]  # with each symbolic size at its largest
     dtype: str
     why_wide: str | None = None  # than bfloat16, in mixed precision
+    split: Split | None = None  # the tensor that this is a tile of
 
 
 @dataclass
@@ -64,9 +66,10 @@ class Storage:
         *,
         external: bool = False,
         why_wide: str | None = None,
+        split: Split | None = None,
     ) -> View:
         key = f"t{len(self._tensors)}"
-        contents = Contents(capacities(shape), dtype, why_wide)
+        contents = Contents(capacities(shape), dtype, why_wide, split)
         tensor = Tensor(name, prod(contents.shape) * dtypes.item_bytes(dtype), external)
         self._tensors[key], self.contents[tensor] = tensor, contents
         return View(key, 0, shape, dense_strides(shape, order), dtype)

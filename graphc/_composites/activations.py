@@ -75,14 +75,8 @@ def gelu(x: Node) -> Node:
 
 
 def _minus_maximum(x: Node, axis: int) -> Node:
-    """Exactly 0 at a finite maximum.
-
-    If `x` is a product, a kernel may fuse it with the subtraction, which would leave the product's
-    rounding error there. So the maximum is selected by comparison.
-    """
-    highest = without_gradient(reduce(Reduction.MAXIMUM, x, [axis]))
-    value = select(equal(x, highest), multiply(highest, 0), subtract(x, highest))
-    return with_gradient(value, lambda head, *_: head, x)
+    """Softmax does not depend on the shift, so that takes no gradient."""
+    return subtract(x, without_gradient(reduce(Reduction.MAXIMUM, x, [axis])))
 
 
 def softmax(x: Node, axis: int) -> Node:

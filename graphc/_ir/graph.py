@@ -7,8 +7,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from backends.sizes import Shape
+
+
+class Access(NamedTuple):
+    """Which part of an input a tile reads: a span of one axis, and all of the others."""
+
+    axis: int
+    span: Callable[[range], range] | None = None  # from the tile's own, unless it is the same
+
+    @staticmethod
+    def elementwise(operand: Node, axis: int) -> Access | None:
+        """None if the operand is broadcast along that axis."""
+        return Access(axis) if operand.shape and operand.shape[axis] != 1 else None
+
+
+Accesses = Sequence[Access | None]  # for each input, with None where a tile reads all of it
 
 
 @dataclass(frozen=True)
@@ -46,6 +62,27 @@ class Primitive:
         """Whether its value may be evicted and recomputed to meet a budget."""
         return True
 
+    @property
+    def has_effects(self) -> bool:
+        """Whether it does more than compute its value, so that it must keep its place."""
+        return False
+
+    def domain(self, node: Node) -> Shape:
+        """The iteration domain. Its axes that the result lacks, or has at size 1, are reduced."""
+        return node.shape
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        """What a tile along this axis of the domain reads, or None if that cannot be split."""
+        return None
+
+    def tiled(self, node: Node, axis: int, span: range) -> Primitive:
+        """What computes a tile from the parts that `accesses` names, less any that are empty."""
+        return self
+
+    def at_capacity(self) -> Primitive:
+        """With each symbolic size fixed at its largest."""
+        return self
+
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Node:
@@ -75,6 +112,15 @@ class Graph:
         node = self._nodes.get(key)
         if node is None:
             node = self._nodes[key] = Node(self, len(self._nodes), *key, self.layer)
+        return node
+
+    def append(
+        self, primitive: Primitive, inputs: Sequence[Node], shape: Shape, dtype: str
+    ) -> Node:
+        """A new node even if an equal one exists, for a pass that has settled what is stored."""
+        serial = len(self._nodes)
+        node = Node(self, serial, primitive, tuple(inputs), shape, dtype, self.layer)
+        self._nodes[serial] = node
         return node
 
 

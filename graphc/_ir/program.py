@@ -43,6 +43,7 @@ class Signature:
     reads: Mapping[ArrayKey, Phase]
     writes: Mapping[ArrayKey, Phase]
     symbolic_sizes: frozenset[SymbolicSize]  # a run must make each of these a whole number
+    is_fixed: bool = False  # whether a run must have them all at capacity
 
     @cached_property
     def array_bytes(self) -> Mapping[ArrayKey, int]:

@@ -27,7 +27,8 @@ def fitted_sizes(specialization: Specialization, mode: Mode, shapes: Shapes) -> 
         return None  # this mode does not fit at full capacity, but it may at these sizes
     for expression in executable.signature.symbolic_sizes:
         value = expression.value(sizes)
-        if value.denominator != 1 or not 1 <= value <= expression.capacity:
+        least = expression.capacity if executable.signature.is_fixed else 1
+        if value.denominator != 1 or not least <= value <= expression.capacity:
             return None
     return sizes
 

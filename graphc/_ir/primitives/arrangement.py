@@ -10,11 +10,20 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
-from backends.sizes import Shape, Size, capacity
+from backends.sizes import (
+    Shape,
+    Size,
+    capacities,
+    capacity,
+    ceiling_division,
+    element_count,
+)
 from backends.views import View
-from graphc._ir.graph import Node, Primitive
+from graphc._ir.graph import Access, Accesses, Node, Primitive
 from graphc._ir.primitives.elementwise import add, broadcast, constant_of, full, is_zero
 
 
@@ -45,6 +54,14 @@ def along(shape: Shape, axis: int, elements: Range) -> Bounds:
 
 def lengths(bounds: Bounds) -> Shape:
     return tuple(elements.length for elements in bounds)
+
+
+def _at_capacity(bounds: Bounds) -> Bounds:
+    return tuple(Range(capacity(x.start), capacity(x.length), x.step) for x in bounds)
+
+
+def _replaced(bounds: Bounds, axis: int, elements: Range) -> Bounds:
+    return (*bounds[:axis], elements, *bounds[axis + 1 :])
 
 
 def slice_view(view: View, bounds: Bounds) -> View:
@@ -78,8 +95,48 @@ class Reshape(ViewPrimitive):
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         return reshape(head, node.inputs[0].shape)
 
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        """The input needs an axis that has as many elements outside it as this one has."""
+        source, outer = node.inputs[0].shape, element_count(node.shape[:axis])
+        for own, size in enumerate(source):
+            if size != 1 and element_count(source[:own]) == outer:
+                inner = element_count(node.shape[axis + 1 :]), element_count(source[own + 1 :])
+                return [Access(own, None if inner[0] == inner[1] else partial(_rescaled, *inner))]
+        return None
+
+    def tiled(self, node: Node, axis: int, span: range) -> Primitive:
+        (access,) = self.accesses(node, axis) or ()
+        assert access
+        inner = element_count(node.shape[axis + 1 :])
+        source_inner = element_count(node.inputs[0].shape[access.axis + 1 :])
+        skipped, excess = (span.start * inner) % source_inner, (-span.stop * inner) % source_inner
+        return ReshapeTile(axis, skipped, excess) if skipped or excess else self
+
     def __str__(self) -> str:
         return "reshape"
+
+
+def _rescaled(inner: int, source_inner: int, span: range) -> range:
+    """The same elements, in rows of another length."""
+    stop = ceiling_division(span.stop * inner, source_inner)
+    return range(span.start * inner // source_inner, stop)
+
+
+@dataclass(frozen=True)
+class ReshapeTile(ViewPrimitive):
+    """Flattens `axis` with those inside it, and drops elements at both ends before it reshapes."""
+
+    axis: int
+    skipped: int
+    excess: int
+
+    def view(self, source: View, shape: Shape) -> View | None:
+        count = element_count(shape[self.axis :])
+        flat = source.reshape((*shape[: self.axis], self.skipped + count + self.excess))
+        return flat and flat.slice(self.axis, self.skipped, count).reshape(shape)
+
+    def regroups(self, node: Node) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
@@ -91,6 +148,9 @@ class Transpose(ViewPrimitive):
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         return transpose(head, [self.axes.index(axis) for axis in range(len(self.axes))])
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        return [Access(self.axes[axis])]
 
     def __str__(self) -> str:
         return f"transpose{list(self.axes)}"
@@ -127,6 +187,23 @@ class Slice(ViewPrimitive):
         earlier = slice_of(total, self.bounds)
         return assign(total, self.bounds, head if is_zero(earlier) else add(earlier, head))
 
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        start, _, step = self.bounds[axis]
+
+        def covered(span: range) -> range:
+            first, last = (capacity(start) + index * step for index in (span[0], span[-1]))
+            return range(min(first, last), max(first, last) + 1)
+
+        return [Access(axis, None if (start, step) == (0, 1) else covered)]
+
+    def tiled(self, node: Node, axis: int, span: range) -> Primitive:
+        step = self.bounds[axis].step
+        start = max(-step, 0) * (len(span) - 1)
+        return Slice(_replaced(self.bounds, axis, Range(start, len(span), step)))
+
+    def at_capacity(self) -> Primitive:
+        return Slice(_at_capacity(self.bounds))
+
     def __str__(self) -> str:
         return f"slice{list(self.bounds)}"
 
@@ -135,6 +212,7 @@ class Slice(ViewPrimitive):
 class Concat(Primitive):
     axis: int
     starts: tuple[Size, ...]
+    copied: frozenset[int] = frozenset()  # the inputs that must not be placed in the result
 
     def place(self, node: Node, index: int) -> Bounds:
         return along(
@@ -144,8 +222,31 @@ class Concat(Primitive):
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         return slice_of(head, self.place(node, index))
 
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        if axis != self.axis:
+            return [Access(axis)] * len(node.inputs)
+        return [Access(axis, partial(_overlap, place)) for place in self._places(node)]
+
+    def tiled(self, node: Node, axis: int, span: range) -> Primitive:
+        if axis != self.axis:
+            return self
+        reached = (place for place in self._places(node) if _overlap(place, span))
+        return Concat(axis, tuple(max(place.start - span.start, 0) for place in reached))
+
+    def _places(self, node: Node) -> list[range]:
+        edges = capacities((*self.starts, node.shape[self.axis]))
+        return [range(*pair) for pair in pairwise(edges)]
+
+    def at_capacity(self) -> Primitive:
+        return replace(self, starts=capacities(self.starts))
+
     def __str__(self) -> str:
         return f"concat[axis {self.axis}]"
+
+
+def _overlap(place: range, span: range) -> range:
+    """The part of `span` that lies in `place`, counted from the start of that."""
+    return range(max(span.start - place.start, 0), min(span.stop, place.stop) - place.start)
 
 
 @dataclass(frozen=True)
@@ -160,6 +261,15 @@ class UpdateSlice(Primitive):
             if index
             else assign(head, self.bounds, full(0, like=node.inputs[1]))
         )
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        return [Access(axis)] * 2 if self.bounds[axis] == Range(0, node.shape[axis]) else None
+
+    def tiled(self, node: Node, axis: int, span: range) -> Primitive:
+        return UpdateSlice(_replaced(self.bounds, axis, Range(0, len(span))))
+
+    def at_capacity(self) -> Primitive:
+        return UpdateSlice(_at_capacity(self.bounds))
 
     def __str__(self) -> str:
         return f"update_slice{list(self.bounds)}"
@@ -216,22 +326,22 @@ def _within_one_part(x: Node, bounds: Bounds) -> tuple[Node, Bounds] | None:
     low, high = sorted(map(capacity, (first, first + (length - 1) * step)))
     for part, start in zip(x.inputs, x.primitive.starts, strict=True):
         if capacity(start) <= low and high < capacity(start + part.shape[axis]):
-            return part, (*bounds[:axis], Range(first - start, length, step), *bounds[axis + 1 :])
+            return part, _replaced(bounds, axis, Range(first - start, length, step))
     return None
 
 
 def assign(base: Node, bounds: Bounds, value: Node) -> Node:
     """A new value: `base` with `value`, which has the bounds' shape, in its place."""
-    partial = [axis for axis, size in enumerate(base.shape) if bounds[axis] != Range(0, size)]
-    if not partial:
+    sliced = [axis for axis, size in enumerate(base.shape) if bounds[axis] != Range(0, size)]
+    if not sliced:
         return value
-    if any(bounds[axis].step != 1 or not isinstance(base.shape[axis], int) for axis in partial):
+    if any(bounds[axis].step != 1 or not isinstance(base.shape[axis], int) for axis in sliced):
         return base.graph.add(UpdateSlice(bounds), [base, value], base.shape)
 
-    axis = partial[0]
+    axis = sliced[0]
     start, length, size = map(capacity, (*bounds[axis][:2], base.shape[axis]))
     slab = slice_of(base, along(base.shape, axis, bounds[axis]))
-    value = assign(slab, (*bounds[:axis], Range(0, length), *bounds[axis + 1 :]), value)
+    value = assign(slab, _replaced(bounds, axis, Range(0, length)), value)
     before, after = _pieces(base, axis, 0, start), _pieces(base, axis, start + length, size)
     # The value is concatenated first with the side that is already assigned, since the two are
     # likely to be read together next.

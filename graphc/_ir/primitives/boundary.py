@@ -1,11 +1,12 @@
 """Where a program meets the arrays that it is bound to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
-from graphc._ir.graph import Graph, Node, Primitive
-from graphc._ir.types import TensorType
+from backends.views import View
+from graphc._ir.graph import Access, Accesses, Graph, Node, Primitive
+from graphc._ir.types import Shape, TensorType, capacities
 
 
 class Role(Enum):
@@ -44,8 +45,38 @@ class Store(Primitive):
 
     array: ArrayKey
 
+    def array_shape(self, node: Node) -> Shape:
+        return node.shape
+
+    def destination(self, node: Node, array: View) -> View:
+        return array
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        return [Access(axis)]
+
+    def tiled(self, node: Node, axis: int, span: range) -> Primitive:
+        return StoreTile(self.array, node.shape, axis, span.start)
+
     def __str__(self) -> str:
         return f"store[{self.array}]"
+
+
+@dataclass(frozen=True)
+class StoreTile(Store):
+    """Writes a span of one axis of an array that has this shape."""
+
+    shape: Shape
+    axis: int
+    start: int
+
+    def array_shape(self, node: Node) -> Shape:
+        return self.shape
+
+    def destination(self, node: Node, array: View) -> View:
+        return array.slice(self.axis, self.start, node.shape[self.axis])
+
+    def at_capacity(self) -> Primitive:
+        return replace(self, shape=capacities(self.shape))
 
 
 def load(graph: Graph, array: ArrayKey, kind: TensorType) -> Node:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from backends import instructions
 from backends.formula import Function
-from backends.instructions import Operand, Random, Reduction, Scalar
+from backends.instructions import Operand, Random, Reduction, Scalar, slice_operand
 from backends.sizes import Shape, Size, SymbolicSize, product
 from backends.views import dense_strides
-from graphc._ir.graph import Graph, Node, Primitive
+from graphc._ir.graph import Access, Accesses, Graph, Node, Primitive
 
 Term = Node | float | Size
 
@@ -24,6 +24,22 @@ class Generator(Primitive, ABC):
     @abstractmethod
     def operand(self, shape: Shape) -> Operand: ...
 
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        return ()
+
+    def tiled(self, node: Node, axis: int, span: range) -> Primitive:
+        return GeneratorTile(slice_operand(self.operand(node.shape), axis, span.start, len(span)))
+
+
+@dataclass(frozen=True)
+class GeneratorTile(Generator):
+    """Its elements keep the numbers that they have in the whole tensor, and so their values."""
+
+    part: Operand
+
+    def operand(self, shape: Shape) -> Operand:
+        return self.part
+
 
 @dataclass(frozen=True)
 class Constant(Generator):
@@ -34,6 +50,9 @@ class Constant(Generator):
 
     def operand(self, shape: Shape) -> Operand:
         return Scalar(float(self.value) if isinstance(self.value, str) else self.value)
+
+    def at_capacity(self) -> Primitive:
+        return self if isinstance(self.value, str) else Constant(repr(float(self.value.capacity)))
 
     def __str__(self) -> str:
         return f"constant[{self.value}]"
@@ -72,6 +91,10 @@ class Elementwise(Primitive):
         """Roughly, in additions."""
         return _COSTS.get(self.function, 1)
 
+    @property
+    def compares(self) -> bool:
+        return self.function in (Function.EQUAL, Function.GREATER, Function.GREATER_EQUAL)
+
     def exact_inputs(self, node: Node) -> Sequence[Node]:
         return node.inputs if self.function is Function.FLOOR else ()
 
@@ -83,6 +106,9 @@ class Elementwise(Primitive):
         broadcast_axes = [axis for axis, (own, full) in enumerate(sizes) if own != full]
         part = rule(head, node, *node.inputs)
         return _factored_sum(part, broadcast_axes) if broadcast_axes else part
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        return [Access.elementwise(x, axis) for x in node.inputs]
 
     def __str__(self) -> str:
         return self.function.name.lower()
@@ -120,6 +146,12 @@ class Reduce(Primitive):
             case Reduction.VARIANCE:
                 centred = subtract(x, reduce(Reduction.MEAN, x, self.axes))
                 return multiply(centred, divide(multiply(head, 2), count))
+
+    def domain(self, node: Node) -> Shape:
+        return node.inputs[0].shape
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        return [Access(axis)]
 
     def __str__(self) -> str:
         return f"{self.reduction.value}{list(self.axes)}"

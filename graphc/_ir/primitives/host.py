@@ -28,6 +28,10 @@ class HostCall(FusionRoot):
     def is_recomputable(self) -> bool:
         return self.is_pure
 
+    @property
+    def has_effects(self) -> bool:
+        return not self.is_pure
+
     def instruction(
         self, dtype: str, prologues: Sequence[Prologue], views: Sequence[View], epilogue: Epilogue
     ) -> Instruction:

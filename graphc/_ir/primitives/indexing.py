@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from backends import instructions
 from backends.instructions import Epilogue, IndexMode, Instruction, Prologue
 from backends.views import View
-from graphc._ir.graph import Node
+from graphc._ir.graph import Access, Accesses, Node
 from graphc._ir.primitives.roots import FusionRoot
 
 
@@ -24,6 +24,11 @@ class Gather(FusionRoot):
         return (
             None if index else head.graph.add(ScatterAdd(self.mode), [head, indices], table.shape)
         )
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        if axis == len(node.shape) - 2:
+            return [None, Access(axis)]
+        return _along_batch(node, axis)
 
     def instruction(
         self, dtype: str, prologues: Sequence[Prologue], views: Sequence[View], epilogue: Epilogue
@@ -44,6 +49,9 @@ class ScatterAdd(FusionRoot):
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         return None if index else gather(head, node.inputs[1], self.mode)
 
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        return _along_batch(node, axis)
+
     def instruction(
         self, dtype: str, prologues: Sequence[Prologue], views: Sequence[View], epilogue: Epilogue
     ) -> Instruction:
@@ -57,6 +65,11 @@ class ScatterAdd(FusionRoot):
 def gather(table: Node, indices: Node, mode: IndexMode) -> Node:
     shape = (*table.shape[:-2], indices.shape[-1], table.shape[-1])
     return table.graph.add(Gather(mode), [table, indices], shape)
+
+
+def _along_batch(node: Node, axis: int) -> Accesses | None:
+    is_batch = axis == 0 and len(node.shape) == 3
+    return [Access.elementwise(x, 0) for x in node.inputs] if is_batch else None
 
 
 def _batched(*views: View) -> tuple[View, View, View]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from backends import instructions
 from backends.instructions import POINTWISE, Epilogue, Instruction, Prologue
-from backends.sizes import capacities, product
+from backends.sizes import Shape, capacities, product
 from backends.views import View
-from graphc._ir.graph import Node
+from graphc._ir.graph import Access, Accesses, Node
 from graphc._ir.primitives.arrangement import Transpose, reshape
 from graphc._ir.primitives.roots import Count, FusionRoot
 from graphc._support.limits import MAX_CHANNELS
@@ -50,6 +50,17 @@ class MatMul(FusionRoot):
             left, right = (capacities(x.shape) for x in node.inputs)
             for columns in right if self._selects_convolve(2) else (left[1], right[1]):
                 yield "columns", columns, MAX_CHANNELS
+
+    def domain(self, node: Node) -> Shape:
+        """(*batch, M, N, K)."""
+        return (*node.shape, node.inputs[0].shape[-2 if self.transposes_left else -1])
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        rank = len(node.shape)
+        m, n, k = rank - 2, rank - 1, rank
+        left = (*range(m), *((k, m) if self.transposes_left else (m, k)))
+        right = (*range(m), *((n, k) if self.transposes_right else (k, n)))
+        return [Access(axes.index(axis)) if axis in axes else None for axes in (left, right)]
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         """Each has the layout of its input, so none needs a transposed copy."""

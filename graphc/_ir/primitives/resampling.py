@@ -8,7 +8,7 @@ from backends.instructions import Epilogue, Instruction, Prologue
 from backends.sizes import resized
 from backends.sparse import SparseMatrix
 from backends.views import View
-from graphc._ir.graph import Node
+from graphc._ir.graph import Access, Accesses, Node, Primitive
 from graphc._ir.primitives.roots import FusionRoot
 
 
@@ -29,6 +29,12 @@ class Resample(FusionRoot):
 
     def gradient(self, node: Node, index: int, head: Node) -> Node | None:
         return resample(head, self.axis, self.matrix.transposed())
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        return [Access(axis, self.matrix.columns_of if axis == self.axis else None)]
+
+    def tiled(self, node: Node, axis: int, span: range) -> Primitive:
+        return Resample(axis, self.matrix.block(span)) if axis == self.axis else self
 
     def instruction(
         self, dtype: str, prologues: Sequence[Prologue], views: Sequence[View], epilogue: Epilogue

@@ -1,14 +1,15 @@
 """Convolution, pooling and their gradients, over images of (batch, channel, *sides)."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 from backends import instructions
 from backends.instructions import Epilogue, Instruction, Pooling, Prologue, Window, spatial_axes
-from backends.sizes import capacities, capacity
+from backends.sizes import Shape, capacities, capacity, ceiling_division
 from backends.views import View
-from graphc._ir.graph import Node
+from graphc._ir.graph import Access, Accesses, Node, Primitive
 from graphc._ir.primitives.elementwise import add, coordinates, equal, multiply, select
 from graphc._ir.primitives.roots import Count, FusionRoot
 from graphc._support.limits import MAX_CHANNELS, MAX_GROUPS, MAX_PHASES, MAX_TAPS
@@ -43,6 +44,55 @@ class Windowed(FusionRoot):
         for image in node.inputs[0], node:
             yield "channels", capacity(image.shape[1]), MAX_CHANNELS
 
+    @property
+    def is_transposed(self) -> bool:
+        """Whether the window slides over its result, and not over its input."""
+        return False
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        access = self._image_access(node.inputs[0].shape, node.shape, axis)
+        return access and [access] * len(node.inputs)
+
+    def tiled(self, node: Node, axis: int, span: range) -> Primitive:
+        return self._image_tiled(node.inputs[0].shape, axis, span)
+
+    def _image_access(self, source: Shape, result: Shape, axis: int) -> Access | None:
+        if axis < 2:
+            return None if axis else Access(0)
+        _, stride, padding = self._along(axis)
+        size, last = capacity(source[axis]), capacity(result[axis]) - 1
+        # A tile that starts beyond the input would need a negative padding.
+        starts_beyond = not self.is_transposed and last * stride - padding >= size
+        return None if starts_beyond else Access(axis, partial(self._reach, axis, size))
+
+    def _along(self, axis: int) -> tuple[int, int, int]:
+        """How far the last tap is from the first, the stride and the padding."""
+        window, side = self.window, axis - 2
+        extent = (window.kernel[side] - 1) * window.dilation[side]
+        return extent, window.stride[side], window.padding[side]
+
+    def _reach(self, axis: int, size: int, span: range) -> range:
+        """What a span of the result reads of an input of this size. It is never empty."""
+        extent, stride, padding = self._along(axis)
+        if self.is_transposed:
+            first, last = ((index + padding) // stride for index in (span[0], span[-1]))
+            first = min(first, ceiling_division(span[0] + padding - extent, stride))
+        else:
+            first, last = span[0] * stride - padding, span[-1] * stride - padding + extent
+        first, last = (min(max(index, 0), size - 1) for index in (first, last))
+        return range(first, last + 1)
+
+    def _image_tiled(self, source: Shape, axis: int, span: range) -> Primitive:
+        """The padding shifts, so that each tap still falls on the same element."""
+        if axis == 0:
+            return self
+        _, stride, padding = self._along(axis)
+        start = self._reach(axis, capacity(source[axis]), span).start
+        shift = span.start - start * stride if self.is_transposed else start - span.start * stride
+        paddings = list(self.window.padding)
+        paddings[axis - 2] = padding + shift
+        return replace(self, window=replace(self.window, padding=tuple(paddings)))
+
     def _stride_phases(self, node: Node) -> Count:
         count = prod(map(min, self.window.stride, capacities(node.shape[2:])))
         return "elements in one stride", count, MAX_PHASES
@@ -71,6 +121,14 @@ class Convolve(Windowed):
     @property
     def is_product(self) -> bool:
         return True
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.transposed
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        access = self._image_access(node.inputs[0].shape, node.shape, axis)
+        return access and [access, None]
 
     def prologue_count(self, node: Node) -> int:
         return 1  # only the data, since the weight must be in memory to be packed
@@ -123,6 +181,18 @@ class WeightGradient(Windowed):
     def is_channels_last(self) -> bool:
         return False
 
+    def domain(self, node: Node) -> Shape:
+        """The weight's axes, and then those of the gradient, which it sums over."""
+        return (*node.shape, *node.inputs[1].shape)
+
+    def accesses(self, node: Node, axis: int) -> Accesses | None:
+        (data, gradient), axis = node.inputs, axis - len(node.shape)
+        access = self._image_access(data.shape, gradient.shape, axis) if axis >= 0 else None
+        return access and [access, Access(axis)]
+
+    def tiled(self, node: Node, axis: int, span: range) -> Primitive:
+        return self._image_tiled(node.inputs[0].shape, axis - len(node.shape), span)
+
     def instruction(
         self, dtype: str, prologues: Sequence[Prologue], views: Sequence[View], epilogue: Epilogue
     ) -> Instruction:
@@ -174,6 +244,10 @@ class Pool(Windowed):
 @dataclass(frozen=True)
 class PoolGradient(Windowed):
     """Takes the gradient of a pooling's result and, if that was a maximum, its argmax."""
+
+    @property
+    def is_transposed(self) -> bool:
+        return True
 
     def limited_counts(self, node: Node) -> Iterator[Count]:
         yield from super().limited_counts(node)

@@ -1,0 +1,108 @@
+"""Chooses the axis along which each group is split, by propagation as in sharding.
+
+    for each large tensor, the largest first, whose group has no axis yet:
+        choose one of its axes
+        spread that to producers and readers, through the largest tensors first
+
+Where two choices meet and disagree, the tensor between them is a barrier.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from backends.sizes import element_count
+from graphc._compiler.fusion import Group
+from graphc._compiler.tiling.expressions import Expressions, splittable_axes
+from graphc._ir.graph import Node
+from graphc._ir.primitives.elementwise import Reduce
+from graphc._ir.program import Phase
+
+Axes = Mapping[Group, int]
+
+_SEED_RATIO = 32  # a tensor that is so much smaller than the largest is split only to suit others
+
+
+class _Choice(NamedTuple):
+    axis: int
+    axes: Axes
+    elements: int  # of all the tensors that it splits
+    merit: float
+
+
+class AxisPropagation:
+    def __init__(self, groups: tuple[Group, ...], expressions: Expressions) -> None:
+        self._expressions = expressions
+        # The update phase may be skipped, and is small.
+        self._options = {x: splittable_axes(x) for x in groups if x.phase is not Phase.UPDATE}
+        self._producers = {node: group for group in self._options for node in group.stored}
+        self._sizes = {node: element_count(node.shape) for node in self._producers}
+        self._readers: dict[Node, list[Group]] = defaultdict(list)
+        for group in self._options:
+            for read in expressions.of(group, None).reads:
+                self._readers[read.node].append(group)
+
+    def choose(self, *, prefers_samples: bool) -> Axes:
+        """Samples need no halo, but a small batch gives few tiles."""
+        axes: dict[Group, int] = {}
+        seeds = sorted(self._sizes, key=lambda node: -self._sizes[node])
+        for seed in seeds:
+            if self._sizes[seed] * _SEED_RATIO < self._sizes[seeds[0]]:
+                break
+            if self._producers[seed] not in axes and (choices := list(self._choices(seed, axes))):
+                most = max(x.elements for x in choices)
+                wide = (x for x in choices if 2 * x.elements >= most)
+                axes |= max(wide, key=lambda x: (prefers_samples and x.axis == 0, x.merit)).axes
+        return axes
+
+    def _choices(self, seed: Node, settled: Axes) -> Iterator[_Choice]:
+        group = self._producers[seed]
+        for axis in self._options[group]:
+            expression = self._expressions.of(group, axis)
+            if expression.axis_of(seed) is not None:
+                axes = self._spread(group, axis, settled)
+                results = [
+                    (node, self._expressions.of(*pair).axis_of(node) is not None)
+                    for pair in axes.items()
+                    for node in pair[0].stored
+                ]
+                elements = sum(self._sizes[node] for node, is_split in results if is_split)
+                barriers = sum(isinstance(x.primitive, Reduce) and not own for x, own in results)
+                # A long axis has the least halo for its tiles, and an outer one the longest runs.
+                yield _Choice(axis, axes, elements, expression.size / 2**axis / (1 + barriers))
+
+    def _spread(self, first: Group, axis: int, settled: Axes) -> Axes:
+        axes: dict[Group, int] = {}
+        pending: list[tuple[int, int, int]] = []
+        tensors: dict[int, Node] = {}  # by serial, once their axis is known
+
+        def assign(group: Group, axis: int) -> None:
+            axes[group] = axis
+            expression = self._expressions.of(group, axis)
+            results = ((node, expression.axis_of(node)) for node in group.stored)
+            for node, own in (*results, *(read[:2] for read in expression.reads)):
+                if own is not None and node.serial not in tensors and node in self._sizes:
+                    tensors[node.serial] = node
+                    heappush(pending, (-self._sizes[node], node.serial, own))
+
+        assign(first, axis)
+        while pending:
+            _, serial, axis = heappop(pending)
+            node = tensors[serial]
+            for group in self._producers[node], *self._readers[node]:
+                if group not in axes and group not in settled:
+                    own = self._matching_axis(group, node, axis)
+                    if own is not None:
+                        assign(group, own)
+        return axes
+
+    def _matching_axis(self, group: Group, node: Node, axis: int) -> int | None:
+        """The group's axis whose tiles write or read tiles of the node along that axis."""
+        options = self._options[group]
+        if node in group.stored:
+            return axis if axis in options else None
+        for own in sorted(options, key=lambda own: own != axis):
+            if any(read[:2] == (node, axis) for read in self._expressions.of(group, own).reads):
+                return own
+        return None

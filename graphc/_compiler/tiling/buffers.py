@@ -1,0 +1,92 @@
+"""Where the tiles of one value lie, while a program is unrolled.
+
+Each tile is a tensor of its own, so the planner finds the rolling buffers from their lifetimes. A
+reader whose rows lie in several gets a concat of them. The planner places a new tile inside that
+concat, so that only the halo is copied.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from backends.sizes import capacity, resized
+from graphc._ir.graph import Node
+from graphc._ir.primitives.arrangement import Concat, Range, Slice, along
+
+# A tile that is placed in a concat makes all of that live early, so old tiles must nearly fill it.
+_MIN_SHARE_TO_PLACE = 0.85
+
+# Gives a stored node for a concat of these inputs.
+Join = Callable[[Concat, Sequence[Node]], Node]
+
+
+def slice_along(x: Node, axis: int, span: range) -> Node:
+    if len(span) == capacity(x.shape[axis]):
+        return x
+    bounds = along(x.shape, axis, Range(span.start, len(span)))
+    return x.graph.append(Slice(bounds), [x], resized(x.shape, axis, len(span)), x.dtype)
+
+
+class _Piece(NamedTuple):
+    span: range
+    node: Node
+    is_halo: bool = False
+
+    def cut(self, axis: int, span: range) -> Node:
+        start, stop = max(span.start, self.span.start), min(span.stop, self.span.stop)
+        return slice_along(self.node, axis, range(start - self.span.start, stop - self.span.start))
+
+
+class TiledBuffer:
+    def __init__(self, axis: int, join: Join, *, may_place: bool) -> None:
+        self._axis, self._join, self._may_place = axis, join, may_place
+        self._pieces: list[_Piece] = []
+        self._written: range | None = None
+        self._windows: dict[range, _Piece | None] = {}
+
+    def append(self, span: range, node: Node) -> None:
+        self._pieces.append(_Piece(span, node))
+
+    def expect(self, spans: Iterable[range], written: range | None) -> None:
+        """Starts an iteration that reads these spans. Those that overlap share one window."""
+        merged: list[range] = []
+        for span in sorted(filter(None, (*spans, written)), key=lambda span: span.start):
+            if merged and span.start < merged[-1].stop:
+                merged[-1] = range(merged[-1].start, max(merged[-1].stop, span.stop))
+            else:
+                merged.append(span)
+        self._windows, self._written = dict.fromkeys(merged), written
+
+    def read(self, span: range) -> Node:
+        window = next(x for x in self._windows if x.start <= span.start and span.stop <= x.stop)
+        piece = self._windows[window] = self._windows[window] or self._stitch(window)
+        return piece.cut(self._axis, span)
+
+    def _stitch(self, window: range) -> _Piece:
+        pieces = [
+            x for x in self._pieces if x.span.start < window.stop and window.start < x.span.stop
+        ]
+        if len(pieces) == 1:
+            return pieces[0]
+        inside = [x for x in pieces if x.span.start in window and x.span[-1] in window]
+        placed = [x for x in inside if not x.is_halo]
+        if sum(len(x.span) for x in placed) < _MIN_SHARE_TO_PLACE * len(window):
+            placed = [x for x in placed if x.span == self._written]
+        copied = (n for n, x in enumerate(pieces) if x not in placed or not self._may_place)
+        starts = tuple(max(x.span.start - window.start, 0) for x in pieces)
+        concat = Concat(self._axis, starts, frozenset(copied))
+        return _Piece(window, self._join(concat, [x.cut(self._axis, window) for x in pieces]))
+
+    def keep_from(self, start: int) -> None:
+        """No row before `start` will be read. A tile's last few rows move out, so that it can go."""
+        self._pieces = [x for x in self._pieces if x.span.stop > start]
+        if self._pieces and 2 * len(rest := range(start, self._pieces[0].span.stop)) <= len(
+            self._pieces[0].span
+        ):
+            halo = self._pieces[0].cut(self._axis, rest)
+            copy = self._join(Concat(self._axis, (0,), frozenset([0])), [halo])
+            self._pieces[0] = _Piece(rest, copy, is_halo=True)
+
+    def whole(self, join: Join) -> Node:
+        """The planner places every tile in it."""
+        concat = Concat(self._axis, tuple(x.span.start for x in self._pieces))
+        return join(concat, [x.node for x in self._pieces])

@@ -1,0 +1,209 @@
+"""Estimates the arena and the work of a schedule of loops, without unrolling them.
+
+A value that passes from one tiled loop to others along the same axis is kept as separate tiles. It
+then shrinks as its last reader goes through it, while that loop's results grow. So a loop needs
+
+    what is live at its start + its results - the bytes that change hands in that way
+    + the rows that wait for a lagging reader + the peak of its body on one tile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+from graphc._compiler.recomputation import COST_OF_A_BYTE, COST_OF_A_KERNEL
+from graphc._compiler.tiling.expressions import Read
+from graphc._compiler.tiling.loops import Loop, Step, Value
+from graphc._ir.primitives.roots import FusionRoot
+from graphc._ir.types import TensorType
+from planner.packing import Block, live_sizes
+
+
+class Tiling(NamedTuple):
+    loops: Sequence[Loop]
+    tiled: frozenset[Loop]
+    count: int  # of each one's tiles, roughly
+    peak_bytes: int
+    extra_work: float  # as a share of the plain program's
+    operations: int
+
+    @property
+    def splits_symbolic_size(self) -> bool:
+        return any(step.expression.is_symbolic for loop in self.tiled for step in loop.steps)
+
+
+def stays_in_tiles(value: Value, tiled: Container[Loop]) -> bool:
+    """If not, it has to be in one piece."""
+    return (
+        value.axis is not None
+        and value.producer.loop in tiled
+        and all(read.axis == value.axis and step.loop in tiled for step, read in value.reads)
+    )
+
+
+@dataclass(eq=False, slots=True)
+class _Lifetime:
+    """Of values that share a storage, such as a concat and its inputs."""
+
+    start: int
+    end: int
+    size_bytes: int
+
+
+class _Tiles(NamedTuple):
+    """What a loop takes at some count of tiles, beside the tensors that pass in and out."""
+
+    size_bytes: int
+    cost: float
+    operations: int
+
+
+class Estimator:
+    def __init__(self, loops: Sequence[Loop], recomputation_cost: int, plain_cost: int) -> None:
+        self.loops, self._plain_cost = loops, plain_cost
+        self.recomputed_work = recomputation_cost / plain_cost
+        steps = [step for loop in loops for step in loop.steps]
+        self._positions = {step: position for position, step in enumerate(steps)}
+        self._lifetimes = self._find_lifetimes(steps)
+        blocks = [Block(x.start, x.end, x.size_bytes) for x in set(self._lifetimes.values())]
+        blocks.append(Block(0, len(steps), 0))
+        self._live = live_sizes(blocks)
+        self._entering = live_sizes([x._replace(start=x.start + 1) for x in blocks])
+        self._whole_bytes = {loop: max(map(self._bytes_during, loop.steps)) for loop in loops}
+        # The most that passes between two loops, which no count of tiles can lower.
+        self.passing_bytes = max(self._entering[self._positions[x.steps[0]]] for x in loops)
+        self._tiles: dict[tuple[Loop, int], _Tiles] = {}
+        self._passing: dict[Loop, tuple[list[Value], list[Value]]] = {}
+
+    def _find_lifetimes(self, steps: Sequence[Step]) -> dict[Value, _Lifetime]:
+        lifetimes: dict[Value, _Lifetime] = {}
+        latest: dict[int, _Lifetime] = {}
+        for position, step in enumerate(steps):
+            for value in step.writes:
+                own = latest.get(value.storage)
+                if own is None or own.end <= position:
+                    own = latest[value.storage] = _Lifetime(position, position + 1, 0)
+                own.end = max([own.end, *(self._positions[x] + 1 for x, _ in value.reads)])
+                own.size_bytes = max(own.size_bytes, value.size_bytes)
+                lifetimes[value] = own
+        return lifetimes
+
+    def _bytes_during(self, step: Step) -> int:
+        position = self._positions[step]
+        lifetimes = (self._lifetimes[x] for x, _ in step.reads if x.number in step.op.overwrites)
+        dying = (x.size_bytes for x in lifetimes if x.end == position + 1)
+        return self._live[position] + step.op.scratch_bytes - max(dying, default=0)
+
+    def estimate(self, count: int, threshold_bytes: float) -> Tiling:
+        """With the loops tiled that would otherwise take more than the threshold."""
+        large = (loop for loop, size in self._whole_bytes.items() if size > threshold_bytes)
+        tiled = frozenset(loop for loop in large if loop.size > 1)
+        peak_bytes, operations = 0, len(self._positions)
+        cost = 0.0
+        for loop in self.loops:
+            size_bytes = self._whole_bytes[loop]
+            if loop in tiled:
+                tiles = self._tiles.get((loop, count)) or self._estimate_tiles(loop, count)
+                self._tiles[loop, count] = tiles
+                size_bytes = self._ends_bytes(loop, tiled) + tiles.size_bytes
+                cost, operations = cost + tiles.cost, operations + tiles.operations
+            peak_bytes = max(peak_bytes, size_bytes)
+        extra_work = self.recomputed_work + cost / self._plain_cost
+        return Tiling(self.loops, tiled, count, peak_bytes, extra_work, operations)
+
+    def _ends_bytes(self, loop: Loop, tiled: Container[Loop]) -> int:
+        start, end = self._positions[loop.steps[0]], self._positions[loop.steps[-1]] + 1
+        if loop not in self._passing:
+            read = dict.fromkeys(x for step in loop.steps for x, _ in step.reads)
+            written = (x for step in loop.steps for x in step.writes)
+            self._passing[loop] = (
+                [x for x in read if x.producer.loop is not loop and self._lifetimes[x].end <= end],
+                [x for x in written if self._lifetimes[x].end > end],
+            )
+        dying, born = self._passing[loop]
+        new = {own for x in born if (own := self._lifetimes[x]).start >= start}
+        changing = (
+            sum(x.size_bytes for x in own if stays_in_tiles(x, tiled)) for own in (dying, born)
+        )
+        return self._entering[start] + sum(x.size_bytes for x in new) - min(changing)
+
+    def _estimate_tiles(self, loop: Loop, count: int) -> _Tiles:
+        share = min(loop.tile_size(count) / loop.size, 1)
+        first, count = self._positions[loop.steps[0]], -(-loop.size // loop.tile_size(count))
+        changes = [0.0] * (len(loop.steps) + 1)  # in the live bytes of one tile, at each step
+        waiting_bytes = cost = 0.0
+        operations = 0
+
+        def hold(size_bytes: float, start: int, end: int) -> None:
+            changes[start] += size_bytes
+            changes[end + 1] -= size_bytes
+
+        for position, step in enumerate(loop.steps):
+            own_share = max(share, 1 / step.expression.size)
+            repeats = min(count, step.expression.size) - 1
+            sum_bytes = _partial_sum_bytes(step)
+            hold(step.op.scratch_bytes + sum_bytes, position, position)
+            cost += repeats * _cost_of_a_tile(step, sum_bytes)
+            operations += repeats * (
+                1
+                + sum(x.axis is None for x in step.writes[-1:])
+                + 2 * any(own.ahead or step.lag for _, own in step.reads)
+            )
+            for value in step.writes:
+                if value.axis is None:
+                    waiting_bytes += sum_bytes if step.expression.members else 0
+                    continue
+                reads = [pair for pair in value.reads if pair[0].loop is loop]
+                last = max((self._positions[x] - first for x, _ in reads), default=position)
+                delay = max((x.lag + read.behind - step.lag for x, read in reads), default=0)
+                hold(value.size_bytes * min(own_share + min(delay, share), 1), position, last)
+                if len(reads) == len(value.reads):
+                    waiting_bytes += value.size_bytes * min(
+                        delay + share / 2 * (2 * delay > share), 1
+                    )
+                cost += 2 * COST_OF_A_BYTE * value.size_bytes * min(2 * delay / share, 1)
+            for value, read in dict(step.reads).items():
+                if read.axis is not None and _is_stitched(value, step, read, share):
+                    hold(
+                        value.size_bytes * min(own_share + read.ahead + read.behind, 1),
+                        position,
+                        position,
+                    )
+                    cost += COST_OF_A_BYTE * value.size_bytes
+        read = {x: step for step in loop.steps for x, own in step.reads if own.axis is not None}
+        end = first + len(loop.steps)
+        for value, step in read.items():
+            if value.producer.loop is not loop and self._lifetimes[value].end <= end:
+                waiting_bytes += value.size_bytes * share
+        return _Tiles(int(waiting_bytes + max(accumulate(changes))), cost, operations)
+
+
+def _is_stitched(value: Value, step: Step, read: Read, share: float) -> bool:
+    """Whether the rows that the step reads probably have to be copied out of several tiles."""
+    if value.axis is None:
+        return False
+    if value.producer.loop is step.loop:
+        return step.lag - value.producer.lag > share
+    return bool(step.lag + read.ahead + read.behind + value.producer.lag)
+
+
+def _partial_sum_bytes(step: Step) -> int:
+    root = step.expression.group.root
+    return (
+        TensorType(root.shape, root.dtype).size_bytes if root and step.expression.sums_root else 0
+    )
+
+
+def _cost_of_a_tile(step: Step, sum_bytes: int) -> float:
+    """Each tile is a launch, packs its weight again, and goes through its partial sums."""
+    root, repeated_bytes = step.expression.group.root, 4 * sum_bytes
+    if root and isinstance(root.primitive, FusionRoot):
+        assert step.expression.root is not None
+        terms = step.expression.terms
+        operands = (terms[x] for x in terms[step.expression.root].inputs or ())
+        whole = (x.node for x in operands if x.axis is None)
+        repeated_bytes += 4 * sum(TensorType(x.shape, x.dtype).size_bytes for x in whole)
+    return 2 * COST_OF_A_KERNEL + COST_OF_A_BYTE * repeated_bytes

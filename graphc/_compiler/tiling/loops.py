@@ -1,0 +1,102 @@
+"""Divides a schedule into loops over tiles, and skews each of them.
+
+A step that has an axis joins the open loop, unless it needs more of that loop's results than their
+next tiles. One that has no axis is hoisted above the loop, or sunk below it if it has to be.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from copy import copy
+from dataclasses import dataclass, field
+
+from graphc._compiler.tiling.expressions import Read, TileExpression
+from graphc._ir.graph import Node
+from graphc._ir.program import Phase
+from planner.eviction import Op
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A stored node as one step computes it. Each recomputation gives another value."""
+
+    node: Node
+    number: int  # these two are as in `planner.eviction`
+    storage: int
+    size_bytes: int  # in the arena, so 0 if it lies in a bound array
+    producer: Step
+    axis: int | None
+    reads: list[tuple[Step, Read]] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    expression: TileExpression
+    phase: Phase
+    op: Op
+    reads: list[tuple[Value, Read]] = field(default_factory=list)
+    writes: list[Value] = field(default_factory=list)
+    loop: Loop = field(init=False)
+    lag: float = 0  # behind the front of its loop, as a share of its axis
+
+    def unsplit(self) -> Step:
+        """The same step, to be run whole. It keeps its loop, as one tile would."""
+        whole = copy(self)
+        whole.expression = self.expression.whole()
+        return whole
+
+
+@dataclass(eq=False)
+class Loop:
+    """Steps that can run tile by tile, or else a run of steps that have no axis."""
+
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        """Of its longest axis."""
+        return max(step.expression.size for step in self.steps)
+
+    def tile_size(self, count: int) -> int:
+        """For about that many tiles. It is a round number, so that strides tend to divide it."""
+        size = -(-self.size // count)
+        unit = 1 << max(size.bit_length() - 3, 0)
+        return size + -size % unit
+
+    def append(self, step: Step) -> None:
+        self.steps.append(step)
+        step.loop = self
+
+    def skew(self) -> None:
+        """A step runs as early as it can if none in the loop reads it, or else as late."""
+        for step in self.steps:
+            own = (x.producer.lag + read.ahead for x, read in step.reads if x.producer.loop is self)
+            step.lag = max(own, default=0)
+        for step in reversed(self.steps):
+            reads = (pair for value in step.writes for pair in value.reads)
+            own = (reader.lag - read.ahead for reader, read in reads if reader.loop is self)
+            step.lag = min(own, default=step.lag)
+
+
+def form_loops(steps: Iterable[Step], cuts: Container[Step] = ()) -> tuple[list[Loop], list[Step]]:
+    """The loops in order, and the steps at which they had to end. Each of `cuts` is such a step."""
+    loops, starts = [Loop(), Loop(), Loop()], []
+    previous: Step | None = None
+    for step in steps:
+        hoisted, body, sunk = loops[-3:]
+        inner = [(x, read) for x, read in step.reads if x.producer.loop in (body, sunk)]
+        has_axis = step.expression.axis is not None
+        waits = has_axis and any(x.axis is None or x.axis != read.axis for x, read in inner)
+        if waits or step in cuts or (previous and _must_follow(step, previous)):
+            loops += Loop(), Loop(), Loop()
+            starts.append(step)
+            (hoisted, body, sunk), inner = loops[-3:], []
+        (body if has_axis else sunk if inner else hoisted).append(step)
+        previous = step
+    for body in loops[1::3]:
+        body.skew()
+    return [loop for loop in loops if loop.steps], starts
+
+
+def _must_follow(step: Step, previous: Step) -> bool:
+    return step.phase is not previous.phase or step.expression.group.leader.primitive.has_effects
