@@ -16,9 +16,6 @@ the next use of each value is known:
 
 That cost includes the evicted values connected to it, which might have to be recomputed with it.
 
-If the steps are to run in tiles, a value takes its full size only between two loops. The cap then
-holds only at the steps that end a loop.
-
 The result lists only what to recompute before each step. It needs no evictions: a recomputed value
 becomes a new tensor, so buffer assignment sees for itself that the old one dies early.
 """
@@ -27,7 +24,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from heapq import heappop, heappush
 from itertools import accumulate
 from typing import NamedTuple
@@ -48,7 +45,6 @@ class Value(NamedTuple):
     storage: int  # an index into `Workload.storage_bytes`
     # The op that computes just this value again. If there is none, its storage is never evicted.
     recomputation: Op | None
-    kept_until: int = -1  # the step that must have run before it may be evicted
 
 
 class Workload:
@@ -76,7 +72,7 @@ class Workload:
     def _find_neighbours(self) -> list[list[int]]:
         """For each value, those that it is recomputed from and those recomputed from it."""
         neighbours: list[list[int]] = [[] for _ in self.values]
-        for value, (_, recomputation, _) in enumerate(self.values):
+        for value, (_, recomputation) in enumerate(self.values):
             for operand in recomputation.reads if recomputation else ():
                 neighbours[value].append(operand)
                 neighbours[operand].append(value)
@@ -88,7 +84,7 @@ class Workload:
         for index, step in enumerate(self.steps):
             for value in step.reads:
                 last[value] = index
-        for value, (_, recomputation, _) in reversed(list(enumerate(self.values))):
+        for value, (_, recomputation) in reversed(list(enumerate(self.values))):
             for operand in recomputation.reads if recomputation else ():
                 last[operand] = max(last[operand], last[value])
         return last
@@ -102,11 +98,11 @@ class RecomputationPlan(NamedTuple):
 
 
 def choose_recomputations(
-    workload: Workload, cap_bytes: float, cost_limit: int, loop_ends: Container[int] | None = None
+    workload: Workload, cap_bytes: float, cost_limit: int
 ) -> RecomputationPlan | None:
     """None if the simulation cannot stay under the cap, or recomputes more than `cost_limit`."""
     try:
-        return _Simulation(workload, cap_bytes, cost_limit, loop_ends).run()
+        return _Simulation(workload, cap_bytes, cost_limit).run()
     except _OverLimitError:
         return None
 
@@ -147,23 +143,16 @@ class _EvictedComponent:
 
 
 class _Simulation:
-    def __init__(
-        self,
-        workload: Workload,
-        cap_bytes: float,
-        cost_limit: int,
-        loop_ends: Container[int] | None,
-    ) -> None:
+    def __init__(self, workload: Workload, cap_bytes: float, cost_limit: int) -> None:
         self._workload, self._cap_bytes, self._cost_limit = workload, cap_bytes, cost_limit
-        self._values, self._loop_ends = workload.values, loop_ends
+        self._values = workload.values
         self._step = self._cost = self._live_bytes = 0
         # The change in live bytes at each op. An eviction is dated back to just after the
         # storage's last use, where buffer assignment will free it, so the sums give the real peak.
         self._live_deltas = [0]
         # For each allocated storage, the values in it, with the cost of recomputing each.
         self._resident: dict[int, dict[int, int]] = {}
-        self._unevictable = {x.storage for x in workload.values if x.recomputation is None}
-        self._kept_until = dict(sorted((x.storage, x.kept_until) for x in workload.values))
+        self._unevictable = {storage for storage, op in workload.values if op is None}
         self._components: dict[int, _EvictedComponent] = {}  # by evicted value
         self._pins: Counter[int] = Counter()  # by storage: this step's ops that have yet to use it
         self._last_uses: dict[int, _Use] = {}  # by storage
@@ -185,8 +174,6 @@ class _Simulation:
                 self._pins.update(self._storages(op))
             for op in (*recomputations, step):
                 self._execute(op)
-            if self._loop_ends is not None and index in self._loop_ends:
-                self._make_room(0)
             before_steps.append(tuple(missing))
         peak_bytes = max(accumulate(self._live_deltas))
         return RecomputationPlan(tuple(before_steps), self._cost, peak_bytes)
@@ -201,7 +188,7 @@ class _Simulation:
         pending = list(values)
         while pending:
             value = pending.pop()
-            storage, op, _ = self._values[value]
+            storage, op = self._values[value]
             if op and value not in missing and value not in self._resident.get(storage, ()):
                 missing.add(value)
                 pending += op.reads
@@ -217,8 +204,8 @@ class _Simulation:
             for storage in overwritten
             if self._pins[storage] == 1 and self._has_no_later_use(storage)
         )
-        if self._loop_ends is None:
-            self._make_room(extra_bytes)
+        while self._live_bytes + extra_bytes > self._cap_bytes:
+            self._evict(self._lowest_scoring())
         use = _Use(self._step, len(self._live_deltas) - 1)
         self._live_deltas[-1] += extra_bytes
         self._live_deltas.append(-extra_bytes)
@@ -233,12 +220,8 @@ class _Simulation:
             elif storage not in self._unevictable:
                 self._enqueue(storage, 0)  # so that it is scored before the next eviction
 
-    def _make_room(self, extra_bytes: int) -> None:
-        while self._live_bytes + extra_bytes > self._cap_bytes:
-            self._evict(self._lowest_scoring())
-
     def _define(self, value: int) -> None:
-        storage, recomputation, _ = self._values[value]
+        storage, recomputation = self._values[value]
         if storage not in self._resident:
             self._resident[storage] = {}
             self._live_bytes += self._workload.storage_bytes[storage]
@@ -265,8 +248,7 @@ class _Simulation:
             if self._queued_scores.get(storage) != queued_score:
                 continue
             del self._queued_scores[storage]
-            is_pinned = self._pins[storage] or self._kept_until[storage] > self._step
-            if storage in self._resident and not is_pinned:
+            if storage in self._resident and not self._pins[storage]:
                 score = self._score(storage)
                 if score <= queued_score:
                     return storage

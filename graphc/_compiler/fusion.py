@@ -5,7 +5,7 @@ activations and the additions of gradients run in a convolution's epilogue.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -47,6 +47,15 @@ class Group:
     stored: tuple[Node, ...]  # those of the root and members that another group reads
     reduced_axes: tuple[int, ...] = ()  # of its reductions, up to axes of size 1
     is_recomputed: bool = False  # later groups read what it stores in place of the earlier value
+    origin: "Group | None" = None  # the group that this one is a tile of
+
+    @property
+    def scratch_key(self) -> Hashable:
+        """The same for groups that need the same scratch, as most tiles of one do."""
+        if self.origin is None:
+            return self
+        root = self.root and (self.root.primitive, *(x.shape for x in self.root.inputs))
+        return self.origin, root, self.shape, len(self.members)
 
     @property
     def leader(self) -> Node:

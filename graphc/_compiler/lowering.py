@@ -4,7 +4,7 @@ A group that computes becomes one kernel. One that only moves data becomes copie
 the planner then elides by placing the source at the destination.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -40,11 +40,12 @@ class LoweredProgram:
 def lower(
     program: FusedProgram,
     target: Backend,
-    earlier: LoweredProgram | None = None,
+    scratch_sizes: dict[Hashable, int] | None = None,
     *,
     keeps_packs: bool = False,
 ) -> LoweredProgram:
-    """A group that was in an `earlier` program is spared asking for its scratch, which is slow."""
+    """Asking for a kernel's scratch is slow, so calls for one target may share `scratch_sizes`."""
+    scratch_sizes = {} if scratch_sizes is None else scratch_sizes
     storage, packs, kernels = Storage(), PackTable(), dict[Group, Operation]()
     emitter = Emitter(storage)
     locations = Locations(storage, program, partial(emitter.copy, why_needed=LAYOUT_DIFFERS))
@@ -72,12 +73,10 @@ def lower(
                 elif repacker:
                     table = repacks[group.phase]
                     selection = _with_pack(selection, node, storage, table, repacker.repack_format)
-                if known := earlier and earlier.kernels.get(group):
-                    scratch_bytes = known.scratch.size_bytes if known.scratch else 0
-                else:
-                    scratch_bytes = target.scratch_bytes(selection.instruction)
+                if (key := group.scratch_key) not in scratch_sizes:
+                    scratch_sizes[key] = target.scratch_bytes(selection.instruction)
                 held = _held_scratch(emitter.operations, selection) if repacker else None
-                kernels[group] = emitter.kernel(node.layer, selection, scratch_bytes, held)
+                kernels[group] = emitter.kernel(node.layer, selection, scratch_sizes[key], held)
     schedule = Schedule([x.step for x in emitter.operations], frozenset(locations.contiguous))
     repack_bytes = max(table.size_bytes for table in repacks.values())
     return LoweredProgram(

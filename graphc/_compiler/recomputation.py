@@ -67,12 +67,10 @@ class RecomputationProblem:
 
         storages = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         kept = {keys[number] for number in self._never_recomputed(steps)}
-        kept_until = self._kept_until()
         values = [
             Value(
                 storages[key],
                 None if key in kept or key.owner.external else self._op(clone, group),
-                kept_until.get(clone.stored[0], -1),
             )
             for key, clone, group in zip(keys, self.clones, self._producers.values(), strict=True)
         ]
@@ -136,12 +134,13 @@ class RecomputationProblem:
             array.role is not Role.GRADIENT for array in arrays
         )
 
-    def _kept_until(self) -> dict[Node, int]:
+    def kept_until(self) -> dict[int, int]:
+        """For the values that a tie depends on, the last step that evaluates it."""
         ties, last_steps = self._rules.ties, {}
         for number, group in enumerate(self._program.groups if ties else ()):
             for comparison in ties.keys() & self._computed(group):
                 last_steps |= dict.fromkeys(ties[comparison], number)
-        return last_steps
+        return {self.numbers[x]: step for x, step in last_steps.items() if x in self.numbers}
 
     def _computed(self, group: Group) -> list[Node]:
         own = [node for node in (group.root, *group.members) if node]

@@ -24,6 +24,7 @@ the same caps, so the size that an error reports as the smallest agrees with whi
 
 import math
 from bisect import bisect_left
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -63,6 +64,10 @@ class _CapSearch:
         self._proposal = cache(self._simulate)
         self._arena_bytes = {uncapped.before_steps: baseline.arena_bytes}  # by evaluated proposal
         self._best = baseline
+        self._scratch_sizes: dict[Hashable, int] = {
+            group: x.scratch.size_bytes if x.scratch else 0
+            for group, x in baseline.lowered.kernels.items()
+        }
 
     def first_within(self, arena_limit_bytes: int) -> Executable | None:
         target_bytes = arena_limit_bytes
@@ -105,7 +110,7 @@ class _CapSearch:
         """The arena that a proposal needs. Only the best executable is kept, as each is large."""
         if proposal.before_steps not in self._arena_bytes:
             fused = self._problem.apply(proposal)
-            lowered = lower(fused, self._baseline.target, earlier=self._baseline.lowered)
+            lowered = lower(fused, self._baseline.target, self._scratch_sizes)
             assignment = assign_buffers(lowered, self._baseline.optimizations)
             self._arena_bytes[proposal.before_steps] = assignment.arena_bytes
             if assignment.arena_bytes < self._best.arena_bytes:

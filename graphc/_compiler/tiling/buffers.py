@@ -12,8 +12,8 @@ from backends.sizes import capacity, resized
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Concat, Range, Slice, along
 
-# A tile that is placed in a concat makes all of that live early, so old tiles must nearly fill it.
-_MIN_SHARE_TO_PLACE = 0.85
+# A concat lives as long as any tile that is placed in it, so lasting tiles must nearly fill it.
+_MIN_SHARE_TO_PLACE = 0.97
 
 # Gives a stored node for a concat of these inputs.
 Join = Callable[[Concat, Sequence[Node]], Node]
@@ -37,8 +37,9 @@ class _Piece(NamedTuple):
 
 
 class TiledBuffer:
-    def __init__(self, axis: int, join: Join, *, may_place: bool) -> None:
-        self._axis, self._join, self._may_place = axis, join, may_place
+    def __init__(self, axis: int, join: Join, *, is_bound: bool, is_kept: bool) -> None:
+        """The tiles may lie in a bound array, and may be kept for a later loop."""
+        self._axis, self._join, self._is_bound, self._is_kept = axis, join, is_bound, is_kept
         self._pieces: list[_Piece] = []
         self._written: range | None = None
         self._windows: dict[range, _Piece | None] = {}
@@ -70,8 +71,8 @@ class TiledBuffer:
         inside = [x for x in pieces if x.span.start in window and x.span[-1] in window]
         placed = [x for x in inside if not x.is_halo]
         if sum(len(x.span) for x in placed) < _MIN_SHARE_TO_PLACE * len(window):
-            placed = [x for x in placed if x.span == self._written]
-        copied = (n for n, x in enumerate(pieces) if x not in placed or not self._may_place)
+            placed = [x for x in placed if x.span == self._written and not self._is_kept]
+        copied = (n for n, x in enumerate(pieces) if x not in placed or self._is_bound)
         starts = tuple(max(x.span.start - window.start, 0) for x in pieces)
         concat = Concat(self._axis, starts, frozenset(copied))
         return _Piece(window, self._join(concat, [x.cut(self._axis, window) for x in pieces]))

@@ -102,7 +102,7 @@ class ProgramBuilder:
     ) -> None:
         leader = root or members[0]
         shape = leader.shape if root else leader.primitive.domain(leader)
-        settings = (like.reduced_axes, like.is_recomputed) if like else ((), False)
+        settings = (like.reduced_axes, like.is_recomputed, like) if like else ((), False, None)
         self._groups.append(
             Group(self.phase, shape, root, tuple(members), tuple(stored), *settings)
         )

@@ -9,23 +9,26 @@ then shrinks as its last reader goes through it, while that loop's results grow.
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
+from backends.sizes import ceiling_division
 from graphc._compiler.recomputation import COST_OF_A_BYTE, COST_OF_A_KERNEL
 from graphc._compiler.tiling.expressions import Read
 from graphc._compiler.tiling.loops import Loop, Step, Value
-from graphc._ir.primitives.roots import FusionRoot
 from graphc._ir.types import TensorType
 from planner.packing import Block, live_sizes
+
+COUNTS = 2, 4, 8, 16, 32, 64, 128, 256
+# Beside its launch, a small kernel leaves threads idle at its end, and takes time to compile.
+_COST_OF_AN_OPERATION = 20 * COST_OF_A_KERNEL
 
 
 class Tiling(NamedTuple):
     loops: Sequence[Loop]
-    tiled: frozenset[Loop]
-    count: int  # of each one's tiles, roughly
+    tiled: Mapping[Loop, int]  # with about how many tiles each has
     peak_bytes: int
     extra_work: float  # as a share of the plain program's
     operations: int
@@ -97,24 +100,32 @@ class Estimator:
         dying = (x.size_bytes for x in lifetimes if x.end == position + 1)
         return self._live[position] + step.op.scratch_bytes - max(dying, default=0)
 
-    def estimate(self, count: int, threshold_bytes: float) -> Tiling:
-        """With the loops tiled that would otherwise take more than the threshold."""
+    def estimate(self, limit_bytes: float, threshold_bytes: float, least_count: int) -> Tiling:
+        """Loops above the threshold are tiled, each as coarsely as keeps it within the limit.
+
+        A loop frees its inputs in the tiles that an earlier one made, so `least_count` helps it.
+        """
         large = (loop for loop, size in self._whole_bytes.items() if size > threshold_bytes)
-        tiled = frozenset(loop for loop in large if loop.size > 1)
-        peak_bytes, operations = 0, len(self._positions)
-        cost = 0.0
+        counts = {loop: 1 for loop in large if loop.size > 1}
+        peak_bytes, cost, operations = 0, 0.0, len(self._positions)
         for loop in self.loops:
             size_bytes = self._whole_bytes[loop]
-            if loop in tiled:
-                tiles = self._tiles.get((loop, count)) or self._estimate_tiles(loop, count)
-                self._tiles[loop, count] = tiles
-                size_bytes = self._ends_bytes(loop, tiled) + tiles.size_bytes
+            if loop in counts:
+                ends_bytes, dying = self._ends_bytes(loop, counts)
+                for count in (x for x in COUNTS if x >= least_count):
+                    tiles = self._tiles.get((loop, count)) or _estimate_tiles(loop, count)
+                    self._tiles[loop, count], counts[loop] = tiles, count
+                    lingering = (x.size_bytes // min(counts[x.producer.loop], count) for x in dying)
+                    size_bytes = ends_bytes + sum(lingering) + tiles.size_bytes
+                    if size_bytes <= limit_bytes or count >= loop.size:
+                        break
                 cost, operations = cost + tiles.cost, operations + tiles.operations
             peak_bytes = max(peak_bytes, size_bytes)
         extra_work = self.recomputed_work + cost / self._plain_cost
-        return Tiling(self.loops, tiled, count, peak_bytes, extra_work, operations)
+        return Tiling(self.loops, counts, peak_bytes, extra_work, operations)
 
-    def _ends_bytes(self, loop: Loop, tiled: Container[Loop]) -> int:
+    def _ends_bytes(self, loop: Loop, tiled: Container[Loop]) -> tuple[int, list[Value]]:
+        """The more of what is live at its two ends, and the values that it frees tile by tile."""
         start, end = self._positions[loop.steps[0]], self._positions[loop.steps[-1]] + 1
         if loop not in self._passing:
             read = dict.fromkeys(x for step in loop.steps for x, _ in step.reads)
@@ -125,69 +136,59 @@ class Estimator:
             )
         dying, born = self._passing[loop]
         new = {own for x in born if (own := self._lifetimes[x]).start >= start}
-        changing = (
-            sum(x.size_bytes for x in own if stays_in_tiles(x, tiled)) for own in (dying, born)
-        )
-        return self._entering[start] + sum(x.size_bytes for x in new) - min(changing)
+        dying, born = ([x for x in own if stays_in_tiles(x, tiled)] for own in (dying, born))
+        shared_bytes = min(sum(x.size_bytes for x in own) for own in (dying, born))
+        size_bytes = self._entering[start] + sum(x.size_bytes for x in new) - shared_bytes
+        return size_bytes, dying if shared_bytes else []
 
-    def _estimate_tiles(self, loop: Loop, count: int) -> _Tiles:
-        share = min(loop.tile_size(count) / loop.size, 1)
-        first, count = self._positions[loop.steps[0]], -(-loop.size // loop.tile_size(count))
-        changes = [0.0] * (len(loop.steps) + 1)  # in the live bytes of one tile, at each step
-        waiting_bytes = cost = 0.0
-        operations = 0
 
-        def hold(size_bytes: float, start: int, end: int) -> None:
-            changes[start] += size_bytes
-            changes[end + 1] -= size_bytes
+def _estimate_tiles(loop: Loop, count: int) -> _Tiles:
+    rows = loop.tile_size(count)
+    share, count = min(rows / loop.size, 1), ceiling_division(loop.size, rows)
+    positions = {step: position for position, step in enumerate(loop.steps)}
+    changes = [0.0] * (len(loop.steps) + 1)  # in the live bytes of one iteration, at each step
+    waiting_bytes = moved_bytes = 0.0
+    operations = 0
 
-        for position, step in enumerate(loop.steps):
-            own_share = max(share, 1 / step.expression.size)
-            repeats = min(count, step.expression.size) - 1
-            sum_bytes = _partial_sum_bytes(step)
-            hold(step.op.scratch_bytes + sum_bytes, position, position)
-            cost += repeats * _cost_of_a_tile(step, sum_bytes)
-            operations += repeats * (
-                1
-                + sum(x.axis is None for x in step.writes[-1:])
-                + 2 * any(own.ahead or step.lag for _, own in step.reads)
-            )
-            for value in step.writes:
-                if value.axis is None:
-                    waiting_bytes += sum_bytes if step.expression.members else 0
-                    continue
-                reads = [pair for pair in value.reads if pair[0].loop is loop]
-                last = max((self._positions[x] - first for x, _ in reads), default=position)
-                delay = max((x.lag + read.behind - step.lag for x, read in reads), default=0)
-                hold(value.size_bytes * min(own_share + min(delay, share), 1), position, last)
-                if len(reads) == len(value.reads):
-                    waiting_bytes += value.size_bytes * min(
-                        delay + share / 2 * (2 * delay > share), 1
-                    )
-                cost += 2 * COST_OF_A_BYTE * value.size_bytes * min(2 * delay / share, 1)
-            for value, read in dict(step.reads).items():
-                if read.axis is not None and _is_stitched(value, step, read, share):
-                    hold(
-                        value.size_bytes * min(own_share + read.ahead + read.behind, 1),
-                        position,
-                        position,
-                    )
-                    cost += COST_OF_A_BYTE * value.size_bytes
-        read = {x: step for step in loop.steps for x, own in step.reads if own.axis is not None}
-        end = first + len(loop.steps)
-        for value, step in read.items():
-            if value.producer.loop is not loop and self._lifetimes[value].end <= end:
-                waiting_bytes += value.size_bytes * share
-        return _Tiles(int(waiting_bytes + max(accumulate(changes))), cost, operations)
+    def hold(size_bytes: float, start: int, end: int) -> None:
+        changes[start] += size_bytes
+        changes[end + 1] -= size_bytes
+
+    for position, step in enumerate(loop.steps):
+        own_share = max(share, 1 / step.expression.size)
+        sum_bytes = _partial_sum_bytes(step)
+        hold(step.op.scratch_bytes + sum_bytes, position, position)
+        waiting_bytes += sum_bytes if step.expression.members else 0
+        own_operations = 1 + any(x.axis is None for x in step.writes)
+        for value in (x for x in step.writes if x.axis is not None):
+            reads = [(x, read) for x, read in value.reads if x.loop is loop]
+            last = max((positions[x] for x, _ in reads), default=position)
+            delay = max((x.lag + read.behind - step.lag for x, read in reads), default=0)
+            hold(value.size_bytes * min(own_share + min(delay, share), 1), position, last)
+            if delay > 0 and not value.is_kept:
+                waiting_bytes += value.size_bytes * min(delay + share / 2 * (2 * delay > share), 1)
+                moved_bytes += 4 * value.size_bytes * min(delay / share, 0.5)
+                own_operations += 3
+        for value, read in dict(step.reads).items():
+            if _is_stitched(value, step, read, share):
+                window = min(own_share + read.ahead + read.behind, 1)
+                hold(value.size_bytes * window, position, position)
+                moved_bytes += value.size_bytes
+                own_operations += 1
+        repeats = min(count, step.expression.size) - 1
+        moved_bytes += 4 * repeats * (sum_bytes + _whole_operand_bytes(step))
+        operations += repeats * own_operations
+    cost = COST_OF_A_BYTE * moved_bytes + _COST_OF_AN_OPERATION * operations
+    return _Tiles(int(waiting_bytes + max(accumulate(changes))), cost, operations)
 
 
 def _is_stitched(value: Value, step: Step, read: Read, share: float) -> bool:
     """Whether the rows that the step reads probably have to be copied out of several tiles."""
-    if value.axis is None:
+    if value.axis is None or read.axis is None:
         return False
-    if value.producer.loop is step.loop:
-        return step.lag - value.producer.lag > share
-    return bool(step.lag + read.ahead + read.behind + value.producer.lag)
+    if value.producer.loop is not step.loop:
+        return bool(step.lag or read.ahead or read.behind or value.producer.lag)
+    return step.lag + read.behind - value.producer.lag > (0 if value.is_kept else share)
 
 
 def _partial_sum_bytes(step: Step) -> int:
@@ -197,13 +198,12 @@ def _partial_sum_bytes(step: Step) -> int:
     )
 
 
-def _cost_of_a_tile(step: Step, sum_bytes: int) -> float:
-    """Each tile is a launch, packs its weight again, and goes through its partial sums."""
-    root, repeated_bytes = step.expression.group.root, 4 * sum_bytes
-    if root and isinstance(root.primitive, FusionRoot):
-        assert step.expression.root is not None
-        terms = step.expression.terms
-        operands = (terms[x] for x in terms[step.expression.root].inputs or ())
-        whole = (x.node for x in operands if x.axis is None)
-        repeated_bytes += 4 * sum(TensorType(x.shape, x.dtype).size_bytes for x in whole)
-    return 2 * COST_OF_A_KERNEL + COST_OF_A_BYTE * repeated_bytes
+def _whole_operand_bytes(step: Step) -> int:
+    """Such as a weight, which each tile packs again."""
+    expression = step.expression
+    if expression.root is None:
+        return 0
+    operands = (expression.terms[x] for x in expression.terms[expression.root].inputs or ())
+    return sum(
+        TensorType(x.node.shape, x.node.dtype).size_bytes for x in operands if x.axis is None
+    )

@@ -28,6 +28,11 @@ class Value:
     axis: int | None
     reads: list[tuple[Step, Read]] = field(default_factory=list)
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether it outlives its loop."""
+        return any(step.loop is not self.producer.loop for step, _ in self.reads)
+
 
 @dataclass(eq=False, slots=True)
 class Step:

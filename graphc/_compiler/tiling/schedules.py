@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 
-from backends.sizes import ceiling_division
 from graphc._compiler.executable import Executable
 from graphc._compiler.fusion import Group
 from graphc._compiler.recomputation import RecomputationProblem, Rules
@@ -16,13 +15,14 @@ from graphc._compiler.tiling.ties import find_ties
 from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Concat
 from graphc._ir.program import Phase
-from planner.eviction import Op, RecomputationPlan, choose_recomputations
+from planner.checkpointing import choose_checkpoints
+from planner.eviction import Op, RecomputationPlan
 
 Cuts = frozenset[int]  # the numbers of the groups that start a loop
 
 _MIN_STEPS_TO_CUT = 12  # a loop with fewer has too little lag to matter
 _NEAR_STEPS = 4
-_PIECES = 8
+_SPACINGS = 24, 6
 _CROSSING_LEVELS = 7
 _MAX_RECOMPUTED = 0.8 * MAX_EXTRA_WORK  # the rest is for what tiles cost
 
@@ -37,6 +37,7 @@ class Scheduler:
     ) -> None:
         self._groups, self._tensors = baseline.fused.groups, baseline.lowered.tensors
         self._problem, self._axes, self._expressions = problem, axes, expressions
+        self._kept_until = problem.kept_until()
         self._originals = {node: group for group in self._groups for node in group.stored}
         self._plain_cost = sum(step.cost for step in problem.workload.steps)
         self.plain_steps, _ = self._steps([()] * len(self._groups))
@@ -103,26 +104,34 @@ class Scheduler:
         choices = {self._barriers: 0}
         for size_bytes in self._crossing_levels:
             if least_bytes <= size_bytes <= most_bytes:
-                for pieces in _PIECES, len(self._groups):
-                    choices.setdefault(self._cuts(size_bytes, pieces), size_bytes)
+                for spacing in _SPACINGS:
+                    choices.setdefault(self._cuts(size_bytes, spacing), size_bytes)
         return [(size_bytes, cuts) for cuts, size_bytes in choices.items()]
 
-    def _cuts(self, most_bytes: int, pieces: int) -> Cuts:
-        """Within each of so many pieces of a long loop, its narrowest place."""
-        cuts = set(self._barriers)
+    def _cuts(self, most_bytes: int, spacing: int) -> Cuts:
+        """Local minima, as between residual blocks, and no closer together than `spacing` steps.
+
+        One beside a long stretch that has none is always taken, to keep that loop's lag short.
+        """
+        cuts, crossing = set(self._barriers), self._crossing_bytes
         for start, end in self._long_loops:
-            length = ceiling_division(end - start, pieces)
-            for first in range(start + 1, end, length):
-                places = range(first, min(first + length, end))
-                narrowest = min(places, key=self._crossing_bytes.__getitem__)
-                if self._crossing_bytes[narrowest] <= most_bytes:
-                    cuts.add(narrowest)
+            places = [
+                x
+                for x in range(start + 1, end)
+                if crossing[x] <= most_bytes
+                and crossing[x]
+                <= 1.1 * min(crossing[max(x - _NEAR_STEPS, start) : x + _NEAR_STEPS])
+            ]
+            latest = start
+            for place, after in pairwise((*places, end)):
+                if max(place - latest, after - place) >= spacing:
+                    cuts.add(latest := place)
         return frozenset(cuts)
 
     def recompute(self, cuts: Cuts, cap_bytes: float) -> RecomputationPlan | None:
         """The cap is on what is live between loops."""
-        ends, cost_limit = {cut - 1 for cut in cuts}, int(_MAX_RECOMPUTED * self._plain_cost)
-        return choose_recomputations(self._problem.workload, cap_bytes, cost_limit, ends)
+        workload, cost_limit = self._problem.workload, _MAX_RECOMPUTED * self._plain_cost
+        return choose_checkpoints(workload, cuts, self._kept_until, cap_bytes, cost_limit)
 
     def estimator(self, cuts: Cuts, plan: RecomputationPlan) -> Estimator:
         key = cuts, plan.before_steps

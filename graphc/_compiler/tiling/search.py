@@ -11,7 +11,7 @@ Estimates are quick, and unrolling is not. The smallest tiling is found by estim
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -24,7 +24,6 @@ from graphc._compiler.tiling.schedules import Cuts, Scheduler, schedulers
 from graphc._compiler.tiling.unrolling import unroll
 from graphc._support.concurrency import cached_property
 
-_COUNTS = 2, 4, 8, 16, 32, 64, 128, 256
 _CAP_RATIO = 0.87  # of each level's cap to the one before
 _LEVELS_TRIED = 4
 _MAX_ATTEMPTS = 3
@@ -33,7 +32,7 @@ _MAX_OPERATIONS = 40_000
 # The smallest tiling may be so much larger than the floor, if it then needs less work. Tiles are
 # used only if they save as much.
 _TOLERANCE = 0.05
-_MAX_ERROR = 0.25  # of an estimate
+_MARGIN, _MAX_ERROR = 0.03, 0.15  # by which an estimate often and seldom falls short
 
 
 class TilingSearch:
@@ -41,27 +40,27 @@ class TilingSearch:
         """The `baseline` recomputes nothing. Without tiles, the arena takes `whole_bytes`."""
         self._baseline, self._whole_bytes = baseline, whole_bytes
         self._array_bytes = sum(baseline.signature.array_bytes.values())
+        self._scratch_sizes: dict[Hashable, int] = {}
         self.schedulers = list(schedulers(baseline))
         self._recompute = cache(lambda own, cuts, level: own.recompute(cuts, _CAP_RATIO**level))
 
     def cheapest(self, limit_bytes: int, most_work: float = MAX_EXTRA_WORK) -> Executable | None:
-        aim_bytes: float = limit_bytes
-        estimators = list(self._promising(limit_bytes))
+        aim_bytes = limit_bytes * (1 - _MARGIN)
         for _ in range(_MAX_ATTEMPTS):
-            tiling = _cheapest_within(estimators, aim_bytes)
+            tiling = _cheapest_within(self._promising(limit_bytes), aim_bytes)
             if tiling is None or tiling.extra_work > most_work:
                 break
             executable = self._build(tiling)
             if executable.arena_bytes <= limit_bytes:
                 return executable
             # The next will probably be underestimated by as much as this one.
-            aim_bytes = tiling.peak_bytes * limit_bytes / executable.arena_bytes
+            aim_bytes = tiling.peak_bytes * limit_bytes / executable.arena_bytes * (1 - _MARGIN)
         return None
 
     def is_near_floor(self, limit_bytes: int) -> bool:
         """Whether the smallest tiling might not fit."""
         near_bytes = limit_bytes / (1 + _MAX_ERROR)
-        if _cheapest_within(self._promising(near_bytes), near_bytes - self._slack(near_bytes)):
+        if _cheapest_within(self._promising(limit_bytes), near_bytes - self._slack(near_bytes)):
             return False
         return self._smallest_tiling is None or self._smallest_tiling.peak_bytes > near_bytes
 
@@ -106,7 +105,7 @@ class TilingSearch:
     def _promising(self, limit_bytes: float) -> Iterator[Estimator]:
         first = _level(limit_bytes)
         for scheduler in self.schedulers:
-            for _, cuts in scheduler.cut_choices(limit_bytes / 2, limit_bytes / 16):
+            for _, cuts in scheduler.cut_choices(limit_bytes * 0.8, limit_bytes / 16):
                 levels = (first, first + 1, first + 2, first + 4, first + 7)
                 for estimator in _distinct(self._estimator(scheduler, cuts, x) for x in levels):
                     yield estimator
@@ -118,7 +117,7 @@ class TilingSearch:
     def _build(self, tiling: Tiling) -> Executable:
         baseline = self._baseline
         fused = unroll(tiling, baseline)
-        lowered = lower(fused, baseline.target)
+        lowered = lower(fused, baseline.target, self._scratch_sizes)
         return replace(
             baseline,
             signature=replace(baseline.signature, is_fixed=tiling.splits_symbolic_size),
@@ -156,29 +155,24 @@ def _cheapest_within(estimators: Iterable[Estimator], limit_bytes: float) -> Til
             break
         if estimator.passing_bytes > limit_bytes:
             continue
-        for count in _COUNTS:
-            # Tiling a loop that would fit whole lets it hand its neighbours tiles.
-            tilings = [estimator.estimate(count, limit_bytes / share) for share in (1, 2, 8)]
-            if not _is_affordable(tilings[0]) or (
-                best and tilings[0].extra_work >= best.extra_work
-            ):
-                break
-            for tiling in filter(_is_affordable, tilings):
-                if tiling.peak_bytes <= limit_bytes and (
-                    not best or tiling.extra_work < best.extra_work
-                ):
-                    best = tiling
+        # Tiling a loop that would fit whole lets it hand its neighbours tiles.
+        for share, count in (8, 32), (8, 8), (2, 32), (2, 8), (1, 8), (1, 2):
+            tiling = estimator.estimate(limit_bytes, limit_bytes / share, count)
+            if tiling.peak_bytes > limit_bytes:
+                if (share, count) == (8, 32):
+                    break
+            elif _is_affordable(tiling) and (not best or tiling.extra_work < best.extra_work):
+                best = tiling
     return best
 
 
 def _floor_bytes(estimator: Estimator, known_bytes: float) -> float:
-    """The lower of what is known and the least that these loops can take."""
-    for count in _COUNTS:
-        if estimator.passing_bytes * (1 + _TOLERANCE) >= known_bytes:
+    """The lower of what is known and about the least that these loops can take."""
+    while (aim_bytes := known_bytes * (1 - _TOLERANCE / 2)) > estimator.passing_bytes:
+        for aim_bytes in (aim_bytes + estimator.passing_bytes) / 2, aim_bytes:
+            if tiling := _cheapest_within([estimator], aim_bytes):
+                known_bytes = tiling.peak_bytes
+                break
+        else:
             break
-        tilings = [estimator.estimate(count, estimator.passing_bytes / 8)]
-        tilings += (estimator.estimate(count, tilings[0].peak_bytes / share) for share in (2, 1))
-        if not (sizes := [x.peak_bytes for x in tilings if _is_affordable(x)]):
-            break
-        known_bytes = min(known_bytes, *sizes)
     return known_bytes

@@ -55,7 +55,7 @@ class _Unroller:
         self._wholes |= {value: results[value.node] for value in step.writes}
 
     def run_tiled(self, steps: Sequence[Step], loop: Loop, number: int) -> None:
-        spans = _schedule_tiles(steps, loop.tile_size(self._tiling.count), loop.size)
+        spans = _schedule_tiles(steps, loop.tile_size(self._tiling.tiled[loop]), loop.size)
         emitters = {step: self._prepare(step, spans[step], number) for step in steps}
         reads: dict[Value, list[Sequence[range]]] = defaultdict(list)
         for step in steps:
@@ -64,7 +64,7 @@ class _Unroller:
                     reads[value].append([follow(read.path, span) for span in spans[step]])
         expiring = defaultdict(list)  # by the last reader
         for value, own in reads.items():
-            if value.producer in spans and all(step in spans for step, _ in value.reads):
+            if value.producer in spans and not value.is_kept:
                 expiring[value.reads[-1][0]].append((value, _first_rows_to_come(own)))
 
         for iteration in range(len(spans[steps[0]])):
@@ -91,7 +91,9 @@ class _Unroller:
             splits[value.node] = split = Split(shape, value.axis, len(sizes), max(sizes), loop)
             if value.axis is not None:
                 join = partial(self.builder.join, value.node, split)
-                self._buffers[value] = TiledBuffer(value.axis, join, may_place=value.size_bytes > 0)
+                self._buffers[value] = TiledBuffer(
+                    value.axis, join, is_bound=not value.size_bytes, is_kept=value.is_kept
+                )
         return StepEmitter(self.builder, step, self._fetch, splits, _array_of(step))
 
     def _keep(self, step: Step, span: range, results: Mapping[Node, Node]) -> None:
