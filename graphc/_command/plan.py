@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--budget",
         type=_parse_budget,
         metavar="SIZE",
-        help="recompute to fit in this much, such as 192MiB; 'min' finds the smallest plan",
+        help="recompute and tile to fit in this, such as 192MiB; 'min' finds the smallest plan",
     )
     parser.add_argument(
         "--bfloat16", action="store_true", help="use mixed precision, with activations in bfloat16"

@@ -16,7 +16,9 @@ ArrayRole = Literal["weight", "gradient", "input", "state", "output", "spare"]
 TensorRole = Literal["saved", "recomputed", "backward", "temporary", "scratch"]
 Role = ArrayRole | TensorRole | Literal["unused"]
 PhaseName = Literal["forward", "update", "backward"]
-CopyKind = Literal["concat", "array", "layout"]
+CopyKind = Literal["concat", "array", "layout", "halo", "join"]
+PartKind = Literal["tile", "partial", "halo", "window", "whole"]
+Direction = Literal["samples", "slices", "rows", "columns"]
 
 
 class ArrayRecord(TypedDict):
@@ -54,6 +56,8 @@ class TensorRecord(TypedDict):
     end: int
     inside: int | None
     why_float32: NotRequired[str]
+    split: NotRequired[int]
+    part: NotRequired[PartKind]
 
 
 class CopyRecord(TypedDict):
@@ -63,6 +67,31 @@ class CopyRecord(TypedDict):
     destination: str
     size_bytes: int
     reason: str
+    split: NotRequired[int]
+
+
+class SplitRecord(TypedDict):
+    layer: str
+    shape: list[int]
+    size_bytes: int
+    live_bytes: int
+    axis: int | None
+    by: Direction | None
+    count: int
+    tile_size: int
+    loop: int
+    parts: list[int]
+
+
+class LoopRecord(TypedDict):
+    phase: PhaseName
+    start: int
+    end: int
+    layers: list[str]
+    splits: list[int]
+    by: Direction | None
+    count: int
+    tile_size: int
 
 
 class PeakRecord(TypedDict):
@@ -105,5 +134,7 @@ class Document(TypedDict):
     regions: list[RegionRecord]
     tensors: list[TensorRecord]
     copies: list[CopyRecord]
+    splits: NotRequired[list[SplitRecord]]
+    loops: NotRequired[list[LoopRecord]]
     mixed_precision: NotRequired[PrecisionRecord]
     fallbacks: NotRequired[list[FallbackRecord]]

@@ -4,15 +4,15 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from graphc._compiler.executable import Executable
-from graphc._compiler.operations import Operation
 from graphc._frontend.network.layers import Entry
 from graphc._frontend.network.weights import weight_names
 from graphc._frontend.specialization import Specialization
 from graphc._ir.primitives.boundary import ArrayKey, Role
-from graphc._reports.document import CopyKind, CopyRecord, FallbackRecord
+from graphc._reports.copies import record_copies
+from graphc._reports.document import CopyRecord, FallbackRecord
+from graphc._reports.parts import Parts, find_parts
 from graphc._support.concurrency import cached_property
 from graphc.context import Context
-from planner.schedule import Copy
 
 
 @dataclass(frozen=True)
@@ -51,28 +51,12 @@ class Figures:
         return self.arena_bytes + sum(self.array_bytes.values())
 
     @cached_property
+    def parts(self) -> Parts:
+        return find_parts(self.executable)
+
+    @cached_property
     def copies(self) -> list[CopyRecord]:
-        kept = self.executable.assignment.kept_copies
-        copies = []
-        for number, operation in enumerate(self.executable.lowered.operations):
-            if isinstance(operation.step, Copy) and operation.step in kept:
-                copies.append(_record_copy(number, operation, kept[operation.step].value))
-            elif operation.why_copied:
-                copies.append(_record_copy(number, operation, operation.why_copied))
-        return copies
-
-
-def _record_copy(number: int, operation: Operation, reason: str) -> CopyRecord:
-    (source,), (destination,) = operation.step.all_reads, operation.step.all_writes
-    kind: CopyKind = "array" if destination.tensor.external else "layout"
-    return CopyRecord(
-        step=number,
-        kind=kind if operation.concat_input is None else "concat",
-        source=source.tensor.name if operation.concat_input is None else operation.concat_input,
-        destination=destination.tensor.name,
-        size_bytes=operation.copied_bytes,
-        reason=reason,
-    )
+        return record_copies(self.executable, self.parts)
 
 
 def figures_of(specialization: Specialization, spare_bytes: int) -> Figures:

@@ -2,19 +2,21 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from graphc._compiler.executable import Executable
 from graphc._compiler.listing import STAGES, list_stage
 from graphc._files.access import replacing
 from graphc._frontend.specialization import Specialization
+from graphc._reports.copies import sum_over_tiles
 from graphc._reports.document import Document
 from graphc._reports.figures import Figures, figures_of
 from graphc._reports.page import render_frame, render_page
 from graphc._reports.recording import record_plan
 from graphc._reports.text import describe
 from graphc._support.concurrency import cached_property
+from planner.schedule import Tensor
 
 # These are cached properties, so the values from a pickle take their place.
 _PICKLED = (
@@ -33,7 +35,7 @@ class Region:
     """A range of the arena, reserved for the steps in `lifetime`.
 
     `members` names the layers whose tensors lie in it, in the order that they are defined. A tensor
-    of a layer's backward pass is called `LAYER_backward`.
+    of a layer's backward pass is called `LAYER_backward`. Several parts of one tensor count as one.
     """
 
     offset_bytes: int
@@ -111,10 +113,14 @@ class MemoryPlan:
 
     @cached_property
     def concat_copies(self) -> tuple[ConcatCopy, ...]:
-        """Each of those copies, with its `source`, `concat`, `size_bytes` and `reason`."""
+        """Each of those copies, with its `source`, `concat`, `size_bytes` and `reason`.
+
+        In a tiled plan each is the sum over its tiles. Halos are not among them.
+        """
+        copies = self._figures.copies
         return tuple(
             ConcatCopy(copy["source"], copy["destination"], copy["size_bytes"], copy["reason"])
-            for copy in self._figures.copies
+            for copy in (sum_over_tiles(copies) if self._figures.parts.splits else copies)
             if copy["kind"] == "concat"
         )
 
@@ -126,10 +132,14 @@ class MemoryPlan:
                 region.offset_bytes,
                 region.size_bytes,
                 range(region.start, region.end),
-                tuple(member.name for member in region.members),
+                self._names(region.members),
             )
             for region in self._executable.assignment.regions.values()
         )
+
+    def _names(self, tensors: Iterable[Tensor]) -> tuple[str, ...]:
+        parts = self._figures.parts.of
+        return tuple({parts[x].split if x in parts else x: x.name for x in tensors}.values())
 
     def stage(self, name: str) -> str:
         """The executable after one stage of the compiler, as text to read and not to parse.
@@ -147,10 +157,10 @@ class MemoryPlan:
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes a map of the arena to explore in a browser, as one file that works offline."""
         with replacing(path) as file:
-            file.write(render_page(self.to_json()).encode())
+            file.write(render_page(self._document).encode())
 
     def _repr_html_(self) -> str:
-        return render_frame(self.to_json())
+        return render_frame(self._document)
 
     def __str__(self) -> str:
         return describe(self._document)

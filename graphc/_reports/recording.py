@@ -24,6 +24,7 @@ from graphc._reports.document import (
 from graphc._reports.figures import Figures
 from graphc._reports.precision import is_mixed_precision, record_precision
 from graphc._reports.tensors import record_arena
+from graphc._reports.tiling import record_tiling
 from planner.packing import Block, live_sizes
 
 # Spelled out, so that renaming something in the compiler cannot change the format.
@@ -49,7 +50,7 @@ def record_plan(figures: Figures) -> Document:
     executable, assignment = figures.executable, figures.executable.assignment
     arrays = _record_arrays(figures)
     is_mixed = is_mixed_precision(executable)
-    regions, tensors = record_arena(executable, is_mixed=is_mixed)
+    regions, tensors = record_arena(executable, figures.parts, is_mixed=is_mixed)
     peak = assignment.peak_step
     live_regions = (region for region in regions if _is_live(region, peak))
     at_peak = [(_main_member(x, tensors, peak), x["size_bytes"]) for x in live_regions]
@@ -80,6 +81,8 @@ def record_plan(figures: Figures) -> Document:
         tensors=tensors,
         copies=figures.copies,
     )
+    if figures.parts.splits:
+        document["splits"], document["loops"] = record_tiling(figures, document["steps"], tensors)
     if is_mixed:
         document["mixed_precision"] = record_precision(regions, tensors, at_peak)
     if figures.fallbacks:

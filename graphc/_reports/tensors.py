@@ -6,22 +6,27 @@ from graphc._compiler.executable import Executable
 from graphc._compiler.operations import Operation
 from graphc._ir.program import Phase
 from graphc._reports.document import RegionRecord, TensorRecord, TensorRole
+from graphc._reports.parts import Parts
 from planner.schedule import Copy, Tensor
 
 
 def record_arena(
-    executable: Executable, *, is_mixed: bool
+    executable: Executable, parts: Parts, *, is_mixed: bool
 ) -> tuple[list[RegionRecord], list[TensorRecord]]:
     assignment, operations = executable.assignment, executable.lowered.operations
     members = [tensor for region in assignment.regions.values() for tensor in region.members]
     numbers = {tensor: number for number, tensor in enumerate(members)}
     concats = _enclosing_concats(executable)
     lifetimes = _lifetimes(operations, concats)
+    split_lifetimes = _split_lifetimes(parts, lifetimes)
 
     def record(tensor: Tensor) -> TensorRecord:
         placement, lifetime = assignment.placements[tensor], lifetimes[tensor]
         region, producer = assignment.regions[placement.tensor], operations[lifetime.start]
-        role = _role(tensor, producer, operations[lifetime[-1]])
+        part = parts.of.get(tensor)
+        # A part has its tensor's role, even if it is a halo that is copied in another phase.
+        whole = split_lifetimes[part.split] if part else lifetime
+        role = _role(tensor, operations[whole.start], operations[whole[-1]])
         contents = None if role == "scratch" else executable.lowered.storage.contents[tensor]
         made = TensorRecord(
             layer=tensor.name if contents else producer.step.label,
@@ -38,6 +43,8 @@ def record_arena(
         )
         if is_mixed and contents and contents.why_wide:
             made["why_float32"] = contents.why_wide
+        if part:
+            made["split"], made["part"] = part
         return made
 
     regions = [
@@ -75,6 +82,15 @@ def _lifetimes(
     for member, concat in reversed(concats.items()):
         last[member] = max(last[member], last[concat])
     return {tensor: range(first[tensor], last[tensor] + 1) for tensor in first}
+
+
+def _split_lifetimes(parts: Parts, lifetimes: dict[Tensor, range]) -> dict[int, range]:
+    spans: dict[int, range] = {}
+    for tensor, part in parts.of.items():
+        own = lifetimes[tensor]
+        span = spans.get(part.split, own)
+        spans[part.split] = range(min(span.start, own.start), max(span.stop, own.stop))
+    return spans
 
 
 def _role(tensor: Tensor, producer: Operation, last_reader: Operation) -> TensorRole:

@@ -1,11 +1,11 @@
 """A plan as one screen of text, whatever the depth of the network and whatever its names hold."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
 from graphc._reports.document import Document, FallbackRecord, PrecisionRecord, Role
+from graphc._reports.tables import Tables, counted
 from graphc._support.text import printable
 from graphc._support.units import format_bytes
 
@@ -66,14 +66,24 @@ class _Section(NamedTuple):
 
 def describe(plan: Document) -> str:
     summary = [_title(plan), *_roles(plan), *map(str, _bounds(plan))]
-    sections = [_shared_regions(plan), _at_peak(plan), _recomputed(plan), _copies(plan)]
+    tables = Tables(plan)
+    sections = [
+        _shared_regions(tables),
+        _at_peak(tables),
+        _recomputed(plan, tables),
+        _copies(tables),
+    ]
     if precision := plan.get("mixed_precision"):
         summary.append(_types(precision))
         sections.insert(0, _kept_float32(plan, precision))
     if fallbacks := plan.get("fallbacks"):
         summary.append(_left_to_pytorch(fallbacks))
+    tiled = _tiled(plan, tables) if "loops" in plan else None
     for max_rows in range(_MAX_ROWS, 0, -1):
         details = [line for section in sections for line in section.lines(max_rows)]
+        if tiled:  # it takes the lines that are left over
+            room = _SCREEN_LINES - len(summary) - len(details) - 1
+            details[:0] = tiled.lines(max(room, max_rows))
         if len(summary) + len(details) <= _SCREEN_LINES:
             break
     return "\n".join(summary + details)
@@ -129,49 +139,72 @@ def _kept_float32(plan: Document, precision: PrecisionRecord) -> _Section:
         names = list(dict.fromkeys(plan["tensors"][x]["layer"] for x in record["tensors"]))
         shown = names[:_MAX_EXAMPLES]
         others = f" and {len(names) - len(shown)} more" * (len(shown) < len(names))
-        template = f"{', '.join(['{}'] * len(shown))}{others}: {record['reason']}"
+        template = f"{_places(shown)}{others}: {record['reason']}"
         rows.append(_Row(record["size_bytes"], template, shown))
     return _Section("Kept in float32", rows, ", with the most bytes live at once")
 
 
-def _shared_regions(plan: Document) -> _Section:
+def _tiled(plan: Document, tables: Tables) -> _Section:
     rows = []
-    for region in plan["regions"]:
-        members = region["members"]
-        if len(members) > 1:
-            names = list(dict.fromkeys(plan["tensors"][number]["layer"] for number in members))
-            shown = names if len(names) <= 3 else [names[0], "...", names[-1]]
-            template = f"{len(members)} tensors: {', '.join(['{}'] * len(shown))}"
-            rows.append(_Row(region["size_bytes"], template, shown))
+    for row in tables.tiled():
+        names = _ends(row["layers"])
+        layers = f"{_places(names)} ({counted(len(row['layers']), 'layer')})"
+        rows.append(_Row(row["size_bytes"], f"{row['phase']}, {row['how']}: {layers}", names))
+    costs = [
+        counted(len(plan["loops"]), "loop"),
+        f"about {plan['extra_work']:.1%} more work in all",
+    ]
+    if halo_bytes := tables.halo_bytes():
+        costs.append(f"{format_bytes(halo_bytes)} of halo copies")
+    return _Section("Tiled", rows, f", with the largest tensor: {', '.join(costs)}")
+
+
+def _shared_regions(tables: Tables) -> _Section:
+    rows = []
+    for row in tables.shared_regions():
+        names = _ends(list(dict.fromkeys(row["layers"])))
+        tiles = f", in tiles of{_shape(row['shape'])}" if row["shape"] else ""
+        template = f"{len(row['layers'])} tensors: {_places(names)}{tiles}"
+        rows.append(_Row(row["size_bytes"], template, names))
     return _Section("Shared regions", rows)
 
 
-def _at_peak(plan: Document) -> _Section:
+def _at_peak(tables: Tables) -> _Section:
     rows = []
-    for number in plan["peak"]["tensors"]:
-        tensor = plan["tensors"][number]
-        shape = "" if tensor["shape"] is None else f" {tuple(tensor['shape'])}"
-        rows.append(_Row(tensor["size_bytes"], f"{{}}{shape}: {tensor['role']}", [tensor["layer"]]))
+    for row in tables.at_peak():
+        template = f"{{}}{_shape(row['shape'])}: {row['role']}{', in tiles' * row['is_split']}"
+        rows.append(_Row(row["size_bytes"], template, [row["layer"]]))
     return _Section("Tensors at the peak", rows)
 
 
-def _recomputed(plan: Document) -> _Section:
-    sizes: Counter[str] = Counter()
-    for tensor in plan["tensors"]:
-        # A concat whose copies are elided does not run, and would count its inputs again.
-        if tensor["role"] == "recomputed" and plan["steps"][tensor["start"]]["runs"]:
-            sizes[tensor["layer"]] += tensor["size_bytes"]
-    rows = [_Row(size, "{}", [layer]) for layer, size in sizes.items()]
-    return _Section("Recomputed", rows, f", for about {plan['extra_work']:.1%} more work")
+def _recomputed(plan: Document, tables: Tables) -> _Section:
+    rows = []
+    for row in tables.recomputed():
+        tiles = f"{_shape(row['shape'])}: {counted(row['times'], 'time')}, in tiles"
+        rows.append(_Row(row["size_bytes"], "{}" + tiles * row["is_split"], [row["layer"]]))
+    cost = "" if "loops" in plan else f", for about {plan['extra_work']:.1%} more work"
+    return _Section("Recomputed", rows, cost)
 
 
-def _copies(plan: Document) -> _Section:
-    rows = [
-        _Row(x["size_bytes"], f"{{}} into {{}}: {x['reason']}", [x["source"], x["destination"]])
-        for x in plan["copies"]
-    ]
+def _copies(tables: Tables) -> _Section:
+    rows = []
+    for row in tables.copies():
+        names = [row["source"] + _shape(row["shape"]), row["destination"]]
+        rows.append(_Row(row["size_bytes"], f"{{}} into {{}}: {row['reason']}", names))
     total = format_bytes(sum(row.size_bytes for row in rows))
     return _Section("Copies", rows, f", {total} on each step")
+
+
+def _shape(shape: Sequence[int] | None) -> str:
+    return "" if shape is None else f" {tuple(shape)}"
+
+
+def _ends(names: Sequence[str]) -> Sequence[str]:
+    return names if len(names) <= 3 else [names[0], "...", names[-1]]
+
+
+def _places(names: Sequence[str]) -> str:
+    return ", ".join(["{}"] * len(names))
 
 
 def _shortened(name: str, limit: int) -> str:

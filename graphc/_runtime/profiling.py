@@ -1,6 +1,7 @@
 """Times the instructions of a step, one by one."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median
 
@@ -50,20 +51,10 @@ class Profile:
         return sum(timing.seconds for timing in self.instructions)
 
     def __repr__(self) -> str:
-        kinds: dict[tuple[str, str], list[Timing]] = {}
-        for timing in self.instructions:
-            kinds.setdefault((timing.phase, timing.kind), []).append(timing)
-        totals = [
-            Timing(
-                f"{len(timings)} in all",
-                *key,
-                sum(timing.seconds for timing in timings),
-                sum(timing.flop_count for timing in timings),
-            )
-            for key, timings in kinds.items()
-        ]
+        kinds = _totals(self.instructions, by_layer=False)
+        layers = _totals(self.instructions, by_layer=True)  # which sums a layer's tiles
         lines = [f"{len(self.instructions)} instructions in {self.seconds * 1000:,.2f} ms"]
-        for title, timings in ("By kind", totals), ("Slowest", self.instructions):
+        for title, timings in ("By kind", kinds), ("Slowest", layers):
             lines.append(f"{title:<29}{'ms':>10}{'share':>8}{'GFLOP/s':>9}")
             lines += [
                 f"  {x.phase:<11}{x.kind:<16}{x.seconds * 1000:>10,.2f}"
@@ -71,6 +62,21 @@ class Profile:
                 for x in sorted(timings, key=lambda timing: -timing.seconds)[:_MAX_ROWS]
             ]
         return "\n".join(lines)
+
+
+def _totals(timings: Iterable[Timing], *, by_layer: bool) -> list[Timing]:
+    """One for each phase and kind, with the count of its instructions in its name."""
+    groups: dict[tuple[str, str, str], list[Timing]] = {}
+    for timing in timings:
+        key = timing.layer if by_layer else "", timing.phase, timing.kind
+        groups.setdefault(key, []).append(timing)
+    totals = []
+    for (layer, phase, kind), own in groups.items():
+        count = f"{len(own)} in all"
+        name = layer + f" ({count})" * (len(own) > 1) if by_layer else count
+        seconds, flops = sum(x.seconds for x in own), sum(x.flop_count for x in own)
+        totals.append(Timing(name, phase, kind, seconds, flops))
+    return totals
 
 
 def profile_step(loaded: LoadedExecutable, sizes: Sizes, repeats: int) -> Profile:

@@ -6,6 +6,8 @@ import graphc as mx
 
 S = mx.sym
 SHAPE = (8, 3, 16, 16)
+IMAGE = (1, 3, 100, 48)
+WHOLE = mx.Optimizations(tile=False)
 AWKWARD_NAMES = [
     "</script><script>document.title = 'broken'</script>",
     "<!--<script>",
@@ -30,10 +32,37 @@ def dense_block(depth=3):
     return S.SoftmaxOutput(S.FullyConnected(pooled, num_hidden=4, name="classes"), name="softmax")
 
 
-def training_plan(symbol, context=None, **options):
+def training_plan(symbol, context=None, shape=SHAPE, **options):
     inputs = ("data", "softmax_label")
     requests = {name: "write" for name in symbol.list_arguments() if name not in inputs}
-    return symbol.plan(context or mx.cpu(), requests, data=SHAPE, **options)
+    return symbol.plan(context or mx.cpu(), requests, data=shape, **options)
+
+
+def skip_chain(name="second", rank=2):
+    """Its layers are first, norm, relu, `name`, joined, third and loss."""
+
+    def layer(x, name, filters):
+        kernel, pad = (3,) * rank, (1,) * rank
+        return S.Convolution(x, kernel=kernel, pad=pad, num_filter=filters, no_bias=True, name=name)
+
+    first = layer(S.Variable("data"), "first", 32)
+    second = layer(S.relu(S.BatchNorm(first, name="norm"), name="relu"), name, 32)
+    third = layer(S.tanh(S.Concat(second, second, name="joined"), name="tanh"), "third", 32)
+    return S.MakeLoss(S.sum(third * third, name="total"), name="loss")
+
+
+def tiled_plan(symbol=None, shape=IMAGE, **switches):
+    """Under a budget that only tiling can meet."""
+
+    def plan(budget, *, tile):
+        optimizations = mx.Optimizations(tile=tile, **switches)
+        return training_plan(
+            symbol, mx.reference(), shape, memory_budget=budget, optimizations=optimizations
+        )
+
+    with mx.name.NameManager():
+        symbol = skip_chain() if symbol is None else symbol
+    return plan(int(0.8 * plan("min", tile=False).total_bytes), tile=True)
 
 
 def plan_named(name):

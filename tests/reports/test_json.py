@@ -12,6 +12,7 @@ from tests import ROOT
 from tests.reports.plans import (
     AWKWARD_NAMES,
     SHAPE,
+    WHOLE,
     S,
     convolve,
     dense_block,
@@ -136,8 +137,8 @@ def test_roles_of_arrays():
 
 def test_a_budget_shows_with_what_it_recomputes():
     plain = document_of(training_plan(dense_block()))
-    budget = training_plan(dense_block(), memory_budget="min").total_bytes
-    fitted = document_of(training_plan(dense_block(), memory_budget=budget))
+    budget = training_plan(dense_block(), memory_budget="min", optimizations=WHOLE).total_bytes
+    fitted = document_of(training_plan(dense_block(), memory_budget=budget, optimizations=WHOLE))
     assert (plain["budget_bytes"], plain["extra_work"]) == (None, 0)
     assert not any(step["recomputes"] for step in plain["steps"])
     assert fitted["budget_bytes"] == budget

@@ -9,11 +9,14 @@ from graphc import zoo
 from graphc._support.units import format_bytes
 from tests.reports.plans import (
     AWKWARD_NAMES,
+    WHOLE,
     S,
     dense_block,
     document_of,
     largest_tensor,
     plan_named,
+    skip_chain,
+    tiled_plan,
     training_plan,
 )
 from tests.support.rounding import MIXED
@@ -210,13 +213,112 @@ def test_it_follows_the_colour_scheme(reader):
 
 
 def test_recomputation_is_listed(page, tmp_path):
-    reader = Reader(page, training_plan(dense_block(), memory_budget="min"), tmp_path)
-    assert "narrow0" in reader.column(1, "recomputed")
+    plan = training_plan(dense_block(), memory_budget="min", optimizations=WHOLE)
+    reader = Reader(page, plan, tmp_path)
+    layers = reader.column(1, "recomputed")
+    assert "narrow0" in layers
+    rows = zip(reader.column(4, "recomputed"), layers, strict=True)
+    assert re.findall(r"(\S+ \w+)  (\w+)\n", str(plan).split("Recomputed")[1]) == list(rows)[:5]
     assert "Extra work" in reader.text("#figures")
 
 
-def test_a_plain_plan_says_nothing_of_precision(reader):
-    assert "float32" not in reader.page.inner_text("body")
+def test_a_plain_plan_says_nothing_of_precision_or_tiles(reader):
+    assert not re.search("float32|tile|halo", reader.page.inner_text("body"), re.IGNORECASE)
+
+
+@pytest.fixture
+def tiled(page, tmp_path):
+    return Reader(page, tiled_plan(), tmp_path)
+
+
+def test_tiling_is_told_as_in_the_text(tiled):
+    text = str(tiled_plan())
+    assert tiled.text("#subject").endswith("in tiles")
+    assert tiled.column(1, "tiled") == ["forward", "backward"]
+    for phase, how in zip(tiled.column(1, "tiled"), tiled.column(2, "tiled"), strict=True):
+        assert f"{phase}, {how}: " in text
+    work, halos = tiled.page.locator("#figures dd").all_text_contents()[-2:]
+    assert f"about {work} more work in all, {halos} of halo copies" in text
+    assert tiled.column(1, "loops") == [f"{n}" for n in range(len(tiled.document["loops"]))]
+    assert len(tiled.column(1, "splits")) == len(tiled.document["splits"])
+    assert re.search(rf"Tensors at the peak.* of {len(tiled.column(1))}\)", text)
+    assert f"{tiled.column(4)[0]}  {tiled.column(1)[0]} (1, " in text
+    assert sorted(tiled.column(2, "copies")) == ["halos and windows", "joined"]
+
+
+def test_a_long_list_of_layers_opens_and_is_searched(tiled):
+    assert "relu" not in tiled.page.inner_text("#tiled")
+    whole = tiled.text("#extent")
+    tiled.page.click("#tiled summary")
+    assert "norm, relu, second" in tiled.page.inner_text("#tiled")
+    assert tiled.text("#extent") == whole
+    tiled.page.fill("#search", "relu_backward")
+    assert tiled.column(1, "tiled") == ["backward"]
+
+
+def test_search_counts_a_split_tensor_once(tiled):
+    tiled.page.fill("#search", "third")
+    tensors = [x for x in tiled.document["tensors"] if x["layer"].startswith("third")]
+    splits = {x.get("split", -number) for number, x in enumerate(tensors, 1)}
+    assert len(tensors) > len(splits)
+    assert tiled.text("#matches").startswith(f"{len(splits)} match")
+
+
+def test_choosing_a_split_tensor_shows_all_its_parts(tiled):
+    document, page = tiled.document, tiled.page
+    split = next(x for x in document["splits"] if x["layer"] == "third" and x["axis"] == 2)
+    parts = [document["tensors"][number] for number in split["parts"]]
+    page.fill("#search", "third")
+    page.press("#search", "Enter")
+    visible = tiled.visible_steps()
+    assert all(x["start"] in visible and x["end"] - 1 in visible for x in parts)
+
+    def middle(tensor):
+        across = (tensor["start"] + tensor["end"]) / 2 / len(document["steps"])
+        byte = tensor["offset_bytes"] + tensor["size_bytes"] / 2
+        return across, 1 - byte / document["arena_bytes"]
+
+    other = largest_tensor(document, "tanh")
+    places = [middle(x) for x in (other, *parts) if x is other or x["part"] == "tile"]
+    page.fill("#search", "")
+    page.click("#reset")
+    before = [tiled.colour_at(*place) for place in places]
+    page.click("#splits td:first-child >> text='third' >> nth=0")
+    page.press("#map", "Home")
+    after = [tiled.colour_at(*place) for place in places]
+    assert after[0] != before[0]
+    assert after[1:] == before[1:]
+
+    page.locator("#map").scroll_into_view_if_needed()
+    tiled.point_at(*places[1])
+    card = tiled.card()
+    assert (card["Layer"], card["Part"]) == ("third", "One tile")
+    assert re.findall(r"[\w.]+", card["Whole"]) == ["1", "32", "100", "48", "600.0", "KiB"]
+    assert card["Split"].startswith(f"100 rows in {split['count']} tiles")
+
+
+def test_a_loop_leads_to_its_steps(tiled):
+    first = tiled.document["loops"][0]
+    tiled.page.click("#loops td")
+    visible = tiled.visible_steps()
+    assert first["start"] in visible
+    assert first["end"] - 1 in visible
+    assert len(visible) < len(tiled.document["steps"])
+
+
+def test_a_split_float32_tensor_has_one_row(page, tmp_path):
+    reader = Reader(page, tiled_plan(bfloat16=True), tmp_path)
+    kept = [x for x in reader.document["tensors"] if "why_float32" in x]
+    splits = {x["split"] for x in kept if "split" in x}
+    assert len(reader.column(1, "float32")) == len(splits) + sum("split" not in x for x in kept)
+
+
+def test_the_names_of_tiled_layers_stay_text(page, tmp_path):
+    name = AWKWARD_NAMES[0]
+    reader = Reader(page, tiled_plan(skip_chain(name)), tmp_path)
+    assert name in reader.column(1, "splits")
+    assert name in reader.column(4, "tiled")[0]
+    assert page.locator("script").count() == 2
 
 
 def test_mixed_precision_gives_types_and_reasons(page, tmp_path):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import graphc as mx
-from tests.reports.plans import AWKWARD_NAMES, S, dense_block, plan_named, training_plan
+from tests.reports.plans import AWKWARD_NAMES, WHOLE, S, dense_block, plan_named, training_plan
 
 
 def assert_fits_a_screen(text):
@@ -17,7 +17,7 @@ def assert_fits_a_screen(text):
 def test_every_section_gets_rows_on_a_crowded_screen():
     repeated = S.Concat(*[S.tanh(S.Variable("extra", shape=(2, 3)), name="again")] * 9, name="all")
     symbol = S.Group([dense_block(12), repeated])
-    text = str(training_plan(symbol, memory_budget="min"))
+    text = str(training_plan(symbol, memory_budget="min", optimizations=WHOLE))
     assert_fits_a_screen(text)
     for title in "Shared regions", "Tensors at the peak", "Recomputed", "Copies":
         assert re.search(rf"^{title}.* \(largest \d of \d+\)\n +[\d.]+ \w+  \w", text, re.MULTILINE)

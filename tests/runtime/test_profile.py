@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import graphc as mx
+from graphc._runtime.profiling import Timing
 from tests.compiler.test_budget import SHAPE, chain, residual
 from tests.support.harness import assert_same_results, bind, fill_like_a_network
 
@@ -48,3 +49,17 @@ def test_states_and_sums_are_kept():
         executor.backward()
     with pytest.raises(ValueError, match="repeats"):
         executor.profile(repeats=0)
+
+
+def test_the_slowest_are_summed_over_a_layers_tiles():
+    tiles = [Timing("split", "forward", "Convolve", 0.002, 4 * 10**6)] * 30
+    others = [
+        Timing("whole", "forward", "Convolve", 0.03, 0),
+        Timing("split", "recomputed", "Convolve", 0.01, 0),
+    ]
+    slowest = str(mx.Profile((*tiles, *others))).split("Slowest")[1].splitlines()[1:]
+    assert [" ".join(line.split()) for line in slowest] == [
+        "forward Convolve 60.00 60.0% 2.0 split (30 in all)",
+        "forward Convolve 30.00 30.0% 0.0 whole",
+        "recomputed Convolve 10.00 10.0% 0.0 split",
+    ]

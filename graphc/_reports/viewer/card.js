@@ -2,24 +2,40 @@
 
 const CARD_GAP = 14;
 
+const PART_LABELS = {
+  tile: "One tile",
+  partial: "A partial result",
+  halo: "A halo, kept for the next tile",
+  window: "A window over neighbouring tiles",
+  whole: "All tiles, side by side",
+};
+
 function describeTensor(plan, tensor) {
-  const { region, concat, outermost } = tensor;
+  const { region, concat, outermost, split } = tensor;
   const duration = formatCount(tensor.end - tensor.start, "step");
   const stripes = tensor.rows > 1 ? `, interleaved in ${formatCount(tensor.rows, "row")}` : "";
   const rows = [
+    split && definition("Part", PART_LABELS[tensor.part]),
     tensor.shape && definition("Shape", `${formatShape(tensor)}, ${tensor.dtype}`),
     definition("Bytes", formatBytes(tensor.size_bytes)),
     definition("Offset", formatBytes(tensor.offset_bytes), stripes),
     definition("Lifetime", `${duration}: ${formatSteps(tensor)}`),
     definition("Why kept", ...whyKept(plan, tensor)),
   ];
+  if (split) {
+    const [whole, live] = [split.size_bytes, split.live_bytes].map(formatBytes);
+    rows.push(definition("Whole", `${formatShape(split)}, ${whole}`));
+    rows.push(definition("Split", `${split.how}, in loop ${split.loop}`));
+    rows.push(definition("All parts", `at most ${live} at once`));
+  }
   if (tensor.why_float32) rows.push(definition("Why float32", tensor.why_float32));
-  if (concat) {
+  if (tensor.isMember) {
     const outer = concat === outermost ? [] : [", within ", layerName(outermost.layer)];
     rows.push(definition("Inside", layerName(concat.layer), ...outer));
   }
-  if (region.tensors.length > 1) {
-    const sharers = formatCount(region.tensors.length, "tensor");
+  const wholes = wholesOf(region.tensors);
+  if (wholes.length > 1) {
+    const sharers = formatCount(wholes.length, "tensor");
     rows.push(definition("Region", `${formatBytes(region.size_bytes)}, shared by ${sharers}`));
   }
   return [
@@ -31,6 +47,8 @@ function describeTensor(plan, tensor) {
 function describeStep(plan, number) {
   const step = plan.steps[number];
   const remarks = [`${number}`, step.phase];
+  const loop = plan.loops?.findIndex(({ start, end }) => start <= number && number < end);
+  if (loop >= 0) remarks.push(`loop ${loop}`);
   if (step.recomputes) remarks.push("run again");
   if (!step.runs) remarks.push("a copy that is avoided");
   const rows = [

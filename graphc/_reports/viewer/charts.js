@@ -80,33 +80,38 @@ class Frame {
   }
 }
 
-/** `matches` is null while nothing is searched for. */
-function drawMap(plan, viewport, { matches, hovered, chosen }) {
+/** `matches` is null while nothing is searched for. `chosen` has all parts of one row's tensors. */
+function drawMap(plan, viewport, attention) {
+  const [{ hovered, chosen }, lit] = [attention, litTensors(attention)];
   const frame = new Frame(byId("map"), viewport.steps, viewport.bytes);
   const paint = (tensor, leastPixels) => {
     frame.fill(tensor, tensor.role, leastPixels);
-    if (tensor.concat) frame.fill(tensor, "member-tint");
+    if (tensor.isMember) frame.fill(tensor, "member-tint");
     frame.outline(tensor, "panel", 0.5, 2);
     frame.label(tensor, tensor.layer);
   };
 
   frame.shadePasses(plan.passes);
-  frame.pen.globalAlpha = matches ? 0.15 : 1;
-  for (const region of plan.regions) frame.fill(region, "reserved");
+  frame.pen.globalAlpha = lit ? 0.15 : 1;
+  for (const region of plan.sharedRegions) frame.fill(region, "reserved");
   for (const tensor of plan.uncovered) paint(tensor, 0.5);
   for (const region of plan.concatRegions) frame.outline(region, "ink", 1, 6);
   frame.pen.globalAlpha = 1;
-  for (const tensor of matches ?? []) paint(tensor, 2);
+  for (const tensor of lit ?? []) paint(tensor, 2);
 
   frame.markStep(plan.peak.step, "peak");
   if (hovered?.concat) frame.outline(hovered.concat, "ink", 1);
-  for (const tensor of [hovered, chosen]) {
-    if (tensor) frame.outline(tensor, "ink", 2);
-  }
+  for (const part of hovered?.parts ?? []) frame.outline(part, "ink", part === hovered ? 2 : 1);
+  if (chosen?.length === 1) frame.outline(chosen[0], "ink", 2);
+}
+
+/** Those that stand out while the rest fade. An outline would not do for many small parts. */
+function litTensors({ matches, chosen }) {
+  return chosen?.length > 1 ? chosen : matches;
 }
 
 /** The frontmost tensor at a point, or else one near enough that a thin one can be picked. */
-function tensorAt(plan, viewport, matches, point) {
+function tensorAt(plan, viewport, lit, point) {
   const [step, byte] = [viewport.steps.valueAt(point.across), viewport.bytes.valueAt(point.up)];
   const { width, height } = byId("map").getBoundingClientRect();
   for (const pixels of [0, 3]) {
@@ -114,7 +119,7 @@ function tensorAt(plan, viewport, matches, point) {
     const bytes = (pixels * viewport.bytes.width) / height;
     const isHit = ({ start, end, low, high }) =>
       start - steps <= step && step < end + steps && low - bytes <= byte && byte < high + bytes;
-    const found = matches?.findLast(isHit) ?? plan.uncovered.findLast(isHit);
+    const found = lit?.findLast(isHit) ?? plan.uncovered.findLast(isHit);
     if (found) return found;
   }
   return null;
@@ -128,15 +133,18 @@ function liveSpan(plan) {
 function drawCurve(plan, viewport, { hoveredStep }) {
   const frame = new Frame(byId("curve"), viewport.steps, liveSpan(plan));
   const { pen } = frame;
+  // Steps that share a pixel are drawn as their highest.
+  const stride = Math.ceil(viewport.steps.width / Math.max(frame.width, 1));
   frame.shadePasses(plan.passes);
   for (const pass of plan.passes) {
     const start = Math.max(pass.start, Math.floor(viewport.steps.low));
     const end = Math.min(pass.end, Math.ceil(viewport.steps.high));
     pen.beginPath();
-    for (let step = start; step < end; step++) {
-      const y = frame.y(plan.steps[step].live_bytes);
+    for (let step = start; step < end; step += stride) {
+      const steps = plan.steps.slice(step, Math.min(step + stride, end));
+      const y = frame.y(Math.max(...steps.map((x) => x.live_bytes)));
       pen.lineTo(frame.x(step), y);
-      pen.lineTo(frame.x(step + 1), y);
+      pen.lineTo(frame.x(step + steps.length), y);
     }
     const colour = frame.colour(pass.name === "forward" ? "saved" : "backward");
     Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: 1, lineJoin: "round" });

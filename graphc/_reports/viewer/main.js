@@ -5,7 +5,7 @@ class Viewer {
     this.plan = plan;
     this.viewport = new Viewport(plan);
     this.attention = { matches: null, hovered: null, hoveredStep: null, chosen: null };
-    this.tables = makeTables(plan, (tensor) => this.choose(tensor));
+    this.tables = makeTables(plan, (parts, steps) => this.choose(parts, steps));
     this.isDrawPending = false;
     showSummary(plan);
     showRoles(plan);
@@ -49,7 +49,7 @@ class Viewer {
   }
 
   tensorUnder(event) {
-    return tensorAt(this.plan, this.viewport, this.attention.matches, pointOf(event));
+    return tensorAt(this.plan, this.viewport, litTensors(this.attention), pointOf(event));
   }
 
   hoverOnMap(event) {
@@ -79,7 +79,8 @@ class Viewer {
 
   search(query) {
     const matches = query ? this.plan.backToFront.filter((x) => isMatch(x.layer, query)) : null;
-    byId("matches").textContent = matches ? formatCount(matches.length, "match", "matches") : "";
+    const count = matches && formatCount(wholesOf(matches).length, "match", "matches");
+    byId("matches").textContent = count ?? "";
     for (const table of this.tables) table.filter(query);
     this.attend({ matches, chosen: null });
   }
@@ -88,19 +89,22 @@ class Viewer {
   chooseNextMatch() {
     const { matches, chosen } = this.attention;
     if (!matches?.length) return;
-    const ranked = [...matches].sort(
-      (a, b) =>
+    const size = (tensor) => (tensor.split ?? tensor).size_bytes;
+    const ranked = wholesOf(matches).sort(
+      ([a], [b]) =>
         (a.role === "scratch") - (b.role === "scratch") ||
         compareText(a.layer, b.layer) ||
-        b.size_bytes - a.size_bytes,
+        size(b) - size(a),
     );
     this.choose(ranked[(ranked.indexOf(chosen) + 1) % ranked.length]);
   }
 
-  choose(tensor) {
-    this.viewport.fit(tensor);
+  /** Fits all their lifetimes, unless `steps` gives another `start` and `end`. */
+  choose(parts, steps = {}) {
+    if (!parts.length) return; // they all lie in bound arrays
+    this.viewport.fit({ ...boundsOf(parts), ...steps });
     byId("map").scrollIntoView({ block: "nearest" });
-    this.attend({ chosen: tensor });
+    this.attend({ chosen: parts });
   }
 }
 

@@ -3,6 +3,12 @@
 
 function readPlan(json) {
   const plan = JSON.parse(json);
+  for (const key of ["steps", "regions", "tensors"]) plan[key] = recordsOf(plan[key]);
+  // A tensor that is not split is its own only part.
+  for (const numbers of plan.wholes) {
+    const parts = numbers.map((number) => plan.tensors[number]);
+    for (const part of parts) Object.assign(part, { parts, split: plan.splits[part.split] });
+  }
   for (const region of plan.regions) {
     region.low = region.offset_bytes;
     region.high = region.offset_bytes + region.size_bytes;
@@ -13,6 +19,8 @@ function readPlan(json) {
       tensor.concat = plan.tensors[tensor.inside] ?? null;
       tensor.outermost = tensor.concat?.outermost ?? tensor;
       tensor.depth = tensor.concat ? tensor.concat.depth + 1 : 0;
+      // A tile in its own window is not drawn as the member of a concat.
+      tensor.isMember = tensor.concat !== null && tensor.concat.parts !== tensor.parts;
       tensor.memberBytes = 0;
       if (tensor.concat) tensor.concat.memberBytes += tensor.size_bytes;
       Object.assign(tensor, bandOf(tensor, region));
@@ -24,9 +32,31 @@ function readPlan(json) {
   );
   // Painting the concats that their members hide would take time quadratic in a block's depth.
   plan.uncovered = plan.backToFront.filter((tensor) => tensor.memberBytes < tensor.size_bytes);
-  plan.concatRegions = plan.regions.filter(({ tensors }) => tensors.some(({ concat }) => concat));
+  plan.sharedRegions = plan.regions.filter(({ tensors }) => tensors.length > 1);
+  plan.concatRegions = plan.sharedRegions.filter(({ tensors }) => tensors.some((x) => x.isMember));
   plan.passes = passesOf(plan.steps);
   return plan;
+}
+
+function recordsOf(columns) {
+  const keys = Object.keys(columns);
+  return (columns[keys[0]] ?? []).map((_, index) =>
+    Object.fromEntries(keys.map((key) => [key, columns[key][index]])),
+  );
+}
+
+/** The tensors that these are parts of, each as the list of all its parts. */
+function wholesOf(tensors) {
+  return [...new Set(tensors.map(({ parts }) => parts))];
+}
+
+function boundsOf(boxes) {
+  return boxes.reduce((all, box) => ({
+    start: Math.min(all.start, box.start),
+    end: Math.max(all.end, box.end),
+    low: Math.min(all.low, box.low),
+    high: Math.max(all.high, box.high),
+  }));
 }
 
 /**
@@ -54,6 +84,7 @@ function passesOf(steps) {
 function whyKept(plan, tensor) {
   const reader = layerName(plan.steps[tensor.end - 1].layer);
   if (tensor.role === "scratch") return ["Working space for one kernel"];
+  if (tensor.part === "halo" || tensor.part === "window") return ["Needed until ", reader];
   if (tensor.end - tensor.start === 1) return ["Written, but never read"];
   if (tensor.role === "saved") return ["Saved for the backward pass, until ", reader];
   if (tensor.role === "recomputed") return ["Made again to save memory, and needed until ", reader];

@@ -20,7 +20,8 @@ const ARENA_LABELS = {
 
 function showSummary(plan) {
   const isMixed = "mixed_precision" in plan;
-  const subject = `${plan.mode} on ${plan.device}${isMixed ? ", in mixed precision" : ""}`;
+  const ways = [plan.loops && "in tiles", isMixed && "in mixed precision"].filter(Boolean);
+  const subject = [`${plan.mode} on ${plan.device}`, ...ways].join(", ");
   document.title = `Memory plan for ${subject}`;
   byId("subject").textContent = subject;
 
@@ -31,6 +32,7 @@ function showSummary(plan) {
     ["Lower bound", formatBytes(plan.lower_bound_bytes)],
     [isMixed ? "Naive float32 arena" : "Naive arena", formatBytes(plan.naive_bytes)],
     plan.extra_work > 0 && ["Extra work", `${(100 * plan.extra_work).toFixed(1)}%`],
+    plan.loops && ["Halo copies", formatBytes(plan.halo_bytes)],
   ];
   const figure = (pair) => element("div", {}, ...definition(...pair));
   fill(byId("figures"), figures.filter(Boolean).map(figure));

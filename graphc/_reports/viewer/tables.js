@@ -1,4 +1,4 @@
-// The tables under the charts.
+// The tables under the charts. Their rows are worked out in tables.py, as are the text's.
 
 // So that conv2 comes before conv10.
 const compareText = new Intl.Collator("en", { numeric: true }).compare;
@@ -28,11 +28,11 @@ class Table {
     return element("tr", link, ...this.columns.map(cell));
   }
 
-  /** Numbers start with the largest, and a second click reverses. */
+  /** Amounts start with the largest, and a second click reverses. */
   sortBy(column) {
     const heading = this.headings[this.columns.indexOf(column)];
     const before = heading.getAttribute("aria-sort");
-    const descends = before ? before === "ascending" : column.isNumber;
+    const descends = before ? before === "ascending" : column.isNumber && !column.isOrdinal;
     for (const other of this.headings) other.removeAttribute("aria-sort");
     heading.setAttribute("aria-sort", descends ? "descending" : "ascending");
     const compare = column.isNumber ? (a, b) => a - b : compareText;
@@ -78,42 +78,99 @@ function bytesColumn(title, key) {
 
 const SIZE_COLUMN = bytesColumn("Bytes", (record) => record.size_bytes);
 
-function makeTables(plan, onChoose) {
-  const tensorColumns = [
-    nameColumn("Layer", (tensor) => tensor.layer),
-    { ...textColumn("Role", ({ role }) => role), show: ({ role }) => [swatch(role), role] },
-    textColumn("Shape", formatShape),
-    SIZE_COLUMN,
-    bytesColumn("Offset", (tensor) => tensor.offset_bytes),
-    numberColumn("First step", (tensor) => tensor.start),
-    numberColumn("Last step", (tensor) => tensor.end - 1),
-    {
-      ...textColumn("Last used by", (tensor) => plan.steps[tensor.end - 1].layer),
-      show: (tensor) => layerName(plan.steps[tensor.end - 1].layer),
-    },
+const LAYER_COLUMN = nameColumn("Layer", (record) => record.layer);
+const SHAPE_COLUMN = textColumn("Shape", formatShape);
+const MAX_NAMES = 6; // in one cell
+
+/** It is searched by all of its names. */
+const LAYERS_COLUMN = {
+  ...nameColumn("Layers", ({ layers }) => layers.join("\n")),
+  show({ layers }) {
+    const list = (names) => names.flatMap((name) => [", ", layerName(name)]).slice(1);
+    if (layers.length <= MAX_NAMES) return list(layers);
+    const count = ` (${formatCount(layers.length, "layer")})`;
+    const ends = [...list([layers[0], "…", layers.at(-1)]), count];
+    const onclick = (event) => event.stopPropagation(); // opening it is not choosing the row
+    return element("details", {}, element("summary", { onclick }, ...ends), ...list(layers));
+  },
+};
+
+function roleColumn(key) {
+  const show = (record) => (key(record) ? [swatch(key(record)), key(record)] : "–");
+  return { ...textColumn("Role", (record) => key(record) ?? ""), show };
+}
+
+function makeTilingTables(plan, chooseParts) {
+  const { loops, splits, tables } = plan;
+  const partsOf = (loop) => loops[loop].splits.flatMap((split) => splits[split].parts);
+  const chooseLoops = (row) => {
+    const steps = { start: loops[row.loops[0]].start, end: loops[row.loops.at(-1)].end };
+    chooseParts({ parts: row.loops.flatMap(partsOf) }, steps);
+  };
+  const loopColumn = (key) => ({ ...numberColumn("Loop", key), isOrdinal: true });
+  const unbroken = (row) => element("span", { className: "unbroken" }, row.how);
+  const how = { ...textColumn("Split", (row) => row.how), show: unbroken };
+  const ways = [
+    { ...textColumn("Phase", (row) => `${row.loops[0]}`), show: (row) => row.phase }, // as they run
+    how,
+    bytesColumn("Largest tensor", (row) => row.size_bytes),
+    LAYERS_COLUMN,
   ];
+  const loopCount = numberColumn("Loops", (row) => row.loops.length);
+  const splitColumns = [
+    LAYER_COLUMN,
+    roleColumn(({ parts }) => plan.tensors[parts[0]]?.role),
+    SHAPE_COLUMN,
+    SIZE_COLUMN,
+    bytesColumn("Most at once", (split) => split.live_bytes),
+    how,
+    loopColumn((split) => split.loop),
+  ];
+  return [
+    new Table("tiled", [...ways, loopCount], tables.tiled, chooseLoops),
+    new Table("loops", [loopColumn((row) => row.loops[0]), ...ways], tables.loops, chooseLoops),
+    new Table("splits", splitColumns, splits, chooseParts),
+  ];
+}
+
+function makeTables(plan, onChoose) {
+  const partsOf = (row) => wholesOf(row.parts.map((number) => plan.tensors[number])).flat();
+  const chooseParts = (row, steps) => onChoose(partsOf(row), steps);
+  const spanned = (row) => ({ ...boundsOf(partsOf(row)), ...row });
+  const firstPart = (row) => plan.tensors[row.parts[0]];
+  const lastReader = (row) => plan.steps[row.end - 1].layer;
+  const offset = bytesColumn("Offset", (row) => firstPart(row).offset_bytes);
+  const tensorColumns = [LAYER_COLUMN, roleColumn((row) => row.role), SHAPE_COLUMN, SIZE_COLUMN];
+  const liveColumns = [
+    ...tensorColumns,
+    { ...offset, show: (row) => (row.is_split ? "in tiles" : offset.show(row)) },
+    numberColumn("First step", (row) => row.start),
+    numberColumn("Last step", (row) => row.end - 1),
+    { ...textColumn("Last used by", lastReader), show: (row) => layerName(lastReader(row)) },
+  ];
+  const times = numberColumn("Times", (row) => row.times);
+  const recomputedColumns = [LAYER_COLUMN, SHAPE_COLUMN, times, SIZE_COLUMN];
   const copyColumns = [
     nameColumn("From", (copy) => copy.source),
     nameColumn("Into", (copy) => copy.destination),
     SIZE_COLUMN,
-    numberColumn("Step", (copy) => copy.step),
+    numberColumn(plan.loops ? "First step" : "Step", (copy) => copy.step),
     textColumn("Reason", (copy) => copy.reason),
   ];
-  const live = plan.peak.tensors.map((number) => plan.tensors[number]);
-  const recomputed = plan.tensors.filter((tensor) => tensor.role === "recomputed");
+  const { live, recomputed, copies, float32 } = plan.tables;
   const tables = [
-    new Table("live", tensorColumns, live, onChoose),
-    new Table("recomputed", tensorColumns, recomputed, onChoose),
-    new Table("copies", copyColumns, plan.copies),
+    new Table("live", liveColumns, live.map(spanned), chooseParts),
+    new Table("recomputed", recomputedColumns, recomputed, chooseParts),
+    new Table("copies", copyColumns, copies),
   ];
+  if (plan.loops) tables.push(...makeTilingTables(plan, chooseParts));
   if (plan.mixed_precision) {
-    const columns = [...tensorColumns.slice(0, 4), textColumn("Reason", (x) => x.why_float32)];
-    const kept = plan.tensors.filter((tensor) => tensor.why_float32);
-    tables.push(new Table("float32", columns, kept, onChoose));
+    const reason = textColumn("Reason", (row) => firstPart(row).why_float32);
+    tables.push(new Table("float32", [...tensorColumns, reason], float32, chooseParts));
   }
   if (plan.fallbacks) {
     const columns = [
-      nameColumn("Layer", (fallback) => fallback.layer),
+      LAYER_COLUMN,
       nameColumn("Operator", (fallback) => fallback.operator),
       textColumn("Reason", (fallback) => fallback.reason),
     ];
