@@ -35,10 +35,7 @@ def render_frame(plan: Document) -> str:
 def _data(plan: Document) -> Mapping[str, object]:
     tables = Tables(plan)
     return {
-        **{key: value for key, value in plan.items() if key not in ("arrays", "copies")},
-        "steps": _columns(plan["steps"]),
-        "regions": _columns(plan["regions"]),
-        "tensors": _columns(plan["tensors"]),
+        "plan": _compact(plan) if "loops" in plan else plan,
         "splits": [{**split, "how": how_split(split)} for split in plan.get("splits", ())],
         "wholes": tables.wholes(range(len(plan["tensors"]))),
         "halo_bytes": tables.halo_bytes(),
@@ -50,6 +47,16 @@ def _data(plan: Document) -> Mapping[str, object]:
             "tiled": tables.tiled(),
             "loops": tables.loops(),
         },
+    }
+
+
+def _compact(plan: Document) -> Mapping[str, object]:
+    """A tiled plan has tens of thousands of records, so its page holds only those that it draws."""
+    return {
+        **{key: value for key, value in plan.items() if key not in ("arrays", "copies", "splits")},
+        "steps": _columns(plan["steps"]),
+        "regions": _columns(plan["regions"]),
+        "tensors": _columns(plan["tensors"]),
     }
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from math import prod
 
-from backends.dtypes import item_bytes
-from backends.sizes import capacities, capacity
 from graphc._compiler.executable import Executable
 from graphc._compiler.fusion import Split
 from graphc._ir.graph import ancestors
@@ -96,8 +94,12 @@ def _layers_by_loop(executable: Executable) -> Mapping[int, Iterable[str]]:
 def _record_splits(
     figures: Figures, tensors: Sequence[TensorRecord], loops: Mapping[int, int]
 ) -> list[SplitRecord]:
-    lowered = figures.executable.lowered
-    dtypes = {x.split: lowered.storage.contents[t].dtype for t, x in figures.parts.of.items()}
+    contents = figures.executable.lowered.storage.contents
+    # The last part decides, since a partial sum may be wider than the result.
+    item_bytes = {
+        part.split: tensor.size_bytes // max(prod(contents[tensor].shape), 1)
+        for tensor, part in figures.parts.of.items()
+    }
     parts = defaultdict(list)
     for number, tensor in enumerate(tensors):
         if "split" in tensor:
@@ -107,7 +109,7 @@ def _record_splits(
         SplitRecord(
             layer=first_tile.layer,
             shape=list(split.shape),
-            size_bytes=prod(split.shape) * item_bytes(dtypes[number]),
+            size_bytes=prod(split.shape) * item_bytes[number],
             live_bytes=most_live_bytes(parts[number], tensors),
             axis=split.axis,
             by=directions.of(split.shape, split.axis),
@@ -125,20 +127,22 @@ class _Directions:
 
     def __init__(self, figures: Figures) -> None:
         executable = figures.executable
+        arguments = (x for x in executable.signature.types if x.role is Role.ARGUMENT)
+        inputs = {str(x) for x in arguments if x.name not in figures.weights}
         self._batch_sizes = {
-            capacity(kind.shape[0])
-            for key, kind in executable.signature.types.items()
-            if key.role is Role.ARGUMENT and key.name not in figures.weights and kind.shape
+            contents.shape[:1]
+            for tensor, contents in executable.lowered.storage.contents.items()
+            if tensor.external and tensor.name in inputs
         }
         self._image_sides = {
-            capacities(x.shape[2:])
+            x.shape[2:]
             for node in executable.graphs["primitives"].phases()
             if isinstance(node.primitive, Windowed | Resample)
             for x in (node, node.inputs[0])
         }
 
     def of(self, shape: tuple[int, ...], axis: int | None) -> Direction | None:
-        if axis == 0 and shape[0] in self._batch_sizes:
+        if axis == 0 and shape[:1] in self._batch_sizes:
             return "samples"
         is_image = shape[2:] in self._image_sides
         return _SIDES.get((len(shape), axis)) if is_image and axis is not None else None

@@ -215,6 +215,12 @@ def test_names_add_no_lines(name):
     assert text.replace("\n", "").isprintable()
 
 
+def test_the_page_is_smaller_than_the_json(tmp_path):
+    plan = tiled_plan(skip_chain(rank=3), (1, 3, 40, 12, 12))
+    plan.save_html(tmp_path / "plan.html")
+    assert (tmp_path / "plan.html").stat().st_size < len(plan.to_json())
+
+
 def test_it_survives_a_pickle(plan):
     copy = pickle.loads(pickle.dumps(plan))
     assert (str(copy), copy._repr_html_()) == (str(plan), plan._repr_html_())

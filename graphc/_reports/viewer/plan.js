@@ -2,7 +2,8 @@
 // `end`, and bytes from `low` to `high`.
 
 function readPlan(json) {
-  const plan = JSON.parse(json);
+  const { plan, ...workedOut } = JSON.parse(json);
+  Object.assign(plan, workedOut);
   for (const key of ["steps", "regions", "tensors"]) plan[key] = recordsOf(plan[key]);
   // A tensor that is not split is its own only part.
   for (const numbers of plan.wholes) {
@@ -38,7 +39,9 @@ function readPlan(json) {
   return plan;
 }
 
+/** A tiled plan has a list for each key in place of a list of records. */
 function recordsOf(columns) {
+  if (Array.isArray(columns)) return columns;
   const keys = Object.keys(columns);
   return (columns[keys[0]] ?? []).map((_, index) =>
     Object.fromEntries(keys.map((key) => [key, columns[key][index]])),
