@@ -17,7 +17,7 @@ TensorRole = Literal["saved", "recomputed", "backward", "temporary", "scratch"]
 Role = ArrayRole | TensorRole | Literal["unused"]
 PhaseName = Literal["forward", "update", "backward"]
 CopyKind = Literal["concat", "array", "layout", "halo", "join"]
-PartKind = Literal["tile", "partial", "halo", "window", "whole"]
+PartKind = Literal["tile", "partial", "halo", "window", "whole", "copy"]
 Direction = Literal["samples", "slices", "rows", "columns"]
 
 

@@ -27,17 +27,17 @@ def find_parts(executable: Executable) -> Parts:
     for node, split in known.items():
         splits.setdefault(split, node)
     numbers = {split: number for number, split in enumerate(splits)}
-    # These include the copy of a tile that a reshape may need, which has no node.
-    tiles = {tensor: x.split for tensor, x in lowered.storage.contents.items() if x.split}
     parts = {}
     for node, tensor in lowered.tensors.items():
         if joined := _joined(node, known):
             kind: PartKind = "halo" if len(node.inputs) == 1 else "window"
             parts[tensor] = Part(numbers[joined], kind if node in known else "whole")
-        elif node in known:
-            tiles[tensor] = known[node]
-    for tensor, split in tiles.items():
-        parts.setdefault(tensor, Part(numbers[split], "partial" if split.axis is None else "tile"))
+        elif own := known.get(node):
+            parts[tensor] = Part(numbers[own], "partial" if own.axis is None else "tile")
+    # The copy that a reshape may need has no node.
+    for tensor, contents in lowered.storage.contents.items():
+        if contents.split:
+            parts.setdefault(tensor, Part(numbers[contents.split], "copy"))
     return Parts(splits, parts)
 
 

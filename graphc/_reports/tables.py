@@ -139,7 +139,7 @@ class Tables:
             number
             for number, x in enumerate(tensors)
             if x["role"] == "recomputed" and steps[x["start"]]["runs"]
-            if x.get("part") not in ("halo", "window", "whole")
+            if x.get("part", "tile") in ("tile", "partial")
         )
         rows = []
         for parts in _grouped(computed, self._layer):

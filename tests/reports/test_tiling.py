@@ -36,6 +36,12 @@ def with_a_barrier():
     return S.MakeLoss(S.sum(S.take(convolve(wide, "narrow", 2), rows, axis=2)))
 
 
+def flattened():
+    """Flatten needs each tile in another memory order."""
+    wide = S.relu(convolve(S.Variable("data"), "first", 32))
+    return S.MakeLoss(S.FullyConnected(S.Flatten(wide), num_hidden=2))
+
+
 PLANS = {
     "plain": tiled_plan,
     "mixed": lambda: tiled_plan(bfloat16=True),
@@ -149,6 +155,12 @@ def test_a_tensor_that_is_joined_is_still_one_tensor():
     joins = [x["size_bytes"] for x in document["copies"] if x["kind"] == "join"]
     assert sum(joins) == sum(x["size_bytes"] for x in wholes)
     assert plan.concat_copies == ()
+
+
+def test_a_copy_of_a_tile_is_no_further_tile():
+    plan = tiled_plan(flattened(), (64, 3, 8, 8))
+    assert "copy" in {x.get("part") for x in document_of(plan)["tensors"]}
+    test_tiles_add_up_to_their_tensor(plan)
 
 
 def test_copies_take_few_rows_and_lose_no_bytes(plan):

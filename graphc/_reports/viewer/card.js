@@ -8,6 +8,7 @@ const PART_LABELS = {
   halo: "A halo, kept for the next tile",
   window: "A window over neighbouring tiles",
   whole: "All tiles, side by side",
+  copy: "A copy of a tile, in another memory order",
 };
 
 function describeTensor(plan, tensor) {
