@@ -110,12 +110,18 @@ def shortage(
     peak = smallest.lowered.operations[assignment.peak_step].step.label
     rows.append((assignment.arena_bytes, f"arena, fullest at {peak!r}, with:"))
     live = [x for x in assignment.regions.values() if x.start <= assignment.peak_step < x.end]
-    for region in sorted(live, key=lambda region: -region.size_bytes)[:_MAX_REGIONS]:
+    contents, by_tensor = smallest.lowered.storage.contents, Counter[tuple[str, object]]()
+    for region in live:
         largest = max(region.members, key=lambda member: member.size_bytes)
-        rows.append((region.size_bytes, f"  {largest.name!r}"))
+        split = contents[largest].split if largest in contents else None
+        by_tensor[largest.name, split or largest] += region.size_bytes
+    rows += [(size, f"  {name!r}") for (name, _), size in by_tensor.most_common(_MAX_REGIONS)]
     advice = "Even the smallest plan, the least memory_budget that works on a larger device, is"
     if total <= available_bytes or not is_device:
         advice = "The smallest memory_budget that works is"
+    if (obstacle := smallest.obstacle) and 4 * obstacle.size_bytes > assignment.arena_bytes:
+        needed = format_bytes(obstacle.size_bytes)
+        problem += f" {obstacle.layer!r} cannot be split into tiles, and needs {needed} whole."
     lines = [
         f"{problem} {advice} {exact_bytes(total)}, which holds:",
         *(f"{format_bytes(size):>12}  {text}" for size, text in rows),

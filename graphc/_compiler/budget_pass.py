@@ -2,6 +2,7 @@
 
     if it does not fit: stop keeping packed copies of constant weights
     if it still does not fit: recompute forward values instead of keeping them
+    if it still does not fit, or recomputes much: run in tiles, as the package `tiling` describes
 
 Three modules choose what to recompute. `recomputation` describes the program as values, sizes and
 costs. `planner.eviction` simulates it under a cap on live bytes, and evicts what is cheapest to
@@ -47,6 +48,9 @@ def _tiled(baseline: Executable, whole: Executable, limit_bytes: int) -> Executa
     if fits:
         return search.cheapest(limit_bytes, whole.extra_work - _WORK_WORTH_TILING / 2) or whole
     # Errors and max_batch take the smallest plan for the least that works, so none may be smaller.
-    if search.is_near_floor(limit_bytes) and (search.smallest or whole).arena_bytes > limit_bytes:
-        return search.smallest or whole
-    return search.cheapest(limit_bytes) or search.smallest or whole
+    is_too_low = (
+        search.is_near_floor(limit_bytes) and (search.smallest or whole).arena_bytes > limit_bytes
+    )
+    if not is_too_low and (cheapest := search.cheapest(limit_bytes)):
+        return cheapest
+    return replace(search.smallest or whole, obstacle=search.obstacle)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from backends import host
 from backends.backend import Backend, Code, Packer, Task
@@ -21,6 +22,13 @@ from planner.planning import plan_memory
 from planner.schedule import Copy
 
 
+class Obstacle(NamedTuple):
+    """A layer that cannot run in tiles, with the tensors that it needs whole."""
+
+    size_bytes: int
+    layer: str
+
+
 @dataclass(frozen=True, eq=False)
 class Executable:
     """It is tied to no address, so any number of executors can load it.
@@ -35,7 +43,8 @@ class Executable:
     fused: FusedProgram
     lowered: LoweredProgram
     assignment: BufferAssignment
-    extra_work: float = 0  # an estimate of what it recomputes, as a share of the plain step
+    extra_work: float = 0  # an estimate for recomputing and tiling, as a share of the plain step
+    obstacle: Obstacle | None = None  # the largest, if tiling could not meet a budget
     _code: dict[Phase, Code] = field(default_factory=dict, init=False)
 
     @property

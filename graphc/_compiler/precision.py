@@ -24,6 +24,8 @@ from graphc._ir.program import Phase, Program
 
 Phases = Mapping[Node, Phase]  # every live node, in topological order
 
+IS_A_SUM = "it is a sum or a statistic"
+
 _ARRANGEMENTS = ViewPrimitive, Concat, UpdateSlice
 _ADDITIONS = Elementwise(Function.ADD), Elementwise(Function.SUBTRACT)
 
@@ -41,7 +43,7 @@ def assign_storage_types(program: Program, fused: FusedProgram) -> FusedProgram:
 def _reasons(phases: Phases, stored: Collection[Node]) -> Iterator[tuple[str, Collection[Node]]]:
     """Nodes that stay float32, and why, in the words that a plan shows its user."""
     from_products, statistics = _after_products(phases)
-    yield "it is a sum or a statistic", statistics
+    yield IS_A_SUM, statistics
     yield "it is small, and is broadcast", _broadcast(phases)
     yield "it is an index, or decides one, a mask or a maximum", _exact(phases)
     yield (

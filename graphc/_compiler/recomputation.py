@@ -87,8 +87,8 @@ class RecomputationProblem:
     def _storage_keys(self, share_concats: bool) -> Iterator[_StorageKey]:
         """For each value, a key that it has in common with the others in its storage.
 
-        Those that may be recomputed share a storage only through elided copies. Their in-place writes are left
-        out, since a recomputation may need the value that the baseline overwrites.
+        Those that may be recomputed share a storage only through elided copies. Their in-place
+        writes are left out, since a recomputation may need the value that the baseline overwrites.
         """
         schedule, tensors = self._lowered.schedule, self._lowered.tensors
         copied = {tensors[node] for node in self._rules.copied_concats}
@@ -136,7 +136,7 @@ class RecomputationProblem:
 
     def kept_until(self) -> dict[int, int]:
         """For the values that a tie depends on, the last step that evaluates it."""
-        ties, last_steps = self._rules.ties, {}
+        ties, last_steps = self._rules.ties, dict[Node, int]()
         for number, group in enumerate(self._program.groups if ties else ()):
             for comparison in ties.keys() & self._computed(group):
                 last_steps |= dict.fromkeys(ties[comparison], number)

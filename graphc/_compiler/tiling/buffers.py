@@ -22,6 +22,7 @@ Join = Callable[[Concat, Sequence[Node]], Node]
 def slice_along(x: Node, axis: int, span: range) -> Node:
     if len(span) == capacity(x.shape[axis]):
         return x
+    x.graph.layer = x.layer
     bounds = along(x.shape, axis, Range(span.start, len(span)))
     return x.graph.append(Slice(bounds), [x], resized(x.shape, axis, len(span)), x.dtype)
 
@@ -29,7 +30,6 @@ def slice_along(x: Node, axis: int, span: range) -> Node:
 class _Piece(NamedTuple):
     span: range
     node: Node
-    is_halo: bool = False
 
     def cut(self, axis: int, span: range) -> Node:
         start, stop = max(span.start, self.span.start), min(span.stop, self.span.stop)
@@ -41,11 +41,14 @@ class TiledBuffer:
         """The tiles may lie in a bound array, and may be kept for a later loop."""
         self._axis, self._join, self._is_bound, self._is_kept = axis, join, is_bound, is_kept
         self._pieces: list[_Piece] = []
+        self._movable: set[_Piece] = set()  # the tiles that have no place yet
         self._written: range | None = None
         self._windows: dict[range, _Piece | None] = {}
 
     def append(self, span: range, node: Node) -> None:
         self._pieces.append(_Piece(span, node))
+        if not self._is_bound:
+            self._movable.add(self._pieces[-1])
 
     def expect(self, spans: Iterable[range], written: range | None) -> None:
         """Starts an iteration that reads these spans. Those that overlap share one window."""
@@ -68,24 +71,24 @@ class TiledBuffer:
         ]
         if len(pieces) == 1:
             return pieces[0]
-        inside = [x for x in pieces if x.span.start in window and x.span[-1] in window]
-        placed = [x for x in inside if not x.is_halo]
+        placed = [
+            x for x in pieces if x in self._movable and x.span[0] in window and x.span[-1] in window
+        ]
         if sum(len(x.span) for x in placed) < _MIN_SHARE_TO_PLACE * len(window):
             placed = [x for x in placed if x.span == self._written and not self._is_kept]
-        copied = (n for n, x in enumerate(pieces) if x not in placed or self._is_bound)
+        self._movable.difference_update(placed)
+        copied = (n for n, x in enumerate(pieces) if x not in placed)
         starts = tuple(max(x.span.start - window.start, 0) for x in pieces)
         concat = Concat(self._axis, starts, frozenset(copied))
         return _Piece(window, self._join(concat, [x.cut(self._axis, window) for x in pieces]))
 
     def keep_from(self, start: int) -> None:
-        """No row before `start` will be read. A tile's last few rows move out, so that it can go."""
+        """No earlier row will be read. A tile's last few rows move out, so that it can go."""
         self._pieces = [x for x in self._pieces if x.span.stop > start]
-        if self._pieces and 2 * len(rest := range(start, self._pieces[0].span.stop)) <= len(
-            self._pieces[0].span
-        ):
-            halo = self._pieces[0].cut(self._axis, rest)
-            copy = self._join(Concat(self._axis, (0,), frozenset([0])), [halo])
-            self._pieces[0] = _Piece(rest, copy, is_halo=True)
+        for first in self._pieces[:1]:
+            if 2 * len(rest := range(start, first.span.stop)) <= len(first.span):
+                copy = Concat(self._axis, (0,), copied=frozenset([0]))
+                self._pieces[0] = _Piece(rest, self._join(copy, [first.cut(self._axis, rest)]))
 
     def whole(self, join: Join) -> Node:
         """The planner places every tile in it."""

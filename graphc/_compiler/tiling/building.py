@@ -6,6 +6,7 @@ from dataclasses import replace
 from backends.sizes import Shape, capacities, capacity, resized
 from graphc._compiler.executable import Executable
 from graphc._compiler.fusion import FusedProgram, Group, Split, base_of
+from graphc._compiler.precision import IS_A_SUM
 from graphc._compiler.storage import Order
 from graphc._compiler.tiling.buffers import slice_along
 from graphc._compiler.tiling.expressions import Term, follow
@@ -25,17 +26,18 @@ class ProgramBuilder:
         self._groups: list[Group] = []
         self._inlined: set[Node] = set()
         self._origins: dict[Node, Node] = {}  # of those that are stored as their origins are
+        self._partial_sums: list[Node] = []
         self._layouts: dict[Node, Order] = {}
         self._splits: dict[Node, Split] = {}
         self._wholes: dict[tuple[Node, tuple[Node, ...]], Node] = {}
 
     def finish(self) -> FusedProgram:
         precision, origins = self._baseline.fused.precision, self._origins
-        precision = replace(
-            precision,
-            narrowed=frozenset(x for x in origins if origins[x] in precision.narrowed),
-            why_wide={x: why for x in origins if (why := precision.why_wide.get(origins[x]))},
-        )
+        if precision.rounds_operands:
+            why_wide = {x: why for x in origins if (why := precision.why_wide.get(origins[x]))}
+            why_wide |= {x: IS_A_SUM for x in self._partial_sums if x.dtype == "float32"}
+            narrowed = frozenset(x for x in origins if origins[x] in precision.narrowed)
+            precision = replace(precision, narrowed=narrowed, why_wide=why_wide)
         inlined = frozenset(self._inlined)
         return FusedProgram(tuple(self._groups), inlined, precision, self._layouts, self._splits)
 
@@ -86,7 +88,9 @@ class ProgramBuilder:
         self, node: Node, origin: Node, split: Split | None, *, is_partial: bool = False
     ) -> None:
         """A partial sum is not narrowed."""
-        if not is_partial:
+        if is_partial:
+            self._partial_sums.append(node)
+        else:
             self._origins[node] = origin
         if origin in self._baseline.lowered.orders:
             self._layouts[node] = self._baseline.lowered.orders[origin]

@@ -22,8 +22,8 @@ from graphc._ir.types import TensorType
 from planner.packing import Block, live_sizes
 
 COUNTS = 2, 4, 8, 16, 32, 64, 128, 256
-# Beside its launch, a small kernel leaves threads idle at its end, and takes time to compile.
-_COST_OF_AN_OPERATION = 20 * COST_OF_A_KERNEL
+# In extra work. Operations take time to plan and compile too, whatever their size.
+_PRICE_OF_AN_OPERATION = 1e-5
 
 
 class Tiling(NamedTuple):
@@ -32,6 +32,10 @@ class Tiling(NamedTuple):
     peak_bytes: int
     extra_work: float  # as a share of the plain program's
     operations: int
+
+    @property
+    def price(self) -> float:
+        return self.extra_work + _PRICE_OF_AN_OPERATION * self.operations
 
     @property
     def splits_symbolic_size(self) -> bool:
@@ -178,7 +182,7 @@ def _estimate_tiles(loop: Loop, count: int) -> _Tiles:
         repeats = min(count, step.expression.size) - 1
         moved_bytes += 4 * repeats * (sum_bytes + _whole_operand_bytes(step))
         operations += repeats * own_operations
-    cost = COST_OF_A_BYTE * moved_bytes + _COST_OF_AN_OPERATION * operations
+    cost = COST_OF_A_BYTE * moved_bytes + 2 * COST_OF_A_KERNEL * operations
     return _Tiles(int(waiting_bytes + max(accumulate(changes))), cost, operations)
 
 

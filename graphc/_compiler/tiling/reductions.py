@@ -12,7 +12,7 @@ Statistics = Mapping[Reduction, Node]
 
 def merge(earlier: Statistics, latest: Statistics, share: float) -> Statistics:
     """`share` is the latest tile's part of all the elements so far."""
-    merged = {}
+    merged: dict[Reduction, Node] = {}
     for reduction, total in earlier.items():
         if reduction is Reduction.SUM:
             merged[reduction] = add(total, latest[reduction])

@@ -16,7 +16,7 @@ from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Concat
 from graphc._ir.program import Phase
 from planner.checkpointing import choose_checkpoints
-from planner.eviction import Op, RecomputationPlan
+from planner.eviction import Op
 
 Cuts = frozenset[int]  # the numbers of the groups that start a loop
 
@@ -49,7 +49,9 @@ class Scheduler:
             if sum(x in axes for x in self._groups[start:end]) >= _MIN_STEPS_TO_CUT
         ]
         self._crossing_bytes = self._find_crossing_bytes(numbers)
-        largest_bytes = max(x.size_bytes for step in self.plain_steps for x in step.writes)
+        largest_bytes = max(
+            (x.size_bytes for step in self.plain_steps for x in step.writes), default=0
+        )
         # A little above each power of two, to allow for small tensors beside a large one.
         self._crossing_levels = [int(1.2 * largest_bytes) >> n for n in range(_CROSSING_LEVELS)]
         self._estimators: dict[object, Estimator] = {}
@@ -128,12 +130,12 @@ class Scheduler:
                     cuts.add(latest := place)
         return frozenset(cuts)
 
-    def recompute(self, cuts: Cuts, cap_bytes: float) -> RecomputationPlan | None:
-        """The cap is on what is live between loops."""
+    def schedule(self, cuts: Cuts, cap_bytes: float) -> Estimator | None:
+        """None if what is live between loops cannot be kept under the cap."""
         workload, cost_limit = self._problem.workload, _MAX_RECOMPUTED * self._plain_cost
-        return choose_checkpoints(workload, cuts, self._kept_until, cap_bytes, cost_limit)
-
-    def estimator(self, cuts: Cuts, plan: RecomputationPlan) -> Estimator:
+        plan = choose_checkpoints(workload, cuts, self._kept_until, cap_bytes, cost_limit)
+        if plan is None:
+            return None
         key = cuts, plan.before_steps
         if key not in self._estimators:
             steps, firsts = self._steps(plan.before_steps)
@@ -153,7 +155,7 @@ def schedulers(baseline: Executable) -> Iterator[Scheduler]:
         variants = [axes]
         if any(_is_concat(x) and x.phase is Phase.FORWARD for x in axes):
             variants.append({x: axis for x, axis in axes.items() if not _is_concat(x)})
-        choices += (x for x in variants if x and x not in choices)
+        choices += (x for x in variants if x not in choices)
     for axes in choices:
         concats = {x.leader for x in axes if _is_concat(x)}
         rules = Rules((Phase.FORWARD, Phase.BACKWARD), concats, ties)
