@@ -127,6 +127,7 @@ class _InPlacePass:
             not owner.external
             and place.footprint.size_bytes == result.size_bytes
             and (place.footprint.rows == 1 or result not in self.schedule.contiguous)
+            and (result.size_bytes == owner.size_bytes or result not in self.schedule.exact)
             # A result in a slice keeps the whole region live, which a small one is not worth. It
             # is compared with the region's previous result, and not with the region, so that a
             # gradient that narrows a little at each layer stays in place all the way.

@@ -7,17 +7,18 @@ This is dynamic storage allocation: strip packing in which each rectangle's step
         place the blocks by the best-fit skyline heuristic         # planner/skyline.py
         keep the lowest packing so far
         stop near the lower bound, or when the attempts or the time run out
+    if that is still well above the bound, try orders by time      # planner/first_fit.py too
 """
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
 
-from planner.search import INITIAL_ORDERS, Attempt, attempts
+from planner.search import INITIAL_ORDERS, Attempt, attempts, attempts_by_time
 from planner.skyline import BlockArrays
 
 # With no time limit, the search ends this close to the lower bound, as a share of it, or else
@@ -25,6 +26,7 @@ from planner.skyline import BlockArrays
 _CLOSE_ENOUGH = 0.001
 _MAX_PLACEMENTS = 12_000
 _MAX_ATTEMPTS = 100
+_FAR_OFF = 0.02
 
 
 class Block(NamedTuple):
@@ -64,11 +66,14 @@ def pack(blocks: Sequence[Block], time_limit_s: float | None = None) -> list[int
     live = live_sizes(compressed)
     lower_bound = max(live)
 
-    candidates = attempts(BlockArrays(*np.array(compressed, np.int64).T), np.array(live, np.int64))
+    arrays = BlockArrays(*np.array(compressed, np.int64).T)
+    candidates = attempts(arrays, np.array(live, np.int64))
     if deadline is None:
         count = max(INITIAL_ORDERS, min(_MAX_PLACEMENTS // len(nonempty), _MAX_ATTEMPTS))
         goal = lower_bound + int(lower_bound * _CLOSE_ENOUGH)
         best = _lowest(islice(candidates, count), goal)
+        goal = lower_bound + int(lower_bound * _FAR_OFF)
+        best = _lowest(chain([best], attempts_by_time(arrays)), goal)
     else:
         best = _lowest(_until(deadline, candidates), goal=lower_bound)
 

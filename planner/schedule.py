@@ -78,3 +78,5 @@ Step = Compute | Copy
 class Schedule:
     steps: Sequence[Step]
     contiguous: frozenset[Tensor] = frozenset()  # those that cannot be stored with gaps
+    # Those that may overwrite only a region of their own size. A larger one would live as long.
+    exact: frozenset[Tensor] = frozenset()

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from planner.first_fit import fit_blocks, fitting_orders
 from planner.skyline import BlockArrays, place_blocks
 from planner.unplaced import Integers
 
@@ -52,6 +53,15 @@ def attempts(blocks: BlockArrays, live_sizes: Integers) -> Iterator[Attempt]:
         if attempt.height <= parent.height:
             population[position] = attempt
         yield attempt
+
+
+def attempts_by_time(blocks: BlockArrays) -> Iterator[Attempt]:
+    """A few more packings, for blocks that come and go as in a queue."""
+    for times in blocks.ends, -blocks.starts:
+        yield _attempt(blocks, np.lexsort((blocks.sizes, times)), match_edges=False)
+    for order in fitting_orders(blocks):
+        offsets = fit_blocks(blocks, order)
+        yield Attempt(int((offsets + blocks.sizes).max()), offsets, order[::-1], match_edges=False)
 
 
 def _attempt(blocks: BlockArrays, order: Integers, *, match_edges: bool) -> Attempt:

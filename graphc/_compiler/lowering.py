@@ -77,7 +77,9 @@ def lower(
                     scratch_sizes[key] = target.scratch_bytes(selection.instruction)
                 held = _held_scratch(emitter.operations, selection) if repacker else None
                 kernels[group] = emitter.kernel(node.layer, selection, scratch_sizes[key], held)
-    schedule = Schedule([x.step for x in emitter.operations], frozenset(locations.contiguous))
+    tiles = frozenset(locations.tensors[node] for node in program.splits)
+    steps = [x.step for x in emitter.operations]
+    schedule = Schedule(steps, frozenset(locations.contiguous), exact=tiles)
     repack_bytes = max(table.size_bytes for table in repacks.values())
     return LoweredProgram(
         emitter.operations,

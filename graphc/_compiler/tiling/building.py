@@ -125,13 +125,13 @@ class ProgramBuilder:
 
 
 def _older_inputs(step: Step, concat: Node, axis: int | None, span: range) -> frozenset[int]:
-    """Those that were not just made. Were one placed in the concat, all of it would wait too."""
+    """Those that were made earlier, or are kept. Placed in the concat, one would keep all of it."""
     accesses = None if axis is None else concat.primitive.accesses(concat, axis)
     inputs = [
         x
         for x, access in zip(concat.inputs, accesses or [None] * len(concat.inputs), strict=True)
         if not (access and access.span) or access.span(span)
     ]
-    producers = ((x.node, x.producer) for x, _ in step.reads)
+    producers = ((x.node, x.producer) for x, _ in step.reads if not x.is_kept)
     new = {x for x, own in producers if own.loop is step.loop and own.lag == step.lag}
     return frozenset(number for number, x in enumerate(inputs) if base_of(x) not in new)
