@@ -12,7 +12,7 @@ from backends.sizes import Shape, Size, capacities, capacity, resized
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class View:
     """Elements of a buffer. The offset and strides count elements, and a stride of 0 repeats one.
 

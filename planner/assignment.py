@@ -7,7 +7,7 @@ from planner.aliasing import CopyReason
 from planner.schedule import Copy, Part, Tensor
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Region:
     """A range of the arena that is reserved for the steps [start, end), for aliased tensors."""
 

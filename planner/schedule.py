@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from planner.footprint import Footprint
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Tensor:
     name: str
     size_bytes: int
@@ -22,7 +22,7 @@ class Tensor:
         object.__setattr__(self, "whole", Part(self, Footprint.run(0, self.size_bytes)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Part:
     """Some bytes of a tensor."""
 
@@ -30,7 +30,7 @@ class Part:
     footprint: Footprint
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Compute:
     """A step that must run.
 
@@ -54,7 +54,7 @@ class Compute:
         return self.writes + self.elementwise_writes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Copy:
     """A byte-for-byte copy, which need not run if its source is placed at its destination."""
 

@@ -20,7 +20,7 @@ from graphc._compiler.tiling.search import TilingSearch
 from graphc._support.collector import collector_paused
 
 # Tiles change the last bits of sums, and are slower to plan, so they have to save real work.
-_WORK_WORTH_TILING = 0.5
+_WORK_WORTH_TILING, _WORK_WORTH_SAVING = 0.5, 0.2
 
 
 @collector_paused()
@@ -45,12 +45,14 @@ def _tiled(baseline: Executable, whole: Executable, limit_bytes: int) -> Executa
     if fits and whole.extra_work <= _WORK_WORTH_TILING:
         return whole
     search = TilingSearch(baseline, whole.arena_bytes)
-    if fits:
-        return search.cheapest(limit_bytes, whole.extra_work - _WORK_WORTH_TILING / 2) or whole
     # Errors and max_batch take the smallest plan for the least that works, so none may be smaller.
-    is_too_low = (
-        search.is_near_floor(limit_bytes) and (search.smallest or whole).arena_bytes > limit_bytes
-    )
-    if not is_too_low and (cheapest := search.cheapest(limit_bytes)):
-        return cheapest
-    return replace(search.smallest or whole, obstacle=search.obstacle)
+    if (
+        not fits
+        and not search.is_near_floor(limit_bytes)
+        and (tiled := search.cheapest(limit_bytes))
+    ):
+        return tiled
+    known = whole if fits else search.smallest or whole
+    if known.arena_bytes > limit_bytes:
+        return replace(known, obstacle=search.obstacle)
+    return search.cheapest(limit_bytes, known.extra_work - _WORK_WORTH_SAVING) or known

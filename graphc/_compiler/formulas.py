@@ -1,6 +1,7 @@
 """Translates elementwise nodes into a formula, the scalar code that an instruction carries."""
 
 from collections.abc import Callable, Collection, Container, Sequence
+from functools import lru_cache
 
 from backends.formula import Formula, Function
 from backends.instructions import Operand
@@ -8,6 +9,8 @@ from backends.sizes import Shape
 from backends.views import View
 from graphc._ir.graph import Node, ancestors
 from graphc._ir.primitives.elementwise import Elementwise, Generator
+
+_shared_formula = lru_cache(1024)(Formula)  # thousands of tiles may have the same one
 
 
 def write_formula(
@@ -57,4 +60,4 @@ def write_formula(
         for node in read
     )
     outputs = (unrounded.get(x, slots[value]) for x, value in zip(results, values, strict=True))
-    return operands, Formula(len(inputs), tuple(steps), tuple(outputs))
+    return operands, _shared_formula(len(inputs), tuple(steps), tuple(outputs))

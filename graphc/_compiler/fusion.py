@@ -36,7 +36,7 @@ class Precision:
         return "bfloat16" if node in self.narrowed else node.dtype
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Group:
     """One kernel or copy: a `root` that is not elementwise, the nodes fused after it, or both."""
 

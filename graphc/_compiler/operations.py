@@ -19,7 +19,7 @@ LAYOUT_DIFFERS = "the layout differs"
 _TYPE_DIFFERS = "the type differs"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Operation:
     phase: Phase
     step: Step

@@ -18,6 +18,7 @@ from backends.sizes import ceiling_division
 from graphc._compiler.recomputation import COST_OF_A_BYTE, COST_OF_A_KERNEL
 from graphc._compiler.tiling.expressions import Read
 from graphc._compiler.tiling.loops import Loop, Step, Value
+from graphc._compiler.tiling.reductions import TILES_TO_MERGE
 from graphc._ir.types import TensorType
 from planner.packing import Block, live_sizes
 
@@ -162,8 +163,14 @@ def _estimate_tiles(loop: Loop, count: int) -> _Tiles:
         own_share = max(share, 1 / step.expression.size)
         sum_bytes = _partial_sum_bytes(step)
         hold(step.op.scratch_bytes + sum_bytes, position, position)
-        waiting_bytes += sum_bytes if step.expression.members else 0
-        own_operations = 1 + any(x.axis is None for x in step.writes)
+        own_operations = 1.0
+        if step.sum_array:
+            own_operations += 1
+        elif step.expression.sums_root:
+            is_counted = step.writes[0].size_bytes and not step.expression.members
+            waiting_bytes += 0 if is_counted else sum_bytes
+        elif any(x.axis is None for x in step.writes):
+            own_operations += 1 / TILES_TO_MERGE
         for value in (x for x in step.writes if x.axis is not None):
             reads = [(x, read) for x, read in value.reads if x.loop is loop]
             last = max((positions[x] for x, _ in reads), default=position)
@@ -181,7 +188,7 @@ def _estimate_tiles(loop: Loop, count: int) -> _Tiles:
                 own_operations += 1
         repeats = min(count, step.expression.size) - 1
         moved_bytes += 4 * repeats * (sum_bytes + _whole_operand_bytes(step))
-        operations += repeats * own_operations
+        operations += int(repeats * own_operations)
     cost = COST_OF_A_BYTE * moved_bytes + 2 * COST_OF_A_KERNEL * operations
     return _Tiles(int(waiting_bytes + max(accumulate(changes))), cost, operations)
 

@@ -10,10 +10,14 @@ from collections.abc import Container, Iterable
 from copy import copy
 from dataclasses import dataclass, field
 
+from backends.sizes import element_count
 from graphc._compiler.tiling.expressions import Read, TileExpression
 from graphc._ir.graph import Node
+from graphc._ir.primitives.boundary import ArrayKey, Store
 from graphc._ir.program import Phase
 from planner.eviction import Op
+
+_SMALL_SUM_RATIO = 512  # one that is so much smaller than its operands is not worth a store a tile
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +47,18 @@ class Step:
     writes: list[Value] = field(default_factory=list)
     loop: Loop = field(init=False)
     lag: float = 0  # behind the front of its loop, as a share of its axis
+
+    @property
+    def sum_array(self) -> ArrayKey | None:
+        """The bound array in which it adds up partial sums, if they are large and end up there."""
+        group = self.expression.group
+        if not self.expression.sums_root or group.members or self.writes[0].size_bytes:
+            return None
+        largest = max((element_count(x.node.shape) for x, _ in self.reads), default=0)
+        match [x.expression.group.leader.primitive for x, _ in self.writes[0].reads]:
+            case [Store(array)] if element_count(group.shape) * _SMALL_SUM_RATIO > largest:
+                return array
+        return None
 
     def unsplit(self) -> Step:
         """The same step, to be run whole. It keeps its loop, as one tile would."""

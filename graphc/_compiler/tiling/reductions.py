@@ -6,6 +6,8 @@ from graphc._ir.attributes import Reduction
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import add, maximum, multiply, subtract
 
+TILES_TO_MERGE, SMALL_BYTES = 4, 2**14  # at a time, where each one's results are so small
+
 # The reductions of one tensor. With a variance there must be a mean.
 Statistics = Mapping[Reduction, Node]
 

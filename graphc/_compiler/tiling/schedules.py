@@ -16,7 +16,7 @@ from graphc._ir.graph import Node
 from graphc._ir.primitives.arrangement import Concat
 from graphc._ir.program import Phase
 from planner.checkpointing import choose_checkpoints
-from planner.eviction import Op
+from planner.eviction import Op, RecomputationPlan
 
 Cuts = frozenset[int]  # the numbers of the groups that start a loop
 
@@ -54,6 +54,7 @@ class Scheduler:
         )
         # A little above each power of two, to allow for small tensors beside a large one.
         self._crossing_levels = [int(1.2 * largest_bytes) >> n for n in range(_CROSSING_LEVELS)]
+        self._plans: dict[tuple[Cuts, float], RecomputationPlan | None] = {}
         self._estimators: dict[object, Estimator] = {}
 
     def _steps(self, before_steps: Sequence[Sequence[int]]) -> tuple[list[Step], list[Step]]:
@@ -132,9 +133,12 @@ class Scheduler:
 
     def schedule(self, cuts: Cuts, cap_bytes: float) -> Estimator | None:
         """None if what is live between loops cannot be kept under the cap."""
-        workload, cost_limit = self._problem.workload, _MAX_RECOMPUTED * self._plain_cost
-        plan = choose_checkpoints(workload, cuts, self._kept_until, cap_bytes, cost_limit)
-        if plan is None:
+        if (cuts, cap_bytes) not in self._plans:
+            workload, cost_limit = self._problem.workload, _MAX_RECOMPUTED * self._plain_cost
+            self._plans[cuts, cap_bytes] = choose_checkpoints(
+                workload, cuts, self._kept_until, cap_bytes, cost_limit
+            )
+        if (plan := self._plans[cuts, cap_bytes]) is None:
             return None
         key = cuts, plan.before_steps
         if key not in self._estimators:
@@ -142,6 +146,9 @@ class Scheduler:
             loops, _ = form_loops(steps, {firsts[cut] for cut in cuts})
             self._estimators[key] = Estimator(loops, plan.cost, self._plain_cost)
         return self._estimators[key]
+
+    def forget_estimators(self) -> None:
+        self._estimators.clear()
 
 
 def schedulers(baseline: Executable) -> Iterator[Scheduler]:

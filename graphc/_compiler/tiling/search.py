@@ -9,10 +9,10 @@
 Estimates are quick, and unrolling is not. So the smallest tiling is chosen by estimates alone.
 """
 
+import gc
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache
 from itertools import takewhile
 
 from graphc._compiler.executable import Executable, Obstacle, assign_buffers
@@ -20,7 +20,7 @@ from graphc._compiler.lowering import lower
 from graphc._compiler.recomputation_search import MAX_EXTRA_WORK
 from graphc._compiler.tiling.estimates import Estimator, Tiling
 from graphc._compiler.tiling.obstacles import find_obstacle
-from graphc._compiler.tiling.schedules import Cuts, Scheduler, schedulers
+from graphc._compiler.tiling.schedules import schedulers
 from graphc._compiler.tiling.unrolling import unroll
 from graphc._support.concurrency import cached_property
 
@@ -44,7 +44,6 @@ class TilingSearch:
         self._baseline, self._ceiling_bytes = baseline, whole_bytes * (1 - _TOLERANCE)
         self._array_bytes = sum(baseline.signature.array_bytes.values())
         self._schedulers = list(schedulers(baseline))
-        self._estimator = cache(_schedule)
         self._scratch_sizes: dict[Hashable, int] = {}
 
     @property
@@ -62,6 +61,7 @@ class TilingSearch:
                 return executable
             # The next will probably be underestimated by as much as this one.
             aim_bytes = tiling.peak_bytes * limit_bytes / executable.arena_bytes * (1 - _MARGIN)
+            del executable
         return None
 
     def is_near_floor(self, limit_bytes: int) -> bool:
@@ -88,7 +88,7 @@ class TilingSearch:
             for crossing_bytes, cuts in scheduler.cut_choices(floor_bytes):
                 level = _level(floor_bytes)
                 while crossing_bytes <= floor_bytes and (
-                    estimator := self._estimator(scheduler, cuts, level)
+                    estimator := scheduler.schedule(cuts, _CAP_RATIO**level)
                 ):
                     estimators.append(estimator)
                     floor_bytes = _floor_bytes(estimator, floor_bytes)
@@ -106,10 +106,14 @@ class TilingSearch:
         levels = [_level(limit_bytes) + below for below in _LEVELS_BELOW]
         for scheduler in self._schedulers:
             for _, cuts in scheduler.cut_choices(limit_bytes * 0.8, limit_bytes / 16):
-                estimators = (self._estimator(scheduler, cuts, level) for level in levels)
+                estimators = (scheduler.schedule(cuts, _CAP_RATIO**level) for level in levels)
                 yield from filter(None, takewhile(bool, estimators))
 
     def _build(self, tiling: Tiling) -> Executable:
+        # What follows can set the process's peak memory, and the compiler pauses the collector.
+        for scheduler in self._schedulers:
+            scheduler.forget_estimators()
+        gc.collect(generation=1)
         baseline = self._baseline
         fused = unroll(tiling, baseline)
         lowered = lower(fused, baseline.target, self._scratch_sizes)
@@ -121,10 +125,6 @@ class TilingSearch:
             assignment=assign_buffers(lowered, baseline.optimizations),
             extra_work=tiling.extra_work,
         )
-
-
-def _schedule(scheduler: Scheduler, cuts: Cuts, level: int) -> Estimator | None:
-    return scheduler.schedule(cuts, _CAP_RATIO**level)
 
 
 def _level(size_bytes: float) -> int:

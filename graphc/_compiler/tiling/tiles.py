@@ -1,15 +1,15 @@
 """Emits one step, whole or a tile at a time, and carries its reductions from tile to tile."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from graphc._compiler.fusion import Split
 from graphc._compiler.tiling.building import Fetch, ProgramBuilder
 from graphc._compiler.tiling.loops import Step
-from graphc._compiler.tiling.reductions import Statistics, merge
+from graphc._compiler.tiling.reductions import SMALL_BYTES, TILES_TO_MERGE, Statistics, merge
 from graphc._ir.attributes import Reduction
 from graphc._ir.graph import Node, ancestors
-from graphc._ir.primitives.boundary import ArrayKey, store
+from graphc._ir.primitives.boundary import store
 from graphc._ir.primitives.elementwise import Elementwise, Reduce, add
 
 
@@ -20,14 +20,14 @@ class StepEmitter:
         step: Step,
         fetch: Fetch,
         splits: Mapping[Node, Split],
-        array: ArrayKey | None = None,
     ) -> None:
-        """`array` is where the step's one result will be stored, so its partial sums can go too."""
         self._builder, self._step, self._fetch = builder, step, fetch
-        self._splits, self._array = splits, array
+        self._splits, self._array = splits, step.sum_array
         self._group = step.expression.group
         self._sum: Node | None = None
         self._totals: dict[Node, Statistics] = {}  # by the node that is reduced
+        self._unmerged: list[tuple[Mapping[Node, Statistics], float]] = []  # with their shares
+        self._merged: Sequence[Node] = ()  # what the latest merge stored
 
     def emit(self, span: range) -> Mapping[Node, Node]:
         """Gives the group's results. One that is reduced is complete after the last tile."""
@@ -58,7 +58,7 @@ class StepEmitter:
         means = [x for own in partial.values() for x in own.values() if x not in results.values()]
         members = [*additions, *(copies[x] for x in group.members), *means]
         builder.emit(root, members, [*results.values(), *means], like=group)
-        return results | self._merged(partial, len(span) / span.stop) if partial else results
+        return results | self._reduce(partial, span) if partial else results
 
     def _keep_partial_sum(self, root: Node, additions: list[Node], total: Node) -> None:
         builder, origin = self._builder, self._group.root
@@ -89,18 +89,27 @@ class StepEmitter:
                 self._builder.stands_for(own[Reduction.MEAN], origin, self._splits[origin])
         return partial
 
-    def _merged(self, partial: Mapping[Node, Statistics], share: float) -> dict[Node, Node]:
+    def _reduce(self, partial: Mapping[Node, Statistics], span: range) -> dict[Node, Node]:
+        """Small results wait for a few more tiles, and are then merged in one operation."""
         if self._totals:
-            known = {x for own in (*partial.values(), *self._totals.values()) for x in own.values()}
-            self._totals = {x: merge(self._totals[x], own, share) for x, own in partial.items()}
-            stored = [x for own in self._totals.values() for x in own.values()]
-            members = ancestors(
-                stored, lambda x: x not in known and isinstance(x.primitive, Elementwise)
-            )
-            for origin, _ in self._reductions():
-                for node in self._totals[origin.inputs[0]].values():
-                    self._builder.stands_for(node, origin, self._splits[origin])
-            self._builder.emit(None, members, stored)
+            self._unmerged.append((partial, len(span) / span.stop))
         else:
             self._totals = dict(partial)
+        is_small = all(x.size_bytes <= SMALL_BYTES for x in self._step.writes if x.axis is None)
+        is_last = span.stop == self._step.expression.size
+        if is_last or len(self._unmerged) >= (TILES_TO_MERGE if is_small else 1):
+            self._merge()
         return {x: self._totals[x.inputs[0]][own.reduction] for x, own in self._reductions()}
+
+    def _merge(self) -> None:
+        for partial, share in self._unmerged:
+            self._totals = {x: merge(self._totals[x], own, share) for x, own in partial.items()}
+        stored = [x for own in self._totals.values() for x in own.values()]
+        members = ancestors(
+            stored, lambda x: isinstance(x.primitive, Elementwise) and x not in self._merged
+        )
+        for origin, _ in self._reductions():
+            for node in self._totals[origin.inputs[0]].values():
+                self._builder.stands_for(node, origin, self._splits[origin])
+        self._builder.emit(None, members, stored)
+        self._unmerged, self._merged = [], stored

@@ -15,7 +15,7 @@ from graphc._compiler.tiling.expressions import follow
 from graphc._compiler.tiling.loops import Loop, Step, Value
 from graphc._compiler.tiling.tiles import StepEmitter
 from graphc._ir.graph import Node
-from graphc._ir.primitives.boundary import ArrayKey, Store
+from graphc._ir.primitives.boundary import Store
 
 Spans = Mapping[Step, Sequence[range]]  # of each step, in each iteration
 
@@ -94,7 +94,7 @@ class _Unroller:
                 self._buffers[value] = TiledBuffer(
                     value.axis, join, is_bound=not value.size_bytes, is_kept=value.is_kept
                 )
-        return StepEmitter(self.builder, step, self._fetch, splits, _array_of(step))
+        return StepEmitter(self.builder, step, self._fetch, splits)
 
     def _keep(self, step: Step, span: range, results: Mapping[Node, Node]) -> None:
         for value in step.writes:
@@ -130,14 +130,3 @@ def _first_rows_to_come(reads: Sequence[Sequence[range]]) -> list[int]:
     end = max(span.stop for own in reads for span in own)
     starts = [min((x.start for x in spans if x), default=end) for spans in zip(*reads, strict=True)]
     return list(accumulate(reversed(starts[1:]), min, initial=end))[::-1]
-
-
-def _array_of(step: Step) -> ArrayKey | None:
-    """The bound array that a sum with no epilogue lies in, if it is all of one."""
-    if step.expression.group.members or not step.writes or step.writes[0].size_bytes:
-        return None
-    readers = (x.expression.group.leader.primitive for x, _ in step.writes[0].reads)
-    match list(readers):
-        case [Store(array)]:
-            return array
-    return None
