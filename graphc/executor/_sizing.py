@@ -1,5 +1,6 @@
 """Finds the largest batch that a budget allows."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from graphc.base import MXNetError
@@ -19,31 +20,34 @@ def filled(shapes: OpenShapes, batch: int) -> dict[str, tuple[int, ...]]:
     }
 
 
-def largest_batch(bytes_at: Callable[[int], int], budget_bytes: int) -> int:
-    """A batch that fits while the next does not, or 0.
+def largest_batch(
+    least_bytes: Callable[[int], int], plain_bytes: Callable[[int], int], budget_bytes: int
+) -> int:
+    """A batch whose smallest plan fits while that of the next does not, or 0.
 
-    Each size is a whole plan, so it interpolates: bytes are close to linear in the batch.
+    A smallest plan is slow to make, so it interpolates: bytes are close to linear in the batch.
+    Plans with no budget are quick, and give the first guess.
     """
-    fitting, fitting_bytes = 1, bytes_at(1)
-    if fitting_bytes > budget_bytes:
-        return 0
-    earlier, earlier_bytes = 0, 0  # the other point of the line
-    too_large = None
+    single_bytes = plain_bytes(1)
+    slope: float = plain_bytes(2) - single_bytes
+    earlier, earlier_bytes = 0, single_bytes - slope  # the other point of the line
+    guess = int(2 * (budget_bytes - earlier_bytes) / slope) if slope > 0 else 1
+    fitting, too_large = 0, None
     while too_large != fitting + 1:
-        if fitting_bytes == earlier_bytes and too_large is None and fitting > 2**20:
-            raise MXNetError("The plan does not grow with the batch, so no batch is the largest.")
-        slope = (fitting_bytes - earlier_bytes) / (fitting - earlier)
-        guess = fitting + int((budget_bytes - fitting_bytes) / slope) if slope > 0 else 16 * fitting
         guess = max(guess, fitting + 1)
         if too_large is not None:
             # Staying off both ends keeps the search logarithmic where the line is a poor guide.
             margin = (too_large - fitting) // 16
             guess = min(max(guess, fitting + margin), too_large - 1 - margin)
-        guess_bytes = bytes_at(guess)
-        if guess_bytes > budget_bytes:
-            too_large, earlier, earlier_bytes = guess, guess, guess_bytes
+        guess_bytes = least_bytes(guess)
+        fitting, too_large = (fitting, guess) if guess_bytes > budget_bytes else (guess, too_large)
+        if 8 * abs(guess - earlier) > guess:  # between nearer ones, the slope would be noise
+            slope = (guess_bytes - earlier_bytes) / (guess - earlier)
+        if slope <= 0 and too_large is None and fitting > 2**20:
+            raise MXNetError("The plan does not grow with the batch, so no batch is the largest.")
+        earlier, earlier_bytes = guess, guess_bytes
+        if slope > 0:
+            guess += math.floor((budget_bytes - guess_bytes) / slope)
         else:
-            if too_large is None:
-                earlier, earlier_bytes = fitting, fitting_bytes
-            fitting, fitting_bytes = guess, guess_bytes
+            guess = 16 * guess if too_large is None else (fitting + too_large) // 2
     return fitting

@@ -6,6 +6,7 @@ import operator
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -327,8 +328,8 @@ class Symbol:
     ) -> int:
         """The largest batch for which `plan` meets the budget. None marks it in the shapes.
 
-        That takes all the recomputation that helps, unless `optimizations` turns it off. If not
-        even one row fits, it raises MemoryBudgetError.
+        That takes all the recomputation and tiling that help, unless `optimizations` turns them
+        off. If not even one row fits, it raises MemoryBudgetError.
         """
         budget_bytes = checked_budget(memory_budget)
         if not isinstance(budget_bytes, int):
@@ -340,7 +341,8 @@ class Symbol:
             compiler = NetworkCompiler(self._network)  # these plans are not worth keeping
             return specialize(compiler, settings, filled(shapes, batch), type_dict).total_bytes
 
-        batch = largest_batch(total_bytes, budget_bytes)
+        plain_bytes = partial(total_bytes, settings=settings._replace(limit=None))
+        batch = largest_batch(total_bytes, plain_bytes, budget_bytes)
         if batch == 0:
             total_bytes(1, settings._replace(limit=budget_bytes))  # raises, and says why
         return max(batch, 1)
@@ -364,7 +366,8 @@ class Symbol:
 
         `grad_req` is "write", "add" or "null", for all arguments or in a list or dict of them.
         `memory_budget` caps the plan's `total_bytes`: it is bytes, a size such as "512MiB", or
-        "min". Values are recomputed as far as that takes, or else MemoryBudgetError is raised.
+        "min". Values are recomputed, and layers run in tiles, as far as that takes. If that is not
+        enough, MemoryBudgetError is raised.
         It uses the arena, auxiliary states and `shared_arg_names` of a `shared_exec`.
         `shared_buffer` has no effect.
         """

@@ -65,17 +65,18 @@ def max_batch(
         return plan(model, *batched, memory_budget=budget, **settings).total_bytes
 
     try:
-        least, least_bytes = 1, total_bytes(1)
+        total_bytes(1, None)
+        skipped = 0
     except ValueError:  # batch norm refuses to train on one value for each channel
-        least, least_bytes = 2, total_bytes(2)
-    if least_bytes > limit:
-        total_bytes(least, limit)  # raises, and says why
-    skipped = least - 1
-
-    def bytes_of(count: int) -> int:
-        return total_bytes(skipped + count) if count > 1 else least_bytes
-
-    return skipped + _largest_batch(bytes_of, limit)
+        skipped = 1
+    count = _largest_batch(
+        lambda count: total_bytes(skipped + count),
+        lambda count: total_bytes(skipped + count, None),
+        limit,
+    )
+    if count == 0:
+        total_bytes(skipped + 1, limit)  # raises, and says why
+    return skipped + max(count, 1)
 
 
 def plans() -> list[_MemoryPlan]:

@@ -356,7 +356,7 @@ class TestMaxBatch:
         with pytest.raises(mx.MXNetError, match="misspelt"):
             (data + 1).max_batch("1GiB", data=(4, 5), misspelt=(None, 5))
         with pytest.raises(mx.MXNetError, match="does not grow"):
-            largest_batch(lambda batch: 5, 10)
+            largest_batch(lambda batch: 5, lambda batch: 5, 10)
         with pytest.raises(ValueError, match="needs a size"):
             chain().max_batch("min", data=(None, 5))
 
@@ -366,6 +366,6 @@ class TestMaxBatch:
     )
     def test_the_search_needs_few_plans(self, size, most_plans):
         tried = []
-        batch = largest_batch(lambda n: tried.append(n) or size(n), 10**6)
+        batch = largest_batch(lambda n: tried.append(n) or size(n), size, 10**6)
         assert size(batch) <= 10**6 < size(batch + 1)
         assert len(tried) <= most_plans

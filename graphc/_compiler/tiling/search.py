@@ -13,14 +13,13 @@ import gc
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
-from itertools import takewhile
 
 from graphc._compiler.executable import Executable, Obstacle, assign_buffers
 from graphc._compiler.lowering import lower
 from graphc._compiler.recomputation_search import MAX_EXTRA_WORK
 from graphc._compiler.tiling.estimates import Estimator, Tiling
 from graphc._compiler.tiling.obstacles import find_obstacle
-from graphc._compiler.tiling.schedules import schedulers
+from graphc._compiler.tiling.schedules import Cuts, Scheduler, schedulers
 from graphc._compiler.tiling.unrolling import unroll
 from graphc._support.concurrency import cached_property
 
@@ -42,6 +41,7 @@ class TilingSearch:
     def __init__(self, baseline: Executable, whole_bytes: int) -> None:
         """The `baseline` recomputes nothing. Without tiles, the arena takes `whole_bytes`."""
         self._baseline, self._ceiling_bytes = baseline, whole_bytes * (1 - _TOLERANCE)
+        self._top_bytes = max(baseline.arena_bytes, 1)
         self._array_bytes = sum(baseline.signature.array_bytes.values())
         self._schedulers = list(schedulers(baseline))
         self._scratch_sizes: dict[Hashable, int] = {}
@@ -86,28 +86,52 @@ class TilingSearch:
         floor_bytes, estimators = self._ceiling_bytes, []
         for scheduler in self._schedulers:
             for crossing_bytes, cuts in scheduler.cut_choices(floor_bytes):
-                level = _level(floor_bytes)
-                while crossing_bytes <= floor_bytes and (
-                    estimator := scheduler.schedule(cuts, _CAP_RATIO**level)
-                ):
-                    estimators.append(estimator)
-                    floor_bytes = _floor_bytes(estimator, floor_bytes)
-                    if estimator.passing_bytes < floor_bytes / 4:
-                        break  # it is the tiles that take the memory
-                    level = max(level + 1, _level(min(floor_bytes, estimator.passing_bytes)))
-        aim_bytes = floor_bytes + self._slack(floor_bytes)
-        if floor_bytes < self._ceiling_bytes:
-            return _cheapest_within(
-                estimators, min(aim_bytes, (floor_bytes + self._ceiling_bytes) / 2)
-            )
-        return None
+                if crossing_bytes <= floor_bytes:
+                    floor_bytes = self._descend(scheduler, cuts, floor_bytes, estimators)
+        if floor_bytes >= self._ceiling_bytes:
+            return None
+        halfway_bytes = (floor_bytes + self._ceiling_bytes) / 2
+        return _cheapest_within(
+            estimators, min(floor_bytes + self._slack(floor_bytes), halfway_bytes)
+        )
+
+    def _descend(
+        self, scheduler: Scheduler, cuts: Cuts, floor_bytes: float, estimators: list[Estimator]
+    ) -> float:
+        """Lowers the cap, in ever smaller strides, for as long as that lowers the floor."""
+        level = self._level(floor_bytes)
+        first = self._schedule(scheduler, cuts, level)
+        if first is None or first.passing_bytes > floor_bytes:
+            return floor_bytes
+        estimators.append(first)
+        floor_bytes = _floor_bytes(first, floor_bytes)
+        for stride in 4, 2, 1:
+            while True:
+                next_level = max(level + stride, self._level(floor_bytes))
+                if (estimator := self._schedule(scheduler, cuts, next_level)) is None:
+                    break
+                estimators.append(estimator)
+                if (own_bytes := _floor_bytes(estimator, floor_bytes)) == floor_bytes:
+                    break
+                level, floor_bytes = next_level, own_bytes
+        return floor_bytes
 
     def _promising(self, limit_bytes: float) -> Iterator[Estimator]:
-        levels = [_level(limit_bytes) + below for below in _LEVELS_BELOW]
+        levels = [self._level(limit_bytes) + below for below in _LEVELS_BELOW]
         for scheduler in self._schedulers:
             for _, cuts in scheduler.cut_choices(limit_bytes * 0.8, limit_bytes / 16):
-                estimators = (scheduler.schedule(cuts, _CAP_RATIO**level) for level in levels)
-                yield from filter(None, takewhile(bool, estimators))
+                for level in levels:
+                    estimator = self._schedule(scheduler, cuts, level)
+                    if estimator is None:
+                        break
+                    yield estimator
+
+    def _level(self, size_bytes: float) -> int:
+        """The first whose cap is within this size. Caps scale with the batch, and so do choices."""
+        return math.ceil(math.log(max(size_bytes, 1) / self._top_bytes, _CAP_RATIO))
+
+    def _schedule(self, scheduler: Scheduler, cuts: Cuts, level: int) -> Estimator | None:
+        return scheduler.schedule(cuts, self._top_bytes * _CAP_RATIO**level)
 
     def _build(self, tiling: Tiling) -> Executable:
         # What follows can set the process's peak memory, and the compiler pauses the collector.
@@ -125,11 +149,6 @@ class TilingSearch:
             assignment=assign_buffers(lowered, baseline.optimizations),
             extra_work=tiling.extra_work,
         )
-
-
-def _level(size_bytes: float) -> int:
-    """The first whose cap is within this size. Levels are negative, and rise as caps fall."""
-    return math.ceil(math.log(max(size_bytes, 1), _CAP_RATIO))
 
 
 def _fitting(estimator: Estimator, limit_bytes: float) -> Iterator[Tiling]:
