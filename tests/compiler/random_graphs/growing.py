@@ -58,18 +58,20 @@ class Grower:
         self.summaries = []  # further outputs
         self.images = [Image(S.var(name), shape[0], sides) for name, shape in self.inputs.items()]
 
-    def network(self):
-        """The outputs, which are plain or losses, and the shapes of its inputs less the batch."""
+    def layers(self):
         layers = (self.convolution, self.concat, self.dense_layer) * 2 + (self.norm, self.pool)
         layers += self.activation, self.slice, self.assign, self.residual, self.dropout, self.gate
-        layers += (
-            self.multiply_add,
-            self.skip,
-            *[self.residual_block] * self.scale.residual_blocks,
-        )
+        layers += self.multiply_add, self.skip
+        return layers + (self.residual_block,) * self.scale.residual_blocks
+
+    def grows(self, image):
+        return image.channels <= self.scale.most_channels
+
+    def network(self):
+        """The outputs, which are plain or losses, and the shapes of its inputs less the batch."""
         for _ in range(self.random.randint(*self.scale.layers)):
-            image = self.random.choice(layers)(self.pick())
-            if image.channels <= self.scale.most_channels:
+            image = self.random.choice(self.layers())(self.pick())
+            if self.grows(image):
                 self.images.append(image)
         ends = [self.images[-1], *(self.pick() for _ in range(self.random.randint(0, 2)))]
         symbol = S.Group([*map(self.head, ends), *self.summaries])

@@ -12,6 +12,7 @@ from graphc._runtime import targets
 from tests.compiler.random_graphs.checking import checking
 from tests.compiler.random_graphs.growing import SMALL, Grower
 from tests.compiler.random_graphs.repeats import compare_repeats
+from tests.compiler.random_graphs.reshaping import LONG, ReshapingGrower
 from tests.support.harness import (
     PLAIN,
     TOLERANCES,
@@ -22,18 +23,19 @@ from tests.support.harness import (
     fill_like_a_network,
     heads_for,
 )
+from tests.support.tiling import forced_tiles
 
 SWITCHES = [field.name for field in fields(mx.Optimizations) if field.default]
 EARLIER_GRADIENT = 3
 
 
 class Trial:
-    optimizations = mx.Optimizations()
+    optimizations, grower = mx.Optimizations(), Grower
 
     def __init__(self, random, dtype, scale=SMALL):
         self.dtype = dtype
         with mx.name.NameManager():
-            grower = Grower(random, is_smooth=dtype == "float32", scale=scale)
+            grower = self.grower(random, is_smooth=dtype == "float32", scale=scale)
             self.symbol, self.rowless = grower.network()
         self.batches = [random.choice((2, 3, 1, 5)) for _ in range(random.randint(1, 3))]
         requests = random.choice([["write"], ["write", "add", "null"], ["add"], ["null"]])
@@ -185,3 +187,27 @@ class MixedTrial(Trial):
             )
             error, lost, size = map(np.linalg.norm, (found - exact, single - exact, exact))
             assert error <= 2**-7 * size + 4 * 2**16 * lost, kind
+
+
+class TiledTrial(Trial):
+    """Its axes, its loops, their counts of tiles and what they recompute are drawn too."""
+
+    grower = ReshapingGrower
+
+    def __init__(self, random, dtype, scale=LONG):
+        Trial.__init__(self, random, dtype, scale)
+        self.tightness, self.tiling_seed = None, random.randrange(2**32)
+        if self.switched_off in ("tile", "recompute", "reuse_memory"):
+            self.switched_off = None
+
+    def _run(self, context):
+        with forced_tiles(self.tiling_seed):
+            yield from super()._run(context)
+
+    def _check_differences(self, reference, values):
+        """The other trials hold the reference against finite differences."""
+
+
+class MixedTiledTrial(TiledTrial, MixedTrial):
+    def __init__(self, random, scale=LONG):
+        super().__init__(random, "float32", scale)
