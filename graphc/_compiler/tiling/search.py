@@ -90,10 +90,11 @@ class TilingSearch:
                 while crossing_bytes <= floor_bytes and (
                     estimator := scheduler.schedule(cuts, _CAP_RATIO**level)
                 ):
-                    estimators.append(estimator)
-                    floor_bytes = _floor_bytes(estimator, floor_bytes)
-                    if estimator.passing_bytes < floor_bytes / 4:
-                        break  # it is the tiles that take the memory
+                    if estimator not in estimators[-1:]:
+                        estimators.append(estimator)
+                        floor_bytes = _floor_bytes(estimator, floor_bytes)
+                    if estimator.passing_bytes < floor_bytes / 4 or level == 0:
+                        break  # it is the tiles that take the memory, or no cap is lower
                     level = max(level + 1, _level(min(floor_bytes, estimator.passing_bytes)))
         aim_bytes = floor_bytes + self._slack(floor_bytes)
         if floor_bytes < self._ceiling_bytes:
