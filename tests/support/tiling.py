@@ -6,28 +6,32 @@ from random import Random
 from unittest import mock
 
 from graphc._compiler import pipeline
+from graphc._compiler.tiling import schedules
 from graphc._compiler.tiling.axes import AxisPropagation
 from graphc._compiler.tiling.estimates import Tiling
-from graphc._compiler.tiling.schedules import schedulers
 from graphc._compiler.tiling.search import TilingSearch
 
 
 @contextmanager
-def forced_tiles(seed=0, axis=None, count=None):
+def forced_tiles(seed=0, axis=None, count=None, *, recomputes_all=False):
     """Gives a list of the executables that are compiled meanwhile with no budget.
 
     With an `axis`, the largest tensors are split along that one, and every loop is tiled.
-    All that is not given is drawn.
+    With `recomputes_all`, each group is a loop, and keeps little. What is not given is drawn.
     """
     executables = []
 
     def meet_budget(baseline, _):
         if not baseline.optimizations.tile:
             return baseline
-        executables.append(_tiled(baseline, Random(seed), axis, count))
+        executables.append(_tiled(baseline, Random(seed), axis, count, recomputes_all))
+        _check_scratch(executables[-1])
         return executables[-1]
 
-    with mock.patch.object(pipeline, "meet_budget", meet_budget):
+    with (
+        mock.patch.object(pipeline, "meet_budget", meet_budget),
+        mock.patch.object(schedules, "_MAX_RECOMPUTED", 5),
+    ):
         yield executables
 
 
@@ -40,7 +44,14 @@ def split_axes(executable):
     return axes
 
 
-def _tiled(baseline, random, axis, count):
+def _check_scratch(executable):
+    """Tiles that look alike share one answer about their scratch."""
+    for operation in executable.lowered.kernels.values():
+        size_bytes = operation.scratch.size_bytes if operation.scratch else 0
+        assert executable.target.scratch_bytes(operation.instruction) <= size_bytes
+
+
+def _tiled(baseline, random, axis, count, recomputes_all):
     chance_whole = random.choice((0, 0, 0.1, 0.3)) if axis is None else 0
     axes = {}
 
@@ -48,13 +59,14 @@ def _tiled(baseline, random, axis, count):
         return axes or _draw_axes(propagation, axes, random, axis, chance_whole)
 
     with mock.patch.object(AxisPropagation, "choose", choose):
-        scheduler = random.choice(list(schedulers(baseline)))
-    chance_cut = random.choice((0, 0, 0.1, 0.4))
+        scheduler = random.choice(list(schedules.schedulers(baseline)))
+    chance_cut = 1 if recomputes_all else random.choice((0, 0, 0.1, 0.4))
     cuts = scheduler._barriers | {
         x for x in range(len(baseline.fused.groups)) if random.random() < chance_cut
     }
     # The lowest cap that can be met recomputes the most.
-    caps = [baseline.arena_bytes * 0.7**n for n in range(random.choice((0, 3, 12, 12)), 0, -1)]
+    levels = 12 if recomputes_all else random.choice((0, 3, 12, 12))
+    caps = [baseline.arena_bytes * 0.7**n for n in range(levels, 0, -1)]
     estimators = (scheduler.schedule(frozenset(cuts), cap) for cap in (*caps, math.inf))
     loops = next(filter(None, estimators)).loops
     tiled = {
