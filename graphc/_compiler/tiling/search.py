@@ -11,8 +11,9 @@ Estimates are quick, and unrolling is not. So the smallest tiling is chosen by e
 
 import gc
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from graphc._compiler.executable import Executable, Obstacle, assign_buffers
 from graphc._compiler.lowering import lower
@@ -29,6 +30,9 @@ _MAX_ATTEMPTS = 3
 _MARGIN, _MAX_ERROR = 0.03, 0.15  # by which an estimate often, and seldom, falls short
 # Each operation takes a millisecond to plan and compile, and some kilobytes to keep.
 _MAX_OPERATIONS = 30_000
+# A schedule takes about a microsecond for each pair of a loop and a step. Effort is counted in such
+# pairs, and not by the clock, so that a program always gets the same plan.
+_MAX_EFFORT = 8_000_000
 # The smallest tiling may be so much above the floor if that saves work, and tiles are not used at
 # all unless they save as much.
 _TOLERANCE = 0.05
@@ -37,11 +41,31 @@ _TOLERANCE = 0.05
 _SETTINGS = (1 / 8, 32), (1 / 8, 8), (1 / 2, 32), (1 / 2, 8), (1, 8), (1, 2)
 
 
+class _Caps:
+    """Makes schedules under a ladder of caps, until one search has spent its effort.
+
+    The caps are shares of the plain arena, so that like choices are made at every batch size.
+    """
+
+    def __init__(self, baseline: Executable) -> None:
+        self._top_bytes, self._step_count = max(baseline.arena_bytes, 1), len(baseline.fused.groups)
+        self._effort = 0
+
+    def level(self, size_bytes: float) -> int:
+        """The first whose cap is within this size."""
+        return math.ceil(math.log(max(size_bytes, 1) / self._top_bytes, _CAP_RATIO))
+
+    def schedule(self, scheduler: Scheduler, cuts: Cuts, level: int) -> Estimator | None:
+        self._effort += len(cuts) * self._step_count
+        if self._effort > _MAX_EFFORT:
+            return None
+        return scheduler.schedule(cuts, self._top_bytes * _CAP_RATIO**level)
+
+
 class TilingSearch:
     def __init__(self, baseline: Executable, whole_bytes: int) -> None:
         """The `baseline` recomputes nothing. Without tiles, the arena takes `whole_bytes`."""
         self._baseline, self._ceiling_bytes = baseline, whole_bytes * (1 - _TOLERANCE)
-        self._top_bytes = max(baseline.arena_bytes, 1)
         self._array_bytes = sum(baseline.signature.array_bytes.values())
         self._schedulers = list(schedulers(baseline))
         self._scratch_sizes: dict[Hashable, int] = {}
@@ -83,11 +107,13 @@ class TilingSearch:
 
     @cached_property
     def _smallest_tiling(self) -> Tiling | None:
-        floor_bytes, estimators = self._ceiling_bytes, []
+        floor_bytes, estimators, caps = self._ceiling_bytes, [], _Caps(self._baseline)
         for scheduler in self._schedulers:
             for crossing_bytes, cuts in scheduler.cut_choices(floor_bytes):
                 if crossing_bytes <= floor_bytes:
-                    floor_bytes = self._descend(scheduler, cuts, floor_bytes, estimators)
+                    schedule = partial(caps.schedule, scheduler, cuts)
+                    floor_bytes, tried = _descend(schedule, caps, floor_bytes)
+                    estimators += tried
         if floor_bytes >= self._ceiling_bytes:
             return None
         halfway_bytes = (floor_bytes + self._ceiling_bytes) / 2
@@ -95,43 +121,16 @@ class TilingSearch:
             estimators, min(floor_bytes + self._slack(floor_bytes), halfway_bytes)
         )
 
-    def _descend(
-        self, scheduler: Scheduler, cuts: Cuts, floor_bytes: float, estimators: list[Estimator]
-    ) -> float:
-        """Lowers the cap, in ever smaller strides, for as long as that lowers the floor."""
-        level = self._level(floor_bytes)
-        first = self._schedule(scheduler, cuts, level)
-        if first is None or first.passing_bytes > floor_bytes:
-            return floor_bytes
-        estimators.append(first)
-        floor_bytes = _floor_bytes(first, floor_bytes)
-        for stride in 4, 2, 1:
-            while True:
-                next_level = max(level + stride, self._level(floor_bytes))
-                if (estimator := self._schedule(scheduler, cuts, next_level)) is None:
-                    break
-                estimators.append(estimator)
-                if (own_bytes := _floor_bytes(estimator, floor_bytes)) == floor_bytes:
-                    break
-                level, floor_bytes = next_level, own_bytes
-        return floor_bytes
-
     def _promising(self, limit_bytes: float) -> Iterator[Estimator]:
-        levels = [self._level(limit_bytes) + below for below in _LEVELS_BELOW]
+        caps = _Caps(self._baseline)
+        levels = [caps.level(limit_bytes) + below for below in _LEVELS_BELOW]
         for scheduler in self._schedulers:
             for _, cuts in scheduler.cut_choices(limit_bytes * 0.8, limit_bytes / 16):
                 for level in levels:
-                    estimator = self._schedule(scheduler, cuts, level)
+                    estimator = caps.schedule(scheduler, cuts, level)
                     if estimator is None:
                         break
                     yield estimator
-
-    def _level(self, size_bytes: float) -> int:
-        """The first whose cap is within this size. Caps scale with the batch, and so do choices."""
-        return math.ceil(math.log(max(size_bytes, 1) / self._top_bytes, _CAP_RATIO))
-
-    def _schedule(self, scheduler: Scheduler, cuts: Cuts, level: int) -> Estimator | None:
-        return scheduler.schedule(cuts, self._top_bytes * _CAP_RATIO**level)
 
     def _build(self, tiling: Tiling) -> Executable:
         # What follows can set the process's peak memory, and the compiler pauses the collector.
@@ -149,6 +148,24 @@ class TilingSearch:
             assignment=assign_buffers(lowered, baseline.optimizations),
             extra_work=tiling.extra_work,
         )
+
+
+def _descend(
+    schedule: Callable[[int], Estimator | None], caps: _Caps, floor_bytes: float
+) -> tuple[float, list[Estimator]]:
+    """Lowers the cap, in ever smaller strides, for as long as that lowers the floor."""
+    level = caps.level(floor_bytes)
+    first = schedule(level)
+    if first is None or first.passing_bytes > floor_bytes:
+        return floor_bytes, []
+    floor_bytes, estimators = _floor_bytes(first, floor_bytes), [first]
+    for stride in 4, 2, 1:
+        while estimator := schedule(next_level := max(level + stride, caps.level(floor_bytes))):
+            estimators.append(estimator)
+            if (own_bytes := _floor_bytes(estimator, floor_bytes)) == floor_bytes:
+                break
+            level, floor_bytes = next_level, own_bytes
+    return floor_bytes, estimators
 
 
 def _fitting(estimator: Estimator, limit_bytes: float) -> Iterator[Tiling]:

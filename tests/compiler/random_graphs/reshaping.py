@@ -119,7 +119,9 @@ class ReshapingGrower(Grower):
 
     def softmax(self, image):
         function = self.random.choice((S.softmax, S.log_softmax))
-        return image._replace(symbol=function(image.symbol, axis=self.random.randrange(2 + self.rank)))
+        return image._replace(
+            symbol=function(image.symbol, axis=self.random.randrange(2 + self.rank))
+        )
 
     def statistic(self, image):
         """Noise parts equal elements, since each of a tie would get the whole gradient."""
