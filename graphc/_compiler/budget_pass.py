@@ -2,6 +2,7 @@
 
     if it does not fit: stop keeping packed copies of constant weights
     if it still does not fit: recompute forward values instead of keeping them
+    if it still does not fit, or recomputes much: run in tiles, as the package `tiling` describes
 
 Three modules choose what to recompute. `recomputation` describes the program as values, sizes and
 costs. `planner.eviction` simulates it under a cap on live bytes, and evicts what is cheapest to
@@ -15,7 +16,11 @@ from graphc._compiler.executable import Executable, assign_buffers
 from graphc._compiler.lowering import lower
 from graphc._compiler.packs import packs_in_each_phase
 from graphc._compiler.recomputation_search import recompute_within
+from graphc._compiler.tiling.search import TilingSearch
 from graphc._support.collector import collector_paused
+
+# Tiles change the last bits of sums, and are slower to plan, so they have to save real work.
+_WORK_WORTH_TILING, _WORK_WORTH_SAVING = 0.5, 0.2
 
 
 @collector_paused()
@@ -29,4 +34,25 @@ def meet_budget(baseline: Executable, budget: Budget) -> Executable:
     may_recompute = baseline.optimizations.recompute and baseline.optimizations.reuse_memory
     if budget.admits(baseline) or not may_recompute:
         return baseline
-    return recompute_within(baseline, budget.allowance_bytes(baseline))
+    limit_bytes = budget.allowance_bytes(baseline)
+    whole = recompute_within(baseline, limit_bytes)
+    return _tiled(baseline, whole, limit_bytes) if baseline.optimizations.tile else whole
+
+
+def _tiled(baseline: Executable, whole: Executable, limit_bytes: int) -> Executable:
+    """`whole` is the best without tiles."""
+    fits = whole.arena_bytes <= limit_bytes
+    if fits and whole.extra_work <= _WORK_WORTH_TILING:
+        return whole
+    search = TilingSearch(baseline, whole.arena_bytes)
+    # Errors and max_batch take the smallest plan for the least that works, so none may be smaller.
+    if (
+        not fits
+        and not search.is_near_floor(limit_bytes)
+        and (tiled := search.cheapest(limit_bytes))
+    ):
+        return tiled
+    known = whole if fits else search.smallest or whole
+    if known.arena_bytes > limit_bytes:
+        return replace(known, obstacle=search.obstacle)
+    return search.cheapest(limit_bytes, known.extra_work - _WORK_WORTH_SAVING) or known

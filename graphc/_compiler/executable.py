@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from backends import host
 from backends.backend import Backend, Code, Packer, Task
@@ -21,6 +22,13 @@ from planner.planning import plan_memory
 from planner.schedule import Copy
 
 
+class Obstacle(NamedTuple):
+    """A layer that cannot run in tiles, with the tensors that it needs whole."""
+
+    size_bytes: int
+    layer: str
+
+
 @dataclass(frozen=True, eq=False)
 class Executable:
     """It is tied to no address, so any number of executors can load it.
@@ -35,7 +43,8 @@ class Executable:
     fused: FusedProgram
     lowered: LoweredProgram
     assignment: BufferAssignment
-    extra_work: float = 0  # an estimate of what it recomputes, as a share of the plain step
+    extra_work: float = 0  # an estimate for recomputing and tiling, as a share of the plain step
+    obstacle: Obstacle | None = None  # the largest, if tiling could not meet a budget
     _code: dict[Phase, Code] = field(default_factory=dict, init=False)
 
     @property
@@ -55,11 +64,12 @@ class Executable:
 
     @cached_property
     def recomputation_inputs(self) -> frozenset[ArrayKey]:
-        """The arrays that the backward pass reads in order to recompute."""
+        """The forward pass's inputs that the backward pass reads in order to recompute."""
         operations = self.lowered.operations
         recomputed = (x for x in operations if x.is_recomputed and x.phase is Phase.BACKWARD)
         names = {part.tensor.name for x in recomputed for part in x.step.all_reads}
-        return frozenset(array for array in self.signature.reads if str(array) in names)
+        forward = (x for x, phase in self.signature.reads.items() if phase is Phase.FORWARD)
+        return frozenset(array for array in forward if str(array) in names)
 
     @cached_property
     def backward_reads(self) -> frozenset[ArrayKey]:

@@ -5,7 +5,7 @@ activations and the additions of gradients run in a convolution's epilogue.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -36,7 +36,7 @@ class Precision:
         return "bfloat16" if node in self.narrowed else node.dtype
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Group:
     """One kernel or copy: a `root` that is not elementwise, the nodes fused after it, or both."""
 
@@ -47,6 +47,15 @@ class Group:
     stored: tuple[Node, ...]  # those of the root and members that another group reads
     reduced_axes: tuple[int, ...] = ()  # of its reductions, up to axes of size 1
     is_recomputed: bool = False  # later groups read what it stores in place of the earlier value
+    origin: "Group | None" = None  # the group that this one is a tile of
+
+    @property
+    def scratch_key(self) -> Hashable:
+        """The same for groups that need the same scratch, as most tiles of one do."""
+        if self.origin is None:
+            return self
+        root = self.root and (self.root.primitive, *(x.shape for x in self.root.inputs))
+        return self.origin, root, self.shape, len(self.members)
 
     @property
     def leader(self) -> Node:
@@ -62,11 +71,25 @@ class Group:
         return printable(f"{self.phase.name.lower():8} {what}{joined}{stores}{again}  # {layer}")
 
 
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A tensor that is computed in tiles. For reports, which show all its parts as one."""
+
+    shape: tuple[int, ...]
+    axis: int | None  # None if each tile gives a partial sum of all of it
+    count: int
+    tile_size: int  # of the largest, along the axis
+    loop: int  # the same for all that are computed together, and higher for later ones
+
+
 @dataclass(frozen=True)
 class FusedProgram:
     groups: tuple[Group, ...]
     inlined: frozenset[Node]
     precision: Precision = field(default_factory=Precision)
+    # Tiles take the layout of the whole tensor, as their own shapes might suggest another.
+    layouts: Mapping[Node, Sequence[int]] = field(default_factory=dict)
+    splits: Mapping[Node, Split] = field(default_factory=dict)
 
     @cached_property
     def use_counts(self) -> Counter[Node]:

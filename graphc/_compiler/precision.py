@@ -24,9 +24,10 @@ from graphc._ir.program import Phase, Program
 
 Phases = Mapping[Node, Phase]  # every live node, in topological order
 
+IS_A_SUM = "it is a sum or a statistic"
+
 _ARRANGEMENTS = ViewPrimitive, Concat, UpdateSlice
 _ADDITIONS = Elementwise(Function.ADD), Elementwise(Function.SUBTRACT)
-_COMPARISONS = Function.EQUAL, Function.GREATER, Function.GREATER_EQUAL
 
 
 def assign_storage_types(program: Program, fused: FusedProgram) -> FusedProgram:
@@ -42,7 +43,7 @@ def assign_storage_types(program: Program, fused: FusedProgram) -> FusedProgram:
 def _reasons(phases: Phases, stored: Collection[Node]) -> Iterator[tuple[str, Collection[Node]]]:
     """Nodes that stay float32, and why, in the words that a plan shows its user."""
     from_products, statistics = _after_products(phases)
-    yield "it is a sum or a statistic", statistics
+    yield IS_A_SUM, statistics
     yield "it is small, and is broadcast", _broadcast(phases)
     yield "it is an index, or decides one, a mask or a maximum", _exact(phases)
     yield (
@@ -116,7 +117,7 @@ def _compares_tensors(node: Node) -> bool:
     """If only one side were rounded, elements that should be equal would not be."""
     return (
         isinstance(node.primitive, Elementwise)
-        and node.primitive.function in _COMPARISONS
+        and node.primitive.compares
         and len({x for x in node.inputs if x.shape}) == 2
     )
 

@@ -24,20 +24,21 @@ the same caps, so the size that an error reports as the smallest agrees with whi
 
 import math
 from bisect import bisect_left
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cache
 from itertools import count
 
 from graphc._compiler.executable import Executable, assign_buffers
 from graphc._compiler.lowering import lower
-from graphc._compiler.recomputation import RecomputationProblem
+from graphc._compiler.recomputation import RecomputationProblem, Rules
 from planner.eviction import RecomputationPlan, choose_recomputations
 
 _CAP_RATIO = 0.98  # of each level's cap to the one before
 # A proposal's peak is often below its cap, so caps up to this many levels above a size are tried.
 _SLACK_LEVELS = 4
 # Recomputation may cost this many times the whole program. More would save almost no memory.
-_MAX_EXTRA_WORK = 3
+MAX_EXTRA_WORK = 3
 
 
 def recompute_within(baseline: Executable, arena_limit_bytes: int) -> Executable:
@@ -54,7 +55,7 @@ class _CapSearch:
 
     def __init__(self, baseline: Executable) -> None:
         self._baseline = baseline
-        self._problem = RecomputationProblem(baseline)
+        self._problem = RecomputationProblem(baseline, Rules())
         workload = self._problem.workload
         self._baseline_cost = sum(step.cost for step in workload.steps)
         uncapped = choose_recomputations(workload, math.inf, 0)
@@ -63,6 +64,10 @@ class _CapSearch:
         self._proposal = cache(self._simulate)
         self._arena_bytes = {uncapped.before_steps: baseline.arena_bytes}  # by evaluated proposal
         self._best = baseline
+        self._scratch_sizes: dict[Hashable, int] = {
+            group: x.scratch.size_bytes if x.scratch else 0
+            for group, x in baseline.lowered.kernels.items()
+        }
 
     def first_within(self, arena_limit_bytes: int) -> Executable | None:
         target_bytes = arena_limit_bytes
@@ -97,7 +102,7 @@ class _CapSearch:
 
     def _simulate(self, level: int) -> RecomputationPlan | None:
         cap_bytes = self._uncapped_bytes * _CAP_RATIO**level
-        cost_limit = _MAX_EXTRA_WORK * self._baseline_cost
+        cost_limit = MAX_EXTRA_WORK * self._baseline_cost
         workload = self._problem.workload
         return choose_recomputations(workload, cap_bytes, cost_limit) if cap_bytes >= 1 else None
 
@@ -105,7 +110,7 @@ class _CapSearch:
         """The arena that a proposal needs. Only the best executable is kept, as each is large."""
         if proposal.before_steps not in self._arena_bytes:
             fused = self._problem.apply(proposal)
-            lowered = lower(fused, self._baseline.target, earlier=self._baseline.lowered)
+            lowered = lower(fused, self._baseline.target, self._scratch_sizes)
             assignment = assign_buffers(lowered, self._baseline.optimizations)
             self._arena_bytes[proposal.before_steps] = assignment.arena_bytes
             if assignment.arena_bytes < self._best.arena_bytes:
