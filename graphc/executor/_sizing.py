@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from graphc.base import MXNetError
 
 OpenShapes = Mapping[str, Sequence[int | None]]
+
+_MARGIN_RATIO = 32
 
 
 def filled(shapes: OpenShapes, batch: int) -> dict[str, tuple[int, ...]]:
@@ -20,34 +23,46 @@ def filled(shapes: OpenShapes, batch: int) -> dict[str, tuple[int, ...]]:
     }
 
 
+class _Trial(NamedTuple):
+    batch: int
+    size_bytes: int
+
+    def slope_to(self, other: "_Trial") -> float:
+        return (other.size_bytes - self.size_bytes) / (other.batch - self.batch)
+
+    def extrapolated(self, slope: float, size_bytes: int) -> int:
+        """The batch that would take so many bytes."""
+        return self.batch + math.floor((size_bytes - self.size_bytes) / slope)
+
+
 def largest_batch(
     least_bytes: Callable[[int], int], plain_bytes: Callable[[int], int], budget_bytes: int
 ) -> int:
     """A batch whose smallest plan fits while that of the next does not, or 0.
 
     A smallest plan is slow to make, so it interpolates: bytes are close to linear in the batch.
-    Plans with no budget are quick, and give the first guess.
+    Plans with no budget are quick, and give the first guess and what an empty batch would take.
     """
-    single_bytes = plain_bytes(1)
-    slope: float = plain_bytes(2) - single_bytes
-    earlier, earlier_bytes = 0, single_bytes - slope  # the other point of the line
-    guess = int(2 * (budget_bytes - earlier_bytes) / slope) if slope > 0 else 1
-    fitting, too_large = 0, None
-    while too_large != fitting + 1:
-        guess = max(guess, fitting + 1)
-        if too_large is not None:
-            # Staying off both ends keeps the search logarithmic where the line is a poor guide.
-            margin = (too_large - fitting) // 16
-            guess = min(max(guess, fitting + margin), too_large - 1 - margin)
-        guess_bytes = least_bytes(guess)
-        fitting, too_large = (fitting, guess) if guess_bytes > budget_bytes else (guess, too_large)
-        if 8 * abs(guess - earlier) > guess:  # between nearer ones, the slope would be noise
-            slope = (guess_bytes - earlier_bytes) / (guess - earlier)
-        if slope <= 0 and too_large is None and fitting > 2**20:
-            raise MXNetError("The plan does not grow with the batch, so no batch is the largest.")
-        earlier, earlier_bytes = guess, guess_bytes
-        if slope > 0:
-            guess += math.floor((budget_bytes - guess_bytes) / slope)
+    single = _Trial(1, plain_bytes(1))
+    slope = single.slope_to(_Trial(2, plain_bytes(2)))
+    earlier = fitting = _Trial(0, min(single.size_bytes - int(slope), budget_bytes))
+    guess = 2 * fitting.extrapolated(slope, budget_bytes) if slope > 0 else 1
+    too_large: _Trial | None = None
+    while not too_large or too_large.batch > fitting.batch + 1:
+        trial = _Trial(batch := max(guess, fitting.batch + 1), least_bytes(batch))
+        if trial.size_bytes <= budget_bytes:
+            earlier, fitting = fitting, trial
         else:
-            guess = 16 * guess if too_large is None else (fitting + too_large) // 2
-    return fitting
+            too_large = trial
+        if too_large:
+            guess = fitting.extrapolated(fitting.slope_to(too_large), budget_bytes)
+            # Staying off both ends keeps the search logarithmic where the line is a poor guide.
+            margin = (too_large.batch - fitting.batch) // _MARGIN_RATIO
+            guess = min(max(guess, fitting.batch + margin), too_large.batch - 1 - margin)
+        elif (slope := earlier.slope_to(fitting)) > 0:
+            guess = fitting.extrapolated(slope, budget_bytes)
+        elif fitting.batch > 2**20:
+            raise MXNetError("The plan does not grow with the batch, so no batch is the largest.")
+        else:
+            guess = fitting.batch + 4 * (fitting.batch - earlier.batch)
+    return fitting.batch

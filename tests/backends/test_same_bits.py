@@ -8,7 +8,15 @@ import pytest
 import graphc as mx
 from tests.compiler.random_graphs.growing import LARGE, Grower
 from tests.compiler.random_graphs.repeats import compare_repeats
-from tests.support.harness import assert_close, bind, draw, fill_like_a_network, run_step, variables
+from tests.support.harness import (
+    WHOLE,
+    assert_close,
+    bind,
+    draw,
+    fill_like_a_network,
+    run_step,
+    variables,
+)
 
 S = mx.sym
 
@@ -38,7 +46,9 @@ def test_a_budget_keeps_the_gradient_of_a_maximum(shape, cache_bytes, use_cpu):
     use_cpu(cache_bytes=cache_bytes)
     net = residual_peaks(shape[1], kernel=3)
     values = fill_like_a_network(net, data=shape)
-    plain, smallest = (bind(net, values, mx.cpu(), memory_budget=x) for x in (None, "min"))
+    plain, smallest = (
+        bind(net, values, mx.cpu(), memory_budget=x, optimizations=WHOLE) for x in (None, "min")
+    )
     assert "Transform(" in smallest.memory_plan.stage("kernels")
     assert compare_repeats(smallest)
     np.testing.assert_equal(run_step(smallest), run_step(plain))
@@ -52,7 +62,7 @@ def count_repeats_in_large_networks(seeds, use_cpu):
         net, rowless = Grower(random, is_smooth=False, scale=LARGE).network()
         rows = random.choice((1, 2, 5))
         values = fill_like_a_network(net, **{k: (rows, *x) for k, x in rowless.items()})
-        executor = bind(net, values, mx.cpu(), memory_budget="min")
+        executor = bind(net, values, mx.cpu(), memory_budget="min", optimizations=WHOLE)
         count = compare_repeats(executor)
         compared += count * ("Transform(" in executor.memory_plan.stage("kernels"))
     return compared

@@ -362,7 +362,12 @@ class TestMaxBatch:
 
     @pytest.mark.parametrize(
         ("size", "most_plans"),
-        [(lambda n: 5000 + 37 * n, 5), (lambda n: n * n, 40), (lambda n: 10**5 * (n // 900), 60)],
+        [
+            (lambda n: 5000 + 37 * n, 5),
+            (lambda n: n * n, 40),
+            (lambda n: 10**5 * (n // 900), 60),
+            (lambda n: int(1000 * n**0.5), 16),
+        ],
     )
     def test_the_search_needs_few_plans(self, size, most_plans):
         tried = []

@@ -32,7 +32,7 @@ STYLES = {
 # Recomputation acts only under a budget, and is tested with those.
 SWITCHES = [x.name for x in fields(mx.Optimizations) if x.default and x.name != "recompute"]
 FOR_SPEED = ("pool_first", "keep_packs", "winograd")
-FOR_UNETS = ("split_concats",)
+FOR_UNETS, FOR_BUDGETS = ("split_concats",), ("tile",)
 
 
 def conv(source, filters, size=3, weight=None):
@@ -81,7 +81,9 @@ def test_each_optimization_can_be_off_alone(switch, context):
     matches_the_plain_program(dense_network(3), context, mx.Optimizations(**{switch: False}))
 
 
-@pytest.mark.parametrize("switch", [x for x in SWITCHES if x not in (*FOR_SPEED, *FOR_UNETS)])
+@pytest.mark.parametrize(
+    "switch", [x for x in SWITCHES if x not in FOR_SPEED + FOR_UNETS + FOR_BUDGETS]
+)
 def test_each_optimization_saves_memory(switch):
     def arena_bytes(options):
         return dense_network(8).plan(mx.reference(), optimizations=options, data=SHAPE).arena_bytes

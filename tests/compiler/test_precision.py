@@ -11,7 +11,7 @@ import graphc as mx
 from tests.compiler.test_budget import FAMILIES, SHAPE, classify, total
 from tests.compiler.test_dense_blocks import conv, dense_network
 from tests.support.harness import assert_close, bind, fill_like_a_network, run_step
-from tests.support.rounding import MIXED, to_bfloat16
+from tests.support.rounding import MIXED, MIXED_AND_WHOLE, to_bfloat16
 
 S = mx.sym
 data = S.Variable("data")
@@ -203,12 +203,12 @@ def test_a_concat_converts_a_part_of_another_type(context):
 @pytest.mark.exhaustive(on="emulated_gpu")
 def test_recomputed_values_are_rounded_as_the_first_were(context, build):
     symbol = build()
-    assert total(symbol, "min", mx.reference(), optimizations=MIXED) < total(
+    assert total(symbol, "min", mx.reference(), optimizations=MIXED_AND_WHOLE) < total(
         symbol, None, mx.reference(), optimizations=MIXED
     )
     values = fill_like_a_network(symbol, data=SHAPE)
     plain, least = (
-        run_step(bind(symbol, values, context, optimizations=MIXED, memory_budget=budget))
+        run_step(bind(symbol, values, context, optimizations=MIXED_AND_WHOLE, memory_budget=budget))
         for budget in (None, "min")
     )
     np.testing.assert_equal(least, plain)

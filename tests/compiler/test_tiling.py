@@ -12,6 +12,7 @@ from graphc._compiler.tiling import schedules
 from tests.compiler.test_budget import held_bytes
 from tests.support.harness import (
     PLAIN,
+    WHOLE,
     assert_close,
     assert_same_results,
     bind,
@@ -26,7 +27,6 @@ from tests.support.tiling import forced_tiles, split_axes
 
 S = mx.sym
 data = S.var("data")
-WHOLE = mx.Optimizations(tile=False)
 SEQUENCES, IMAGES, VOLUMES = (3, 2, 29), (5, 2, 13, 11), (2, 2, 11, 5, 7)
 
 
@@ -153,7 +153,7 @@ def test_attention(axis, context):
 
 
 def test_a_large_mean_does_not_cancel_between_tiles():
-    symbol = S.BatchNorm(data, momentum=0, name="norm")
+    symbol = S.BatchNorm(S.Pooling(data, kernel=(1, 1)), momentum=0, name="norm")
     values = fill_like_a_network(symbol, data=(2, 3, 41, 7))
     values["data"] = (values["data"] + np.arange(41)[:, None] / 8 + 10_000).astype("float32")
     with forced_tiles(axis=2, count=8) as executables:
@@ -261,7 +261,8 @@ TIES = {
     "a maximum's gradient": lambda x: S.max(x, (2, 3)),
     "a minimum's, after an activation": lambda x: S.min(S.tanh(x), 2),
     "argmax": lambda x: S.broadcast_mul(x, S.argmax(x, 2, keepdims=True)),
-    "local maxima": lambda x: x * (x == peaks(x)),
+    "a maximum of maxima": lambda x: S.broadcast_equal(x, S.max(peaks(x), 2, keepdims=True)) * x,
+    "two maxima": lambda x: S.broadcast_equal(peaks(x), S.max(x, 2, keepdims=True)) * x,
     "unpooling": enlarged_peaks(lambda x: S.UpSampling(x, scale=2, sample_type="nearest")),
     "resized maxima": enlarged_peaks(
         lambda x: S._internal._graphc_resize(x, axes=(2, 3), sizes=(14, 6), mode="nearest")
@@ -285,14 +286,16 @@ class TestTies:
     def check(self, function):
         symbol = function(conv(data))
         values = fill_like_a_network(symbol, data=(2, 2, 14, 6))
-        with forced_tiles(axis=2, count=2, recomputes_all=True):
-            check_against_reference(copy(symbol), values, mx.reference(), "float64")
+        for seed in range(21):  # each keeps other values
+            with forced_tiles(seed, axis=2, count=2, recomputes_all=seed == 0):
+                check_against_reference(copy(symbol), values, mx.reference(), "float64")
 
     @pytest.mark.parametrize("function", TIES.values(), ids=TIES)
     def test_a_value_still_equals_its_maximum(self, function):
         self.check(function)
 
     @pytest.mark.parametrize("function", TIES.values(), ids=TIES)
+    @pytest.mark.sampled(2)
     def test_it_would_not_if_it_were_recomputed(self, function, monkeypatch):
         monkeypatch.setattr(schedules, "find_ties", lambda *_: {})
         with pytest.raises(AssertionError, match="Not equal to tolerance"):
@@ -315,7 +318,7 @@ def test_a_smaller_batch_is_planned_again_only_if_samples_are_split(axis, is_pla
 
 
 def is_tiled(plan):
-    return bool(json.loads(plan.to_json()).get("tiling"))
+    return "loops" in json.loads(plan.to_json())
 
 
 class TestBudgets:
@@ -323,7 +326,7 @@ class TestBudgets:
 
     SHAPE = (1, 1, 129, 47)
 
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def symbol(self):
         with mx.name.NameManager():
             return unet(width=8)

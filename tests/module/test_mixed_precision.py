@@ -12,7 +12,7 @@ import pytest
 import graphc as mx
 from tests import ROOT
 from tests.support.harness import assert_close, bind, draw, fill_like_a_network, run_step
-from tests.support.rounding import MIXED, to_bfloat16
+from tests.support.rounding import MIXED, MIXED_AND_WHOLE, to_bfloat16
 
 SHAPE = (4, 3, 6, 6)
 WEIGHTS = {
@@ -129,11 +129,12 @@ def test_max_batch_is_larger_and_exact(net):
     assert plan(rows).total_bytes <= 2**20 < plan(rows + 1).total_bytes
 
 
-def test_a_budget_changes_no_bit(ctx):
+def test_recomputing_changes_no_bit(ctx):
     net = mx.zoo.densenet(16)
     values = fill_like_a_network(net, data=(4, 3, 8, 8))
     whole, least = (
-        bind(net, values, ctx, optimizations=MIXED, memory_budget=x) for x in (None, "min")
+        bind(net, values, ctx, optimizations=MIXED_AND_WHOLE, memory_budget=x)
+        for x in (None, "min")
     )
     assert least.memory_plan.arena_bytes < whole.memory_plan.arena_bytes
     np.testing.assert_equal(run_step(least), run_step(whole))

@@ -10,6 +10,7 @@ from benchmarks.networks import NETWORKS, weight_gradients
 from graphc import MXNetError
 from graphc.planner import pack
 from planner import packing, search, unplaced
+from planner.first_fit import fit_blocks, fitting_orders
 from planner.skyline import BlockArrays, place_blocks
 
 # No step holds more than 4. But the pairs at either end leave only one half for the three blocks of
@@ -146,6 +147,22 @@ class TestHeight:
         assert sound_height(ABOVE_ITS_BOUND, pack(ABOVE_ITS_BOUND)) == 5
 
 
+class TestFirstFit:
+    @pytest.mark.parametrize("seed", range(5))
+    def test_each_block_takes_the_lowest_gap(self, seed):
+        blocks = scattered(seed, 30)
+        arrays = BlockArrays(*np.array(blocks).T)
+        for order in fitting_orders(arrays):
+            offsets = fit_blocks(arrays, order)
+            taken = np.zeros((arrays.ends.max(), arrays.sizes.sum()), bool)
+            for (start, end, size), offset in zip(
+                np.array(blocks)[order], offsets[order], strict=True
+            ):
+                is_free = ~taken[start:end].any(axis=0)
+                assert offset == is_free.tobytes().index(b"\1" * size)
+                taken[start:end, offset : offset + size] = True
+
+
 class TestEffort:
     def test_ends_at_the_lower_bound(self, attempts):
         pack(training_chain(50), time_limit_s=1000)
@@ -167,7 +184,7 @@ class TestEffort:
             for copy in range(copies)
             for start, end, size in ABOVE_ITS_BOUND
         )
-        assert len(attempts) == count
+        assert len(attempts) == count + 2  # those in order of time, since all are far off
 
     @pytest.mark.parametrize("layers", [250, 2000])
     def test_each_block_of_a_chain_costs_a_few_leaves_however_many_there_are(

@@ -121,4 +121,4 @@ def test_fine_tuning_replaces_the_head_of_an_onnx_model(tmp_path):
     )
     done = run("fine_tune.py", path, "--budget", "min", "--epochs", "6")
     assert accuracy(done) >= 80
-    assert "Recomputed, for about" in done.stdout
+    assert "\nRecomputed" in done.stdout

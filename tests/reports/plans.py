@@ -7,7 +7,6 @@ import graphc as mx
 S = mx.sym
 SHAPE = (8, 3, 16, 16)
 IMAGE = (1, 3, 100, 48)
-WHOLE = mx.Optimizations(tile=False)
 AWKWARD_NAMES = [
     "</script><script>document.title = 'broken'</script>",
     "<!--<script>",

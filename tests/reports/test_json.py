@@ -12,7 +12,6 @@ from tests import ROOT
 from tests.reports.plans import (
     AWKWARD_NAMES,
     SHAPE,
-    WHOLE,
     S,
     convolve,
     dense_block,
@@ -21,6 +20,7 @@ from tests.reports.plans import (
     plan_named,
     training_plan,
 )
+from tests.support.harness import WHOLE
 
 # Written out apart from the code. A key may join these, and none may ever change or leave.
 VERSION_1 = {

@@ -9,7 +9,6 @@ from graphc import zoo
 from graphc._support.units import format_bytes
 from tests.reports.plans import (
     AWKWARD_NAMES,
-    WHOLE,
     S,
     dense_block,
     document_of,
@@ -19,6 +18,7 @@ from tests.reports.plans import (
     tiled_plan,
     training_plan,
 )
+from tests.support.harness import WHOLE
 from tests.support.rounding import MIXED
 
 

@@ -5,7 +5,8 @@ import re
 import pytest
 
 import graphc as mx
-from tests.reports.plans import AWKWARD_NAMES, WHOLE, S, dense_block, plan_named, training_plan
+from tests.reports.plans import AWKWARD_NAMES, S, dense_block, plan_named, training_plan
+from tests.support.harness import WHOLE
 
 
 def assert_fits_a_screen(text):

@@ -216,7 +216,8 @@ def test_attentions_queries_are_not_called_rows(shape):
 def test_rows_give_whole_shapes_on_one_screen(plan):
     text = str(plan)
     assert_fits_a_screen(text)
-    assert re.search(r"Tensors at the peak.*\n.* \(1, \d+, 100, 48\): \w+, in tiles\n", text)
+    assert re.search(r"Tensors at the peak.*\n.* \(1, \d+, 100, 48\): \w+", text)
+    assert re.search(r" \(1, \d+, 100, 48\): [\w ]+, in tiles\n", text)
     assert {shape[2] for shape in re.findall(r"\((1), (\d+), (\d+), 48\)", text)} == {"100"}
 
 

@@ -6,6 +6,7 @@ import graphc as mx
 
 TOLERANCES = {"float32": 2e-4, "float64": 1e-7}
 PLAIN = mx.Optimizations.none()
+WHOLE = mx.Optimizations(tile=False)
 
 
 def variables(names):

@@ -5,6 +5,7 @@ import numpy as np
 import graphc as mx
 
 MIXED = mx.Optimizations(bfloat16=True)
+MIXED_AND_WHOLE = mx.Optimizations(bfloat16=True, tile=False)  # tiles reorder sums
 
 
 def to_bfloat16(values):

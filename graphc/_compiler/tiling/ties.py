@@ -10,9 +10,9 @@ from collections.abc import Container, Iterable
 from backends.formula import Function
 from graphc._ir.attributes import Pooling, Reduction
 from graphc._ir.graph import Node, ancestors
-from graphc._ir.primitives.arrangement import Concat, ViewPrimitive
 from graphc._ir.primitives.elementwise import Elementwise, Reduce
-from graphc._ir.primitives.windowed import Pool
+from graphc._ir.primitives.matmul import MatMul
+from graphc._ir.primitives.windowed import Convolve, Pool, WeightGradient
 
 
 def find_ties(nodes: Iterable[Node], stored: Container[Node]) -> dict[Node, set[Node]]:
@@ -20,9 +20,10 @@ def find_ties(nodes: Iterable[Node], stored: Container[Node]) -> dict[Node, set[
     maxima: dict[Node, frozenset[Node]] = {}
     ties: dict[Node, set[Node]] = {}
     for node in nodes:
+        own = [maxima[x] for x in node.inputs if x in maxima and _keeps_ties(node)]
         if _is_maximum(node):
-            maxima[node] = frozenset([node])
-        elif _keeps_ties(node) and (own := [maxima[x] for x in node.inputs if x in maxima]):
+            own.append(frozenset([node]))
+        if own:
             maxima[node] = frozenset().union(*own)
             if isinstance(node.primitive, Elementwise) and node.primitive.compares:
                 for maximum in maxima[node]:
@@ -38,15 +39,20 @@ def _is_maximum(node: Node) -> bool:
 
 
 def _keeps_ties(node: Node) -> bool:
-    """Past a softmax's exponential, a comparison is with a threshold."""
-    if isinstance(node.primitive, Elementwise):
-        return node.primitive.function is not Function.EXP
-    return isinstance(node.primitive, ViewPrimitive | Concat)
+    """Whether elements may pass through it. Past an exponential, they meet only thresholds."""
+    match node.primitive:
+        case Elementwise():
+            return node.primitive.function is not Function.EXP
+        case Reduce():
+            return _is_maximum(node)
+    return not isinstance(node.primitive, Convolve | WeightGradient | MatMul)
 
 
 def _between(comparison: Node, maximum: Node, stored: Container[Node]) -> set[Node]:
     def sources(node: Node, ends: Container[Node] = ()) -> set[Node]:
-        inner = ancestors(node.inputs, lambda x: _keeps_ties(x) and x not in ends)
+        inner = ancestors(
+            node.inputs, lambda x: _keeps_ties(x) and x is not maximum and x not in ends
+        )
         return {x for each in (node, *inner) for x in each.inputs}
 
     shared = {x for x in sources(comparison) & sources(maximum) if x in stored}

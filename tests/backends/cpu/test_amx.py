@@ -17,7 +17,7 @@ from tests.backends.test_bfloat16_products import LARGE, SMALL, batched, check, 
 from tests.backends.test_same_bits import residual_peaks
 from tests.compiler.random_graphs.repeats import compare_repeats
 from tests.support.harness import assert_close, bind, draw, fill_like_a_network, run_step
-from tests.support.rounding import MIXED
+from tests.support.rounding import MIXED, MIXED_AND_WHOLE
 
 S = mx.sym
 pytestmark = pytest.mark.skipif(not host_target().has_amx, reason="this process has no AMX")
@@ -152,7 +152,7 @@ def test_the_tile_has_no_say_in_the_bits(name, always_amx, use_cpu):
 def test_a_recomputed_value_has_the_same_bits():
     net = residual_peaks(80, kernel=3)
     values = fill_like_a_network(net, data=(4, 80, 14, 14))
-    executor = bind(net, values, mx.cpu(), memory_budget="min", optimizations=MIXED)
+    executor = bind(net, values, mx.cpu(), memory_budget="min", optimizations=MIXED_AND_WHOLE)
     assert "AmxMicrokernel" in executor.memory_plan.stage("kernels")
     assert compare_repeats(executor)
 
