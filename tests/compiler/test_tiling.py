@@ -92,6 +92,8 @@ NETWORKS = {
     "resizing": layer(S.contrib.BilinearResize2D, height=30, width=5),
     **{f"{x} Pad": layer(S.Pad, mode=x, pad_width=BORDER) for x in ("constant", "edge", "reflect")},
     "a crop": combined(lambda x: x[1:, :, 3:-2, 1::2]),
+    "every third row": combined(lambda x: x[:, :, 1::3, ::2]),
+    "every other row, backwards": combined(lambda x: x[::-2, :, 10:2:-2, ::-3]),
     "flips": combined(lambda x: x * S.flip(x, (0, 2, 3))),
     "concats": combined(lambda x: S.Concat(*(S.Concat(x, -x, dim=2) for _ in range(2)), dim=1)),
     "a concat of samples": combined(lambda x: S.Concat(x, S.square(x), dim=0)),

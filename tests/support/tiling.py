@@ -55,7 +55,7 @@ def _tiled(baseline, random, axis, count, recomputes_all):
     chance_whole = random.choice((0, 0, 0.1, 0.3)) if axis is None else 0
     axes = {}
 
-    def choose(propagation, **_):
+    def choose(propagation, _):
         return axes or _draw_axes(propagation, axes, random, axis, chance_whole)
 
     with mock.patch.object(AxisPropagation, "choose", choose):

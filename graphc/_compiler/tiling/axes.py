@@ -24,6 +24,16 @@ Axes = Mapping[Group, int]
 _SEED_RATIO = 32  # a tensor that is so much smaller than the largest is split only to suit others
 
 
+class Preference(NamedTuple):
+    axis: int | None
+    least_share: float  # that an axis must split, of as many elements as the widest does
+
+
+# Samples need no halo, but a small batch gives few tiles. Channels avoid a norm's barrier, but end
+# at the next convolution. No rule suits every network, so the search tries each of these.
+PREFERENCES = Preference(0, 0.5), Preference(None, 0.5), Preference(None, 0.95)
+
+
 class _Choice(NamedTuple):
     axis: int
     axes: Axes
@@ -43,8 +53,7 @@ class AxisPropagation:
             for read in expressions.of(group, None).reads:
                 self._readers[read.node].append(group)
 
-    def choose(self, *, prefers_samples: bool) -> Axes:
-        """Samples need no halo, but a small batch gives few tiles."""
+    def choose(self, preference: Preference) -> Axes:
         axes: dict[Group, int] = {}
         seeds = sorted(self._sizes, key=lambda node: -self._sizes[node])
         for seed in seeds:
@@ -52,8 +61,8 @@ class AxisPropagation:
                 break
             if self._producers[seed] not in axes and (choices := list(self._choices(seed, axes))):
                 most = max(x.elements for x in choices)
-                wide = (x for x in choices if 2 * x.elements >= most)
-                axes |= max(wide, key=lambda x: (prefers_samples and x.axis == 0, x.merit)).axes
+                wide = (x for x in choices if x.elements >= preference.least_share * most)
+                axes |= max(wide, key=lambda x: (x.axis == preference.axis, x.merit)).axes
         return axes
 
     def _choices(self, seed: Node, settled: Axes) -> Iterator[_Choice]:

@@ -7,7 +7,7 @@ from graphc._compiler.executable import Executable
 from graphc._compiler.fusion import Group
 from graphc._compiler.recomputation import RecomputationProblem, Rules
 from graphc._compiler.recomputation_search import MAX_EXTRA_WORK
-from graphc._compiler.tiling.axes import Axes, AxisPropagation
+from graphc._compiler.tiling.axes import PREFERENCES, Axes, AxisPropagation
 from graphc._compiler.tiling.estimates import Estimator
 from graphc._compiler.tiling.expressions import Expressions
 from graphc._compiler.tiling.loops import Step, Value, form_loops
@@ -157,8 +157,7 @@ def schedulers(baseline: Executable) -> Iterator[Scheduler]:
     propagation = AxisPropagation(baseline.fused.groups, expressions)
     ties = find_ties(baseline.graphs["gradients"].phases(), baseline.lowered.tensors)
     choices: list[Axes] = []
-    for prefers_samples in True, False:
-        axes = propagation.choose(prefers_samples=prefers_samples)
+    for axes in map(propagation.choose, PREFERENCES):
         variants = [axes]
         if any(_is_concat(x) and x.phase is Phase.FORWARD for x in axes):
             variants.append({x: axis for x, axis in axes.items() if not _is_concat(x)})

@@ -263,10 +263,24 @@ class UpdateSlice(Primitive):
         )
 
     def accesses(self, node: Node, axis: int) -> Accesses | None:
-        return [Access(axis)] * 2 if self.bounds[axis] == Range(0, node.shape[axis]) else None
+        is_whole = self.bounds[axis] == Range(0, node.shape[axis])
+        return [Access(axis), Access(axis, None if is_whole else partial(self._within, axis))]
 
     def tiled(self, node: Node, axis: int, span: range) -> Primitive:
-        return UpdateSlice(_replaced(self.bounds, axis, Range(0, len(span))))
+        if not (within := self._within(axis, span)):
+            return Concat(axis, (0,))  # of the first input alone
+        start, _, step = self.bounds[axis]
+        first = capacity(start) + within.start * step - span.start
+        return UpdateSlice(_replaced(self.bounds, axis, Range(first, len(within), step)))
+
+    def _within(self, axis: int, span: range) -> range:
+        """The second input's indices that land in this span."""
+        start, length, step = self.bounds[axis]
+        first, last = (index - capacity(start) for index in (span[0], span[-1]))
+        if step < 0:
+            first, last = -last, -first
+        low, high = ceiling_division(first, abs(step)), last // abs(step)
+        return range(max(low, 0), min(high + 1, capacity(length)))
 
     def at_capacity(self) -> Primitive:
         return UpdateSlice(_at_capacity(self.bounds))
