@@ -25,6 +25,7 @@ from planner.packing import Block, live_sizes
 COUNTS = 2, 4, 8, 16, 32, 64, 128, 256
 # In extra work. Operations take time to plan and compile too, whatever their size.
 _PRICE_OF_AN_OPERATION = 1e-5
+_FEW_OPERATIONS = 300
 
 
 class Tiling(NamedTuple):
@@ -67,6 +68,11 @@ class _Tiles(NamedTuple):
     size_bytes: int
     cost: float
     operations: int
+
+    @property
+    def headroom_bytes(self) -> int:
+        """Large tiles leave large gaps in the arena. Room for those is kept where it is cheap."""
+        return self.size_bytes // 2 if self.operations < _FEW_OPERATIONS else 0
 
 
 class Estimator:
@@ -122,7 +128,7 @@ class Estimator:
                     self._tiles[loop, count], counts[loop] = tiles, count
                     lingering = (x.size_bytes // min(counts[x.producer.loop], count) for x in dying)
                     size_bytes = ends_bytes + sum(lingering) + tiles.size_bytes
-                    if size_bytes <= limit_bytes or count >= loop.size:
+                    if size_bytes + tiles.headroom_bytes <= limit_bytes or count >= loop.size:
                         break
                 cost, operations = cost + tiles.cost, operations + tiles.operations
             peak_bytes = max(peak_bytes, size_bytes)
