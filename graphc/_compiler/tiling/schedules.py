@@ -102,14 +102,11 @@ class Scheduler:
                         changes[end + 1] -= value.size_bytes
         return list(accumulate(changes))
 
-    def cut_choices(self, most_bytes: float, least_bytes: float = 0) -> list[tuple[int, Cuts]]:
-        """The barriers, alone and with places where at most so many bytes cross, with that size."""
-        choices = {self._barriers: 0}
-        for size_bytes in self._crossing_levels:
-            if least_bytes <= size_bytes <= most_bytes:
-                for spacing in _SPACINGS:
-                    choices.setdefault(self._cuts(size_bytes, spacing), size_bytes)
-        return [(size_bytes, cuts) for cuts, size_bytes in choices.items()]
+    def cut_choices(self, most_bytes: float, least_bytes: float) -> list[Cuts]:
+        """The barriers, alone and with places where about so many bytes cross."""
+        sizes = (x for x in self._crossing_levels if least_bytes <= x <= most_bytes)
+        choices = (self._cuts(size_bytes, spacing) for size_bytes in sizes for spacing in _SPACINGS)
+        return list(dict.fromkeys((self._barriers, *choices)))
 
     def _cuts(self, most_bytes: int, spacing: int) -> Cuts:
         """Local minima, as between residual blocks, and no closer together than `spacing` steps.

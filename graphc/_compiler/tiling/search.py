@@ -11,9 +11,8 @@ Estimates are quick, and unrolling is not. So the smallest tiling is chosen by e
 
 import gc
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from graphc._compiler.executable import Executable, Obstacle, assign_buffers
 from graphc._compiler.lowering import lower
@@ -25,7 +24,7 @@ from graphc._compiler.tiling.unrolling import unroll
 from graphc._support.concurrency import cached_property
 
 _CAP_RATIO = 0.87  # of each level's cap to the one before
-_LEVELS_BELOW = 0, 1, 2, 4, 7  # those that are tried, counted from the limit's
+_LEVELS_BELOW = 4, 2, 1, 0, 7  # those that are tried, in order, counted from the limit's
 _MAX_ATTEMPTS = 3
 _MARGIN, _MAX_ERROR = 0.03, 0.15  # by which an estimate often, and seldom, falls short
 # Each operation takes a millisecond to plan and compile, and some kilobytes to keep.
@@ -41,25 +40,32 @@ _TOLERANCE = 0.05
 _SETTINGS = (1 / 8, 32), (1 / 8, 8), (1 / 2, 32), (1 / 2, 8), (1, 8), (1, 2)
 
 
-class _Caps:
-    """Makes schedules under a ladder of caps, until one search has spent its effort.
+class _Candidates:
+    """The schedules that one search looks at, until it has spent its effort."""
 
-    The caps are shares of the plain arena, so that like choices are made at every batch size.
-    """
+    def __init__(self, baseline: Executable, schedulers: Sequence[Scheduler]) -> None:
+        # Caps are shares of the plain arena, so that like choices are made at every batch size.
+        self._top_bytes = max(baseline.arena_bytes, 1)
+        self._schedulers, self._step_count = schedulers, len(baseline.fused.groups)
+        self._efforts: dict[tuple[Scheduler, Cuts, int], int] = {}
 
-    def __init__(self, baseline: Executable) -> None:
-        self._top_bytes, self._step_count = max(baseline.arena_bytes, 1), len(baseline.fused.groups)
-        self._effort = 0
+    def for_limit(self, limit_bytes: float) -> Iterator[Estimator]:
+        first = math.ceil(math.log(max(limit_bytes, 1) / self._top_bytes, _CAP_RATIO))
+        for scheduler in self._schedulers:
+            for cuts in scheduler.cut_choices(limit_bytes * 0.8, limit_bytes / 16):
+                yield from self._under_caps(scheduler, cuts, first)
 
-    def level(self, size_bytes: float) -> int:
-        """The first whose cap is within this size."""
-        return math.ceil(math.log(max(size_bytes, 1) / self._top_bytes, _CAP_RATIO))
-
-    def schedule(self, scheduler: Scheduler, cuts: Cuts, level: int) -> Estimator | None:
-        self._effort += len(cuts) * self._step_count
-        if self._effort > _MAX_EFFORT:
-            return None
-        return scheduler.schedule(cuts, self._top_bytes * _CAP_RATIO**level)
+    def _under_caps(self, scheduler: Scheduler, cuts: Cuts, first: int) -> Iterator[Estimator]:
+        failed_level = math.inf
+        for level in (first + below for below in _LEVELS_BELOW):
+            if level < failed_level:
+                self._efforts[scheduler, cuts, level] = len(cuts) * self._step_count
+                if sum(self._efforts.values()) > _MAX_EFFORT:
+                    return
+                if estimator := scheduler.schedule(cuts, self._top_bytes * _CAP_RATIO**level):
+                    yield estimator
+                else:
+                    failed_level = level
 
 
 class TilingSearch:
@@ -107,13 +113,15 @@ class TilingSearch:
 
     @cached_property
     def _smallest_tiling(self) -> Tiling | None:
-        floor_bytes, estimators, caps = self._ceiling_bytes, [], _Caps(self._baseline)
-        for scheduler in self._schedulers:
-            for crossing_bytes, cuts in scheduler.cut_choices(floor_bytes):
-                if crossing_bytes <= floor_bytes:
-                    schedule = partial(caps.schedule, scheduler, cuts)
-                    floor_bytes, tried = _descend(schedule, caps, floor_bytes)
-                    estimators += tried
+        """Lowers the limit for as long as one of its candidates is clearly smaller."""
+        candidates, estimators = _Candidates(self._baseline, self._schedulers), []
+        floor_bytes, limit_bytes = self._ceiling_bytes, math.inf
+        while floor_bytes < limit_bytes:
+            limit_bytes = floor_bytes
+            for estimator in candidates.for_limit(limit_bytes * (1 - _TOLERANCE / 2)):
+                estimators.append(estimator)
+                if (floor_bytes := _floor_bytes(estimator, floor_bytes)) < limit_bytes:
+                    break
         if floor_bytes >= self._ceiling_bytes:
             return None
         halfway_bytes = (floor_bytes + self._ceiling_bytes) / 2
@@ -122,15 +130,7 @@ class TilingSearch:
         )
 
     def _promising(self, limit_bytes: float) -> Iterator[Estimator]:
-        caps = _Caps(self._baseline)
-        levels = [caps.level(limit_bytes) + below for below in _LEVELS_BELOW]
-        for scheduler in self._schedulers:
-            for _, cuts in scheduler.cut_choices(limit_bytes * 0.8, limit_bytes / 16):
-                for level in levels:
-                    estimator = caps.schedule(scheduler, cuts, level)
-                    if estimator is None:
-                        break
-                    yield estimator
+        return _Candidates(self._baseline, self._schedulers).for_limit(limit_bytes)
 
     def _build(self, tiling: Tiling) -> Executable:
         # What follows can set the process's peak memory, and the compiler pauses the collector.
@@ -148,24 +148,6 @@ class TilingSearch:
             assignment=assign_buffers(lowered, baseline.optimizations),
             extra_work=tiling.extra_work,
         )
-
-
-def _descend(
-    schedule: Callable[[int], Estimator | None], caps: _Caps, floor_bytes: float
-) -> tuple[float, list[Estimator]]:
-    """Lowers the cap, in ever smaller strides, for as long as that lowers the floor."""
-    level = caps.level(floor_bytes)
-    first = schedule(level)
-    if first is None or first.passing_bytes > floor_bytes:
-        return floor_bytes, []
-    floor_bytes, estimators = _floor_bytes(first, floor_bytes), [first]
-    for stride in 4, 2, 1:
-        while estimator := schedule(next_level := max(level + stride, caps.level(floor_bytes))):
-            estimators.append(estimator)
-            if (own_bytes := _floor_bytes(estimator, floor_bytes)) == floor_bytes:
-                break
-            level, floor_bytes = next_level, own_bytes
-    return floor_bytes, estimators
 
 
 def _fitting(estimator: Estimator, limit_bytes: float) -> Iterator[Tiling]:
