@@ -16,10 +16,17 @@ _WEIGHING = {"MALLOC_MMAP_THRESHOLD_": str(2**17)}
 
 def measure(figure: str, *arguments: str, variables: Mapping[str, str] | None = None) -> float:
     """One figure of `benchmarks.measure`, run with these arguments and environment variables."""
+    return figures_of("benchmarks.measure", figure, *arguments, variables=variables)[figure]
+
+
+def figures_of(
+    module: str, figure: str, *arguments: str, variables: Mapping[str, str] | None = None
+) -> dict[str, float]:
+    """All that a measuring program prints, in a run that is set up for one of them."""
     seconds = "2" if figure == "step_s" else "0"
-    command = [sys.executable, "-m", "benchmarks.measure", *arguments, "--seconds", seconds]
+    command = [sys.executable, "-m", module, *arguments, "--seconds", seconds]
     allocator = _WEIGHING if figure == "peak_mib" else _TIMING
-    return _figures(command, {**allocator, **(variables or {})})[figure]
+    return _figures(command, {**allocator, **(variables or {})})
 
 
 def measure_training(*arguments: str, ranks: int | None = None) -> dict[str, float]:

@@ -15,6 +15,7 @@ from benchmarks.products import SHAPES, time_batched_products
 from benchmarks.resizing import RESIZINGS, time_resizing
 from benchmarks.sizes import time_changing_sizes
 from benchmarks.tables import Row, mebibytes, print_table
+from benchmarks.tiles import tiles
 
 _CLASSIFIERS = ("densenet-bc-100", "densenet-121", "resnet-50", "mobilenet")
 _VOLUMES = ("unet-3d", "densenet-121-3d")
@@ -235,6 +236,7 @@ def main() -> None:
         threads,
         start,
         budgets,
+        tiles,
         batches,
         sizes,
         products,

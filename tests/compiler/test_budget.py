@@ -13,6 +13,7 @@ from benchmarks.networks import NETWORKS, weight_gradients
 from graphc.executor._sizing import largest_batch
 from tests.compiler.test_dense_blocks import conv, dense_network
 from tests.support.harness import (
+    WHOLE,
     assert_close,
     assert_same_results,
     bind,
@@ -335,14 +336,33 @@ class TestGrowth:
 
 class TestMaxBatch:
     @every_family
-    @pytest.mark.parametrize("recompute", [True, False])
+    @pytest.mark.parametrize(
+        "switches",
+        [{"recompute": False}, {"tile": False}, pytest.param({}, marks=pytest.mark.exhaustive)],
+        ids=str,
+    )
     @pytest.mark.sampled(3)
-    def test_it_fits_and_the_next_does_not(self, build, recompute):
-        symbol, options = build(), mx.Optimizations(recompute=recompute)
+    def test_it_fits_and_the_next_does_not(self, build, switches):
+        symbol, options = build(), mx.Optimizations(**switches)
         batch = symbol.max_batch("8MiB", optimizations=options, data=(None, *SHAPE[1:]))
         assert total(symbol, "8MiB", shape=(batch, *SHAPE[1:]), optimizations=options) <= 2**23
         with pytest.raises(mx.MemoryBudgetError):
             total(symbol, "8MiB", shape=(batch + 1, *SHAPE[1:]), optimizations=options)
+
+    @pytest.mark.exhaustive
+    def test_tiles_make_room_for_more(self):
+        symbol, shape = classify(S.tanh(conv(S.tanh(conv(data, 32)), 32))), (None, *SHAPE[1:])
+        batch = symbol.max_batch("4MiB", data=shape)
+        assert batch > 4 * symbol.max_batch("4MiB", optimizations=WHOLE, data=shape)
+        assert total(symbol, "4MiB", shape=(batch, *SHAPE[1:])) <= 2**22
+        with pytest.raises(mx.MemoryBudgetError):
+            total(symbol, "4MiB", shape=(batch + 1, *SHAPE[1:]))
+
+    def test_tiles_count(self):
+        symbol = classify(S.tanh(conv(S.tanh(conv(data, 32)), 32)))
+        options = {"ctx": mx.reference(), "data": (None, *SHAPE[1:])}
+        whole = symbol.max_batch("256KiB", optimizations=WHOLE, **options)
+        assert symbol.max_batch("256KiB", **options) > 4 * whole
 
     def test_by_hand(self):
         symbol = data + S.Variable("other")

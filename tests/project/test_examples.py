@@ -95,6 +95,14 @@ def test_volumes_learns_to_segment():
     assert score > 0.85
 
 
+@pytest.mark.exhaustive
+def test_large_image_learns_in_a_fraction_of_the_memory():
+    done = run("large_image.py", "--side", "256", "--budget", "12MiB")
+    assert accuracy(done) >= 97
+    plain, whole, tiled = map(float, re.findall(r"([\d.]+) MiB", done.stdout))
+    assert tiled <= 12 < whole < plain
+
+
 @pytest.mark.parametrize(
     ("example", "pattern"),
     [

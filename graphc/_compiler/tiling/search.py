@@ -95,8 +95,9 @@ class TilingSearch:
         return None
 
     def is_near_floor(self, limit_bytes: int) -> bool:
-        """Whether the smallest tiling might not fit."""
-        near_bytes = limit_bytes / (1 + _MAX_ERROR)
+        """Whether the smallest tiling might not fit. A tile's scratch is only guessed at."""
+        scratch_bytes = max(x.op.scratch_bytes for x in self._schedulers[0].plain_steps)
+        near_bytes = max(limit_bytes - scratch_bytes, 0) / (1 + _MAX_ERROR)
         if _cheapest_within(self._promising(limit_bytes), near_bytes - self._slack(near_bytes)):
             return False
         return self._smallest_tiling is None or self._smallest_tiling.peak_bytes > near_bytes
