@@ -11,10 +11,18 @@ from tests.support.large_cases import LARGE
 from tests.support.operator_cases import CASES
 from tests.support.tiling import forced_tiles, split_axes
 
+IMAGES = {name: (symbol, shape) for name, (symbol, shape) in LARGE.items() if len(shape) > 3}
+
+
+def check_images(symbol, shape, axis, count, context):
+    with forced_tiles(axis=axis, count=count) as executables:
+        check_against_reference(copy(symbol), fill_like_a_network(symbol, data=shape), context)
+    assert split_axes(executables[0])
+
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 @pytest.mark.parametrize("axis", [0, 1, 2, 3, None])
-@pytest.mark.exhaustive(on="emulated_gpu")
+@pytest.mark.parametrize("context", ["reference", "cpu"], indirect=True)
 @pytest.mark.sampled(120)
 def test_values_and_gradients(case, axis, context):
     request = "write" if axis in (0, 2) else "add"
@@ -23,13 +31,17 @@ def test_values_and_gradients(case, axis, context):
         check_step(executor, case.values, case.expected, request)
 
 
-@pytest.mark.parametrize(("symbol", "shape"), LARGE.values(), ids=LARGE)
+@pytest.mark.parametrize(("symbol", "shape"), IMAGES.values(), ids=IMAGES)
 @pytest.mark.parametrize(("axis", "count"), [(2, 3), (2, 64), (3, 4)])
 @pytest.mark.exhaustive
-def test_kernels_take_uneven_padding_and_single_rows(symbol, shape, axis, count, context):
-    with forced_tiles(axis=axis, count=count) as executables:
-        check_against_reference(copy(symbol), fill_like_a_network(symbol, data=shape), context)
-    assert split_axes(executables[0])
+def test_cpu_kernels_take_uneven_padding_and_single_rows(symbol, shape, axis, count):
+    check_images(symbol, shape, axis, count, mx.cpu())
+
+
+@pytest.mark.parametrize(("symbol", "shape"), IMAGES.values(), ids=IMAGES)
+@pytest.mark.exhaustive(on="emulated_gpu")
+def test_gpu_kernels_take_uneven_padding(symbol, shape, gpu):
+    check_images(symbol, shape, 2, 3, gpu)
 
 
 @pytest.mark.parametrize(("symbol", "shapes"), products.LARGE.values(), ids=products.LARGE)

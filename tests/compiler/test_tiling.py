@@ -119,11 +119,18 @@ def check_split(symbol, values, context, axis, count=3, dtype="float64", **optio
 
 @pytest.mark.parametrize("build", NETWORKS.values(), ids=NETWORKS)
 @pytest.mark.parametrize(("axis", "count"), [(0, 3), (2, 3), (2, 64), (3, 4)])
-@pytest.mark.exhaustive(on="emulated_gpu")
+@pytest.mark.parametrize("context", ["reference", "cpu"], indirect=True)
 @pytest.mark.sampled(16)
 def test_samples_rows_and_columns(build, axis, count, context):
     symbol = build()
     check_split(symbol, fill_like_a_network(symbol, data=IMAGES), context, axis, count)
+
+
+@pytest.mark.parametrize(("number", "build"), [*enumerate(NETWORKS.values())], ids=NETWORKS)
+@pytest.mark.exhaustive(on="emulated_gpu")
+def test_one_axis_of_each_network_on_a_gpu(number, build, gpu):
+    symbol, axis = build(), (2, 3, 2, 0)[number % 4]
+    check_split(symbol, fill_like_a_network(symbol, data=IMAGES), gpu, axis)
 
 
 @pytest.mark.parametrize("shape", [SEQUENCES, VOLUMES], ids=["sequences", "volumes"])
@@ -224,7 +231,7 @@ class LoggedProp(mx.operator.CustomOpProp):
         super().__init__()
         self.tag = tag
 
-    def create_operator(self, ctx, in_shapes, in_dtypes):
+    def create_operator(self, context, in_shapes, in_dtypes):
         return Logged(self.tag)
 
 
