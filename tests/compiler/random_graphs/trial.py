@@ -197,6 +197,7 @@ class TiledTrial(Trial):
     def __init__(self, random, dtype, scale=LONG):
         Trial.__init__(self, random, dtype, scale)
         self.tightness, self.tiling_seed = None, random.randrange(2**32)
+        self.is_watched = random.random() < 0.1  # that takes time in the square of the tiles
         if self.switched_off in ("tile", "recompute", "reuse_memory"):
             self.switched_off = None
 
