@@ -35,9 +35,9 @@ def unet(convolution, norm, mode):
     return model
 
 
-def attend(own, x):
+def attend(own, x, is_causal=True):
     queries, keys, values = own.project(x).unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4)
-    return functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+    return functional.scaled_dot_product_attention(queries, keys, values, is_causal=is_causal)
 
 
 MODELS = {
@@ -72,6 +72,18 @@ def test_outputs_gradients_and_running_statistics(build, shape):
     (plan,) = documents()
     assert plan["loops"]
     assert plan["total_bytes"] <= budget
+
+
+def test_each_layer_of_attention_is_split_along_its_queries():
+    """One projection gives the values too, whose rows are the keys of the scores."""
+
+    def block(own, x):
+        return x + own.merge(attend(own, x, is_causal=False).transpose(1, 2).flatten(2))
+
+    blocks = (Model(block, project=nn.Linear(3, 24), merge=nn.Linear(8, 3)) for _ in range(2))
+    with torch.no_grad():
+        plan = graphc.torch.plan(nn.Sequential(*blocks), numbers(1, 512, 3), memory_budget="min")
+    assert plan.total_bytes < 512 * 512 * 8
 
 
 def test_the_error_names_the_module_that_cannot_be_split():

@@ -46,6 +46,7 @@ class AxisPropagation:
         self._expressions = expressions
         # The update phase may be skipped, and is small.
         self._options = {x: splittable_axes(x) for x in groups if x.phase is not Phase.UPDATE}
+        self._numbers = {group: number for number, group in enumerate(self._options)}
         self._producers = {node: group for group in self._options for node in group.stored}
         self._sizes = {node: element_count(node.shape) for node in self._producers}
         self._readers: dict[Node, list[Group]] = defaultdict(list)
@@ -82,36 +83,44 @@ class AxisPropagation:
                 yield _Choice(axis, axes, elements, expression.size / 2**axis / (1 + barriers))
 
     def _spread(self, first: Group, axis: int, settled: Axes) -> Axes:
+        """One group at a time, since each may lead on to a tensor that is larger than the last."""
         axes: dict[Group, int] = {}
-        pending: list[tuple[int, int, int]] = []
-        tensors: dict[int, Node] = {}  # by serial, once their axis is known
+        tensors: dict[Node, int] = {}  # with the axis that each was first met along
+        pending: list[tuple[int, int, Group]] = []
 
         def assign(group: Group, axis: int) -> None:
             axes[group] = axis
-            expression = self._expressions.of(group, axis)
-            results = ((node, expression.axis_of(node)) for node in group.stored)
-            for node, own in (*results, *(read[:2] for read in expression.reads)):
-                if own is not None and node.serial not in tensors and node in self._sizes:
-                    tensors[node.serial] = node
-                    heappush(pending, (-self._sizes[node], node.serial, own))
+            for node, own in self._split_tensors(group, axis):
+                if node not in tensors:
+                    tensors[node] = own
+                    for other in self._producers[node], *self._readers[node]:
+                        heappush(pending, (-self._sizes[node], self._numbers[other], other))
 
         assign(first, axis)
         while pending:
-            _, serial, axis = heappop(pending)
-            node = tensors[serial]
-            for group in self._producers[node], *self._readers[node]:
-                if group not in axes and group not in settled:
-                    own = self._matching_axis(group, node, axis)
-                    if own is not None:
-                        assign(group, own)
+            group = heappop(pending)[-1]
+            if group not in axes and group not in settled:
+                own = self._matching_axis(group, tensors)
+                if own is not None:
+                    assign(group, own)
         return axes
 
-    def _matching_axis(self, group: Group, node: Node, axis: int) -> int | None:
-        """The group's axis whose tiles write or read tiles of the node along that axis."""
-        options = self._options[group]
-        if node in group.stored:
-            return axis if axis in options else None
-        for own in sorted(options, key=lambda own: own != axis):
-            if any(read[:2] == (node, axis) for read in self._expressions.of(group, own).reads):
-                return own
-        return None
+    def _split_tensors(self, group: Group, axis: int) -> list[tuple[Node, int]]:
+        """Those that a tile of the group writes or reads a part of, each with its own axis."""
+        expression = self._expressions.of(group, axis)
+        results = ((node, expression.axis_of(node)) for node in group.stored)
+        pairs = (*results, *((read.node, read.axis) for read in expression.reads))
+        return [(node, own) for node, own in pairs if own is not None and node in self._sizes]
+
+    def _matching_axis(self, group: Group, tensors: Mapping[Node, int]) -> int | None:
+        """The one that suits the largest of these tensors. Of several, it is the outermost.
+
+        So attention's scores follow its queries and not its keys, over which its softmax runs.
+        """
+        matches = (
+            (-self._sizes[node], axis)
+            for axis in self._options[group]
+            for node, own in self._split_tensors(group, axis)
+            if tensors.get(node) == own
+        )
+        return min(matches, default=[None])[-1]
