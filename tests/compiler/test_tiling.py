@@ -323,6 +323,15 @@ def is_tiled(plan):
     return "loops" in json.loads(plan.to_json())
 
 
+def test_what_is_recomputed_to_be_read_whole_does_not_divide_a_loop():
+    """Attention's values are first needed after its scores, which take 4 MiB."""
+    x = data
+    for _ in range(2):
+        queries, keys, values = (S.FullyConnected(x, num_hidden=4, flatten=False) for _ in "qkv")
+        x = x + S.batch_dot(S.softmax(S.batch_dot(queries, keys, transpose_b=True)), values)
+    assert is_tiled(S.MakeLoss(x).plan(mx.reference(), data=(1, 1024, 4), memory_budget="1MiB"))
+
+
 class TestBudgets:
     """Through the public API alone, below what recomputing whole tensors can reach."""
 

@@ -6,9 +6,11 @@ next tiles. One that has no axis is hoisted above the loop, or sunk below it if 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from backends.sizes import element_count
 from graphc._compiler.tiling.expressions import Read, TileExpression
@@ -99,24 +101,48 @@ class Loop:
             step.lag = min(own, default=step.lag)
 
 
-def form_loops(steps: Iterable[Step], cuts: Container[Step] = ()) -> tuple[list[Loop], list[Step]]:
-    """The loops in order, and the steps at which they had to end. Each of `cuts` is such a step."""
-    loops, starts = [Loop(), Loop(), Loop()], []
-    previous: Step | None = None
-    for step in steps:
-        hoisted, body, sunk = loops[-3:]
-        inner = [(x, read) for x, read in step.reads if x.producer.loop in (body, sunk)]
-        has_axis = step.expression.axis is not None
-        waits = has_axis and any(x.axis is None or x.axis != read.axis for x, read in inner)
-        if waits or step in cuts or (previous and _must_follow(step, previous)):
-            loops += Loop(), Loop(), Loop()
-            starts.append(step)
-            (hoisted, body, sunk), inner = loops[-3:], []
-        (body if has_axis else sunk if inner else hoisted).append(step)
-        previous = step
+def form_loops(stretches: Iterable[Sequence[Step]]) -> tuple[list[Loop], list[Step]]:
+    """The loops in order, and the steps that start one. Each stretch's first step does."""
+    loops: list[Loop] = []
+    starts = []
+    for steps in (stage for stretch in stretches for stage in _stages(stretch)):
+        for previous, step in pairwise((None, *steps)):
+            assert step
+            inner = [(x, read) for x, read in step.reads if x.producer.loop in loops[-2:]]
+            if (
+                previous is None
+                or _must_follow(step, previous)
+                or any(_waits(step, *pair) for pair in inner)
+            ):
+                loops += Loop(), Loop(), Loop()
+                starts.append(step)
+                inner = []
+            hoisted, body, sunk = loops[-3:]
+            (body if step.expression.axis is not None else sunk if inner else hoisted).append(step)
     for body in loops[1::3]:
         body.skew()
     return [loop for loop in loops if loop.steps], starts
+
+
+def _stages(steps: Sequence[Step]) -> list[list[Step]]:
+    """What is recomputed in order to be read whole comes first, such as attention's values.
+
+    Left in its place it would end the loop there, with tensors live that were meant to be tiles.
+    """
+    barriers: dict[Step, int] = {}  # the most that lie between each step and the last
+    for step in reversed(steps):
+        reads = ((x, value, read) for value in step.writes for x, read in value.reads)
+        counts = (barriers[x] + _waits(x, value, read) for x, value, read in reads if x in barriers)
+        barriers[step] = max(counts, default=0)
+    stages = defaultdict(list)
+    for step in steps:
+        stages[barriers[step] if step.expression.group.is_recomputed else 0].append(step)
+    return [stages[count] for count in sorted(stages, reverse=True)]
+
+
+def _waits(step: Step, value: Value, read: Read) -> bool:
+    """Whether its first tile needs all of the value."""
+    return step.expression.axis is not None and (value.axis is None or value.axis != read.axis)
 
 
 def _must_follow(step: Step, previous: Step) -> bool:

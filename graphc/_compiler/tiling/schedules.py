@@ -1,7 +1,7 @@
 """For one choice of axes: where loops may end, what they recompute, and the loops that result."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 from graphc._compiler.executable import Executable
 from graphc._compiler.fusion import Group
@@ -40,9 +40,9 @@ class Scheduler:
         self._kept_until = problem.kept_until()
         self._originals = {node: group for group in self._groups for node in group.stored}
         self._plain_cost = sum(step.cost for step in problem.workload.steps)
-        self.plain_steps, _ = self._steps([()] * len(self._groups))
+        self.plain_steps = [step for (step,) in self._steps([()] * len(self._groups))]
         numbers = {step: number for number, step in enumerate(self.plain_steps)}
-        self._barriers = frozenset(numbers[step] for step in form_loops(self.plain_steps)[1])
+        self._barriers = frozenset(numbers[step] for step in form_loops([self.plain_steps])[1])
         self._long_loops = [
             (start, end)
             for start, end in pairwise(sorted({0, *self._barriers, len(self._groups)}))
@@ -57,12 +57,12 @@ class Scheduler:
         self._plans: dict[tuple[Cuts, float], RecomputationPlan | None] = {}
         self._estimators: dict[object, Estimator] = {}
 
-    def _steps(self, before_steps: Sequence[Sequence[int]]) -> tuple[list[Step], list[Step]]:
-        """All of them, and the first of those for each group."""
-        workload, steps, firsts = self._problem.workload, [], []
+    def _steps(self, before_steps: Sequence[Sequence[int]]) -> Iterator[list[Step]]:
+        """For each group, the steps that recompute what it needs, and then its own."""
+        workload = self._problem.workload
         values: dict[Node, Value] = {}
 
-        def add(group: Group, original: Group, phase: Phase, op: Op | None) -> None:
+        def step_of(group: Group, original: Group, phase: Phase, op: Op | None) -> Step:
             assert op
             axis = self._axes.get(original)
             if axis is not None and axis >= len(group.shape) and not group.root:
@@ -78,17 +78,16 @@ class Scheduler:
                     node, number, storage, size_bytes, step, expression.axis_of(node)
                 )
                 step.writes.append(values[node])
-            steps.append(step)
+            return step
 
         for group, op, recomputed in zip(self._groups, workload.steps, before_steps, strict=True):
-            first = len(steps)
+            steps = []
             for number in recomputed:
                 clone = self._problem.clones[number]
                 original = self._originals[clone.stored[0]]
-                add(clone, original, group.phase, workload.values[number].recomputation)
-            add(group, group, group.phase, op)
-            firsts.append(steps[first])
-        return steps, firsts
+                repeat = workload.values[number].recomputation
+                steps.append(step_of(clone, original, group.phase, repeat))
+            yield [*steps, step_of(group, group, group.phase, op)]
 
     def _find_crossing_bytes(self, numbers: Mapping[Step, int]) -> list[int]:
         """What a cut before each step would leave whole: gradients, and what was just computed."""
@@ -139,8 +138,9 @@ class Scheduler:
             return None
         key = cuts, plan.before_steps
         if key not in self._estimators:
-            steps, firsts = self._steps(plan.before_steps)
-            loops, _ = form_loops(steps, {firsts[cut] for cut in cuts})
+            steps = list(self._steps(plan.before_steps))
+            edges = pairwise(sorted({0, *cuts, len(steps)}))
+            loops, _ = form_loops(list(chain(*steps[start:end])) for start, end in edges)
             self._estimators[key] = Estimator(loops, plan.cost, self._plain_cost)
         return self._estimators[key]
 
