@@ -5,11 +5,15 @@ Within a loop a value takes only a tile's worth of memory, so the cap holds only
     for loop in schedule:
         before each of its steps, recompute what that needs and is not resident
         while resident bytes > cap:
-            evict the storage that adds the least work to later loops, for each of its bytes
+            evict the storage that adds the least work to later loops, for each byte that it frees
+        free what no later loop needs
 
 Each later loop recomputes what it needs once, and gets what other values in it need for nothing.
 So the added work is counted exactly, from the set of loops that need each value. The estimate of
 `planner.eviction` would keep values beside a residual stream, which save nothing without it.
+
+An input that only this loop read is spare: it takes no room unless an eviction comes to need it. So
+a large result can give way to the smaller values that it was computed from.
 """
 
 from collections import defaultdict
@@ -22,6 +26,7 @@ from operator import or_
 from planner.eviction import RecomputationPlan, Workload
 
 _RESCORINGS = 16  # of all candidates, while they are all evicted in turn
+_LEAST_GAIN = 1 / 32  # of an eviction that needs as many spare bytes, since those may go next
 
 
 def choose_checkpoints(
@@ -40,13 +45,15 @@ def choose_checkpoints(
     state = _State(workload, loops)
     before_steps, cost, peak_bytes = [], 0, 0
     for number, loop in enumerate(loops):
+        inputs = state.storages()
         for step in loop:
             before_steps.append(missing := state.missing(workload.steps[step].reads))
             cost += sum(state.costs[value] for value in missing)
             state.define((*missing, *workload.steps[step].writes))
         if state.resident_bytes > cap_bytes:
             pinned = (value for value, step in kept_until.items() if step >= loop.stop)
-            state.evict_to(cap_bytes, number + 1, {workload.values[x].storage for x in pinned})
+            storages = {workload.values[x].storage for x in pinned}
+            state.evict_to(cap_bytes, number + 1, inputs, storages)
         if state.resident_bytes > cap_bytes or cost > cost_limit:
             return None
         peak_bytes = max(peak_bytes, state.resident_bytes)
@@ -75,7 +82,11 @@ class _State:
         self._resident: dict[int, set[int]] = {}  # the values in each allocated storage
         self._evicted: set[int] = set()
         self._wanted: set[int] = set()  # the evicted values that a later loop may read
-        self.resident_bytes = 0
+        self._spare: set[int] = set()
+        self.resident_bytes = 0  # of all but the spare storages
+
+    def storages(self) -> set[int]:
+        return set(self._resident)
 
     def missing(self, values: Iterable[int]) -> tuple[int, ...]:
         """What must be recomputed for all these values to be resident, inputs first."""
@@ -97,16 +108,23 @@ class _State:
             self._resident[storage].add(value)
             self._evicted.discard(value)
 
-    def evict_to(self, cap_bytes: float, next_loop: int, pinned: set[int]) -> None:
+    def evict_to(
+        self, cap_bytes: float, next_loop: int, inputs: set[int], pinned: set[int]
+    ) -> None:
+        """The `inputs` were resident when the loop started."""
         self._needers = [mask >> next_loop for mask in self._readers]
         self._wanted = {x for x in self._wanted if x in self._evicted and self._needers[x]}
         self._commit(self._spread(self._wanted)[1])
         candidates = []
         for storage, values in list(self._resident.items()):
-            if not any(self._needers[x] for x in values):
+            may_go = storage not in pinned and all(self._is_recomputable[x] for x in values)
+            if any(self._needers[x] for x in values):
+                candidates += [storage] if may_go and self._sizes[storage] else []
+            elif may_go and storage in inputs:
+                self._spare.add(storage)
+                self.resident_bytes -= self._sizes[storage]
+            else:
                 self._evict(storage)
-            elif storage not in pinned and all(self._is_recomputable[x] for x in values):
-                candidates += [storage] if self._sizes[storage] else []
         # A score may fall with an eviction as well as rise, so all are worked out anew at times.
         interval = len(candidates) // _RESCORINGS + 1
         while candidates and self.resident_bytes > cap_bytes:
@@ -114,8 +132,10 @@ class _State:
             heapify(heap)
             for _ in range(interval):
                 if heap and self.resident_bytes > cap_bytes:
-                    self._evict(self._lowest_scoring(heap, cap_bytes))
+                    candidates += self._evict(self._lowest_scoring(heap, cap_bytes))
             candidates = [x for x in candidates if x in self._resident]
+        while self._spare:
+            self._evicted |= self._resident.pop(self._spare.pop())
 
     def _lowest_scoring(self, heap: list[tuple[float, int]], cap_bytes: float) -> int:
         while True:
@@ -129,8 +149,14 @@ class _State:
         values = self._resident[storage]
         needers = reduce(or_, (self._needers[x] for x in values))
         idle_loops = (needers & -needers).bit_length()
-        freed_bytes = min(self._sizes[storage], self.resident_bytes - cap_bytes)
-        return self._spread(values)[0] / (freed_bytes * idle_loops)
+        cost, added = self._spread(values)
+        size_bytes = self._sizes[storage]
+        net_bytes = size_bytes - sum(self._sizes[x] for x in self._spares_among(added))
+        freed_bytes = min(max(net_bytes, size_bytes * _LEAST_GAIN), self.resident_bytes - cap_bytes)
+        return cost / (freed_bytes * idle_loops)
+
+    def _spares_among(self, added: Mapping[int, int]) -> set[int]:
+        return self._spare and self._spare & {self._storages[x] for x in added if added[x]}
 
     def _spread(self, absent: set[int]) -> tuple[int, Mapping[int, int]]:
         """What it costs that these are absent, and which more loops then need each value."""
@@ -151,9 +177,13 @@ class _State:
         for value, loops in added.items():
             self._needers[value] |= loops
 
-    def _evict(self, storage: int) -> None:
+    def _evict(self, storage: int) -> list[int]:
+        """Gives the spare storages that now have to stay."""
         values = {x for x in self._resident.pop(storage) if self._is_recomputable[x]}
-        self._commit(self._spread(values)[1])
+        self._commit(added := self._spread(values)[1])
         self._evicted |= values
         self._wanted |= values
-        self.resident_bytes -= self._sizes[storage]
+        needed = sorted(self._spares_among(added))
+        self._spare.difference_update(needed)
+        self.resident_bytes += sum(self._sizes[x] for x in needed) - self._sizes[storage]
+        return [x for x in needed if self._sizes[x]]

@@ -59,6 +59,13 @@ def test_an_operand_that_the_loop_recomputes_anyway_is_free():
     assert recomputed(choose(workload, starts, cap=1)) == [0, 1]
 
 
+def test_a_large_result_gives_way_to_the_input_of_its_loop():
+    """No later step reads 1. Without it, 2 would have to be recomputed from the start."""
+    workload, starts = defined_then_read([(), (0,), (1,)], [9, 1, 9], [99, 5, 5], [(2,)])
+    plan = choose(workload, {2, *starts}, cap=1)
+    assert (recomputed(plan), plan.peak_bytes) == ([2], 1)
+
+
 def test_a_value_stays_until_its_step_has_run():
     workload, starts = defined_then_read([(), ()], [1, 1], [1, 99], [(0, 1)])
     assert recomputed(choose(workload, starts, cap=1, kept_until={0: 2})) == [1]
