@@ -332,6 +332,27 @@ def test_what_is_recomputed_to_be_read_whole_does_not_divide_a_loop():
     assert is_tiled(S.MakeLoss(x).plan(mx.reference(), data=(1, 1024, 4), memory_budget="1MiB"))
 
 
+def test_samples_that_are_flattened_into_rows_do_not_wait_for_each_other():
+    x = data
+    for _ in range(6):
+        wide = S.LayerNorm(S.FullyConnected(x, num_hidden=64, flatten=False))
+        x = x + S.FullyConnected(S.tanh(wide), num_hidden=8, flatten=False)
+    options = {"ctx": mx.reference(), "data": (8, 256, 8), "memory_budget": "min"}
+    tiled, whole = (S.MakeLoss(x).plan(optimizations=own, **options) for own in (None, WHOLE))
+    assert tiled.total_bytes < 0.4 * whole.total_bytes
+
+
+def test_a_roll_starts_a_loop():
+    x = conv(data, name="first")
+    ends = S.slice_axis(x, axis=2, begin=-2, end=None), S.slice_axis(x, axis=2, begin=0, end=-2)
+    symbol = conv(S.Concat(*ends, dim=2), name="last")
+    values = fill_like_a_network(symbol, data=(1, 2, 29, 3))
+    with forced_tiles(axis=2, count=3) as executables:
+        check_against_reference(symbol, values, mx.reference(), "float64")
+    loops = {x.layer: own.loop for x, own in reversed(executables[0].fused.splits.items())}
+    assert loops["first"] < loops["last"]
+
+
 class TestBudgets:
     """Through the public API alone, below what recomputing whole tensors can reach."""
 

@@ -74,15 +74,17 @@ def test_outputs_gradients_and_running_statistics(build, shape):
     assert plan["total_bytes"] <= budget
 
 
-def test_each_layer_of_attention_is_split_along_its_queries():
-    """One projection gives the values too, whose rows are the keys of the scores."""
+@pytest.mark.parametrize("batch", [1, 2])
+def test_each_layer_of_attention_is_split_along_its_queries(batch):
+    """Not along its keys, as the projection of its values suggests, nor along a few samples."""
 
     def block(own, x):
         return x + own.merge(attend(own, x, is_causal=False).transpose(1, 2).flatten(2))
 
-    blocks = (Model(block, project=nn.Linear(3, 24), merge=nn.Linear(8, 3)) for _ in range(2))
+    blocks = (Model(block, project=nn.Linear(3, 24), merge=nn.Linear(8, 3)) for _ in range(3))
+    model = nn.Sequential(*blocks)
     with torch.no_grad():
-        plan = graphc.torch.plan(nn.Sequential(*blocks), numbers(1, 512, 3), memory_budget="min")
+        plan = graphc.torch.plan(model, numbers(batch, 512, 3), memory_budget="min")
     assert plan.total_bytes < 512 * 512 * 8
 
 

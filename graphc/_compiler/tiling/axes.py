@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from backends.sizes import element_count
 from graphc._compiler.fusion import Group
-from graphc._compiler.tiling.expressions import Expressions, splittable_axes
+from graphc._compiler.tiling.expressions import SHORT_AXIS, Expressions, splittable_axes
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import Reduce
 from graphc._ir.program import Phase
@@ -27,15 +27,17 @@ _SEED_RATIO = 32  # a tensor that is so much smaller than the largest is split o
 class Preference(NamedTuple):
     axis: int | None
     least_share: float  # that an axis must split, of as many elements as the widest does
+    least_size: int = 0  # a shorter axis is taken only if all are
 
 
 # Samples need no halo, but a small batch gives few tiles. Channels avoid a norm's barrier, but end
 # at the next convolution. No rule suits every network, so the search tries each of these.
-PREFERENCES = Preference(0, 0.5), Preference(None, 0.5), Preference(None, 0.95)
+PREFERENCES = Preference(0, 0.5), Preference(None, 0.5, SHORT_AXIS), Preference(None, 0.95)
 
 
 class _Choice(NamedTuple):
     axis: int
+    size: int
     axes: Axes
     elements: int  # of all the tensors that it splits
     merit: float
@@ -61,6 +63,7 @@ class AxisPropagation:
             if self._sizes[seed] * _SEED_RATIO < self._sizes[seeds[0]]:
                 break
             if self._producers[seed] not in axes and (choices := list(self._choices(seed, axes))):
+                choices = [x for x in choices if x.size >= preference.least_size] or choices
                 most = max(x.elements for x in choices)
                 wide = (x for x in choices if x.elements >= preference.least_share * most)
                 axes |= max(wide, key=lambda x: (x.axis == preference.axis, x.merit)).axes
@@ -80,7 +83,8 @@ class AxisPropagation:
                 elements = sum(self._sizes[node] for node, is_split in results if is_split)
                 barriers = sum(isinstance(x.primitive, Reduce) and not own for x, own in results)
                 # A long axis has the least halo for its tiles, and an outer one the longest runs.
-                yield _Choice(axis, axes, elements, expression.size / 2**axis / (1 + barriers))
+                merit = expression.size / 2**axis / (1 + barriers)
+                yield _Choice(axis, expression.size, axes, elements, merit)
 
     def _spread(self, first: Group, axis: int, settled: Axes) -> Axes:
         """One group at a time, since each may lead on to a tensor that is larger than the last."""
@@ -113,12 +117,12 @@ class AxisPropagation:
         return [(node, own) for node, own in pairs if own is not None and node in self._sizes]
 
     def _matching_axis(self, group: Group, tensors: Mapping[Node, int]) -> int | None:
-        """The one that suits the largest of these tensors. Of several, it is the outermost.
+        """The one that suits the largest of these tensors. Of several, the outermost long one.
 
         So attention's scores follow its queries and not its keys, over which its softmax runs.
         """
         matches = (
-            (-self._sizes[node], axis)
+            (-self._sizes[node], self._expressions.of(group, axis).size < SHORT_AXIS, axis)
             for axis in self._options[group]
             for node, own in self._split_tensors(group, axis)
             if tensors.get(node) == own

@@ -166,7 +166,7 @@ def _estimate_tiles(loop: Loop, count: int) -> _Tiles:
         changes[end + 1] -= size_bytes
 
     for position, step in enumerate(loop.steps):
-        own_share = max(share, 1 / step.expression.size)
+        own_share = max(share, 1 / step.expression.size, step.burst)
         sum_bytes = _partial_sum_bytes(step)
         hold(step.op.scratch_bytes + sum_bytes, position, position)
         own_operations = 1.0
@@ -192,7 +192,7 @@ def _estimate_tiles(loop: Loop, count: int) -> _Tiles:
                 hold(value.size_bytes * window, position, position)
                 moved_bytes += value.size_bytes
                 own_operations += 1
-        repeats = min(count, step.expression.size) - 1
+        repeats = min(count, step.expression.size, round(1 / (step.burst or 1 / count))) - 1
         moved_bytes += 4 * repeats * (sum_bytes + _whole_operand_bytes(step))
         operations += int(repeats * own_operations)
     cost = COST_OF_A_BYTE * moved_bytes + 2 * COST_OF_A_KERNEL * operations

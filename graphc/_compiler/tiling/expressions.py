@@ -12,6 +12,8 @@ from graphc._ir.primitives.elementwise import Generator
 
 Path = tuple[Callable[[range], range], ...]  # applied in turn, from a group's span to a node's
 
+SHORT_AXIS = 32  # one below this size gives few tiles
+
 
 def follow(path: Path, span: range) -> range:
     for step in path:
@@ -37,6 +39,7 @@ class Read(NamedTuple):
     path: Path
     ahead: float = 0
     behind: float = 0
+    burst: float = 0  # the share that it needs at once, if its producers are to run ahead for it
 
 
 class TileExpression:
@@ -101,6 +104,9 @@ class TileExpression:
         node, axis, path = term[:3]
         if axis is None or (size := capacity(node.shape[axis])) == 1:
             return Read(node, None, ())
+        if size < min(self.size, SHORT_AXIS) and self._only_subdivides(path, size):
+            # As where a batch is flattened into rows. To lag by a sample each time would add up.
+            return Read(node, axis, path, burst=1 / size)
         ahead = behind = 0.0
         if path or size != self.size:
             middle = self.size // 2
@@ -109,6 +115,12 @@ class TileExpression:
                     ahead = max(ahead, span.stop / size - (row + 1) / self.size)
                     behind = max(behind, row / self.size - span.start / size)
         return Read(node, axis, path, ahead, behind)
+
+    def _only_subdivides(self, path: Path, size: int) -> bool:
+        """Whether equal parts of the group's axis each read one row of an axis of this size."""
+        rows, rest = divmod(self.size, size)
+        parts = (follow(path, range(n * rows, (n + 1) * rows)) for n in range(size))
+        return not rest and all(part == range(n, n + 1) for n, part in enumerate(parts))
 
 
 def _size(term: Term) -> Size:

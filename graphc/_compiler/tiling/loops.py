@@ -20,6 +20,7 @@ from graphc._ir.program import Phase
 from planner.eviction import Op
 
 _SMALL_SUM_RATIO = 512  # one that is so much smaller than its operands is not worth a store a tile
+_MAX_AHEAD = 0.75  # a step that would lag by more of its axis starts a loop
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +50,7 @@ class Step:
     writes: list[Value] = field(default_factory=list)
     loop: Loop = field(init=False)
     lag: float = 0  # behind the front of its loop, as a share of its axis
+    burst: float = 0  # the least share that it computes at once, for the sake of a later step
 
     @property
     def sum_array(self) -> ArrayKey | None:
@@ -96,9 +98,9 @@ class Loop:
             own = (x.producer.lag + read.ahead for x, read in step.reads if x.producer.loop is self)
             step.lag = max(own, default=0)
         for step in reversed(self.steps):
-            reads = (pair for value in step.writes for pair in value.reads)
-            own = (reader.lag - read.ahead for reader, read in reads if reader.loop is self)
-            step.lag = min(own, default=step.lag)
+            reads = [pair for x in step.writes for pair in x.reads if pair[0].loop is self]
+            step.lag = min((x.lag - read.ahead for x, read in reads), default=step.lag)
+            step.burst = max((max(x.burst, read.burst) for x, read in reads), default=0)
 
 
 def form_loops(stretches: Iterable[Sequence[Step]]) -> tuple[list[Loop], list[Step]]:
@@ -141,8 +143,9 @@ def _stages(steps: Sequence[Step]) -> list[list[Step]]:
 
 
 def _waits(step: Step, value: Value, read: Read) -> bool:
-    """Whether its first tile needs all of the value."""
-    return step.expression.axis is not None and (value.axis is None or value.axis != read.axis)
+    """Whether its first tile needs all of the value, or its far end, as that of a roll does."""
+    is_aligned = value.axis is not None and value.axis == read.axis and read.ahead <= _MAX_AHEAD
+    return step.expression.axis is not None and not is_aligned
 
 
 def _must_follow(step: Step, previous: Step) -> bool:
