@@ -121,7 +121,7 @@ def shortage(
         advice = "The smallest memory_budget that works is"
     if (obstacle := smallest.obstacle) and 4 * obstacle.size_bytes > assignment.arena_bytes:
         needed = format_bytes(obstacle.size_bytes)
-        problem += f" {obstacle.layer!r} cannot be split into tiles, and needs {needed} whole."
+        problem += f" {obstacle.layer!r} needs {needed} at once, which cannot be split into tiles."
     lines = [
         f"{problem} {advice} {exact_bytes(total)}, which holds:",
         *(f"{format_bytes(size):>12}  {text}" for size, text in rows),

@@ -45,14 +45,16 @@ def _tiled(baseline: Executable, whole: Executable, limit_bytes: int) -> Executa
     if fits and whole.extra_work <= _WORK_WORTH_TILING:
         return whole
     search = TilingSearch(baseline, whole.arena_bytes)
+    if fits:
+        return search.cheapest(limit_bytes, whole.extra_work - _WORK_WORTH_SAVING) or whole
     # Errors and max_batch take the smallest plan for the least that works, so none may be smaller.
-    if (
-        not fits
-        and not search.is_near_floor(limit_bytes)
-        and (tiled := search.cheapest(limit_bytes))
-    ):
-        return tiled
-    known = whole if fits else search.smallest or whole
-    if known.arena_bytes > limit_bytes:
-        return replace(known, obstacle=search.obstacle)
-    return search.cheapest(limit_bytes, known.extra_work - _WORK_WORTH_SAVING) or known
+    if search.is_near_floor(limit_bytes):
+        chosen = search.smallest() or whole
+        most_work = chosen.extra_work - _WORK_WORTH_SAVING
+        if chosen.arena_bytes <= limit_bytes and search.has_candidate(limit_bytes, most_work):
+            del chosen  # two large programs at once would set the process's peak memory
+            chosen = search.cheapest(limit_bytes, most_work) or search.smallest() or whole
+    else:
+        chosen = search.cheapest(limit_bytes) or search.smallest() or whole
+    is_too_large = chosen.arena_bytes > limit_bytes
+    return replace(chosen, obstacle=search.obstacle) if is_too_large else chosen

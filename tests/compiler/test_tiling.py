@@ -437,7 +437,9 @@ class TestBudgets:
         wide = S.Custom(conv(data, 16), op_type="logged_between_tiles", tag="", name="opaque")
         symbol = S.MakeLoss(conv(S.tanh(conv(S.tanh(conv(wide, 32)), 32)), 1))
         options = {"ctx": mx.reference(), "data": self.SHAPE}
-        with pytest.raises(mx.MemoryBudgetError, match="'opaque' cannot be split") as caught:
+        with pytest.raises(
+            mx.MemoryBudgetError, match=r"'opaque' needs .* cannot be split"
+        ) as caught:
             symbol.plan(memory_budget="200KiB", **options)
         least = caught.value.smallest_bytes
         assert least < self.budget(symbol, mx.reference(), dtype="float32")

@@ -98,5 +98,5 @@ def test_the_error_names_the_module_that_cannot_be_split():
         shuffle=Model(lambda _, x: x.flatten()[torch.arange(x.numel()).flip(0)].view_as(x)),
         last=nn.Conv2d(32, 1, 3),
     )
-    with pytest.raises(mx.MemoryBudgetError, match=r"'shuffle\S*' cannot be split"):
+    with pytest.raises(mx.MemoryBudgetError, match=r"'shuffle\S*' needs .* cannot be split"):
         graphc.torch.plan(model, numbers(1, 1, 64, 64), memory_budget="200KiB")

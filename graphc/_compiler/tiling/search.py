@@ -25,8 +25,8 @@ from graphc._support.concurrency import cached_property
 
 _CAP_RATIO = 0.87  # of each level's cap to the one before
 _LEVELS_BELOW = 4, 2, 1, 0, 7  # those that are tried, in order, counted from the limit's
-_MAX_ATTEMPTS = 3
-_MARGIN, _MAX_ERROR = 0.03, 0.15  # by which an estimate often, and seldom, falls short
+_MAX_ATTEMPTS = 2
+_MARGIN, _MAX_ERROR = 0.05, 0.2  # by which an estimate often, and seldom, falls short
 # Each operation takes a millisecond to plan and compile, and some kilobytes to keep.
 _MAX_OPERATIONS = 30_000
 # A schedule takes about a microsecond for each pair of a loop and a step. Effort is counted in such
@@ -80,6 +80,11 @@ class TilingSearch:
     def obstacle(self) -> Obstacle:
         return find_obstacle(scheduler.plain_steps for scheduler in self._schedulers)
 
+    def has_candidate(self, limit_bytes: int, most_work: float) -> bool:
+        """Whether `cheapest` has one to try."""
+        tiling = _cheapest_within(self._promising(limit_bytes), limit_bytes * (1 - _MARGIN))
+        return tiling is not None and tiling.extra_work <= most_work
+
     def cheapest(self, limit_bytes: int, most_work: float = MAX_EXTRA_WORK) -> Executable | None:
         aim_bytes = limit_bytes * (1 - _MARGIN)
         for _ in range(_MAX_ATTEMPTS):
@@ -98,11 +103,8 @@ class TilingSearch:
         """Whether the smallest tiling might not fit. A tile's scratch is only guessed at."""
         scratch_bytes = max(x.op.scratch_bytes for x in self._schedulers[0].plain_steps)
         near_bytes = max(limit_bytes - scratch_bytes, 0) / (1 + _MAX_ERROR)
-        if _cheapest_within(self._promising(limit_bytes), near_bytes - self._slack(near_bytes)):
-            return False
         return self._smallest_tiling is None or self._smallest_tiling.peak_bytes > near_bytes
 
-    @cached_property
     def smallest(self) -> Executable | None:
         """None unless it is clearly smaller than the program can be without tiles."""
         executable = self._smallest_tiling and self._build(self._smallest_tiling)
