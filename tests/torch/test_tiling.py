@@ -35,9 +35,9 @@ def unet(convolution, norm, mode):
     return model
 
 
-def attend(own, x):
+def attend(own, x, is_causal=True):
     queries, keys, values = own.project(x).unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4)
-    return functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+    return functional.scaled_dot_product_attention(queries, keys, values, is_causal=is_causal)
 
 
 MODELS = {
@@ -74,6 +74,20 @@ def test_outputs_gradients_and_running_statistics(build, shape):
     assert plan["total_bytes"] <= budget
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_each_layer_of_attention_is_split_along_its_queries(batch):
+    """Not along its keys, as the projection of its values suggests, nor along a few samples."""
+
+    def block(own, x):
+        return x + own.merge(attend(own, x, is_causal=False).transpose(1, 2).flatten(2))
+
+    blocks = (Model(block, project=nn.Linear(3, 24), merge=nn.Linear(8, 3)) for _ in range(3))
+    model = nn.Sequential(*blocks)
+    with torch.no_grad():
+        plan = graphc.torch.plan(model, numbers(batch, 512, 3), memory_budget="min")
+    assert plan.total_bytes < 512 * 512 * 8
+
+
 def test_the_error_names_the_module_that_cannot_be_split():
     def shuffled(own, x):
         return own.last(own.shuffle(own.first(x)))
@@ -84,5 +98,5 @@ def test_the_error_names_the_module_that_cannot_be_split():
         shuffle=Model(lambda _, x: x.flatten()[torch.arange(x.numel()).flip(0)].view_as(x)),
         last=nn.Conv2d(32, 1, 3),
     )
-    with pytest.raises(mx.MemoryBudgetError, match=r"'shuffle\S*' cannot be split"):
+    with pytest.raises(mx.MemoryBudgetError, match=r"'shuffle\S*' needs .* cannot be split"):
         graphc.torch.plan(model, numbers(1, 1, 64, 64), memory_budget="200KiB")

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from backends.sizes import element_count
 from graphc._compiler.fusion import Group
-from graphc._compiler.tiling.expressions import Expressions, splittable_axes
+from graphc._compiler.tiling.expressions import SHORT_AXIS, Expressions, splittable_axes
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import Reduce
 from graphc._ir.program import Phase
@@ -27,15 +27,17 @@ _SEED_RATIO = 32  # a tensor that is so much smaller than the largest is split o
 class Preference(NamedTuple):
     axis: int | None
     least_share: float  # that an axis must split, of as many elements as the widest does
+    least_size: int = 0  # a shorter axis is taken only if all are
 
 
 # Samples need no halo, but a small batch gives few tiles. Channels avoid a norm's barrier, but end
 # at the next convolution. No rule suits every network, so the search tries each of these.
-PREFERENCES = Preference(0, 0.5), Preference(None, 0.5), Preference(None, 0.95)
+PREFERENCES = Preference(0, 0.5), Preference(None, 0.5, SHORT_AXIS), Preference(None, 0.95)
 
 
 class _Choice(NamedTuple):
     axis: int
+    size: int
     axes: Axes
     elements: int  # of all the tensors that it splits
     merit: float
@@ -46,6 +48,7 @@ class AxisPropagation:
         self._expressions = expressions
         # The update phase may be skipped, and is small.
         self._options = {x: splittable_axes(x) for x in groups if x.phase is not Phase.UPDATE}
+        self._numbers = {group: number for number, group in enumerate(self._options)}
         self._producers = {node: group for group in self._options for node in group.stored}
         self._sizes = {node: element_count(node.shape) for node in self._producers}
         self._readers: dict[Node, list[Group]] = defaultdict(list)
@@ -60,6 +63,7 @@ class AxisPropagation:
             if self._sizes[seed] * _SEED_RATIO < self._sizes[seeds[0]]:
                 break
             if self._producers[seed] not in axes and (choices := list(self._choices(seed, axes))):
+                choices = [x for x in choices if x.size >= preference.least_size] or choices
                 most = max(x.elements for x in choices)
                 wide = (x for x in choices if x.elements >= preference.least_share * most)
                 axes |= max(wide, key=lambda x: (x.axis == preference.axis, x.merit)).axes
@@ -79,39 +83,48 @@ class AxisPropagation:
                 elements = sum(self._sizes[node] for node, is_split in results if is_split)
                 barriers = sum(isinstance(x.primitive, Reduce) and not own for x, own in results)
                 # A long axis has the least halo for its tiles, and an outer one the longest runs.
-                yield _Choice(axis, axes, elements, expression.size / 2**axis / (1 + barriers))
+                merit = expression.size / 2**axis / (1 + barriers)
+                yield _Choice(axis, expression.size, axes, elements, merit)
 
     def _spread(self, first: Group, axis: int, settled: Axes) -> Axes:
+        """One group at a time, since each may lead on to a tensor that is larger than the last."""
         axes: dict[Group, int] = {}
-        pending: list[tuple[int, int, int]] = []
-        tensors: dict[int, Node] = {}  # by serial, once their axis is known
+        tensors: dict[Node, int] = {}  # with the axis that each was first met along
+        pending: list[tuple[int, int, Group]] = []
 
         def assign(group: Group, axis: int) -> None:
             axes[group] = axis
-            expression = self._expressions.of(group, axis)
-            results = ((node, expression.axis_of(node)) for node in group.stored)
-            for node, own in (*results, *(read[:2] for read in expression.reads)):
-                if own is not None and node.serial not in tensors and node in self._sizes:
-                    tensors[node.serial] = node
-                    heappush(pending, (-self._sizes[node], node.serial, own))
+            for node, own in self._split_tensors(group, axis):
+                if node not in tensors:
+                    tensors[node] = own
+                    for other in self._producers[node], *self._readers[node]:
+                        heappush(pending, (-self._sizes[node], self._numbers[other], other))
 
         assign(first, axis)
         while pending:
-            _, serial, axis = heappop(pending)
-            node = tensors[serial]
-            for group in self._producers[node], *self._readers[node]:
-                if group not in axes and group not in settled:
-                    own = self._matching_axis(group, node, axis)
-                    if own is not None:
-                        assign(group, own)
+            group = heappop(pending)[-1]
+            if group not in axes and group not in settled:
+                own = self._matching_axis(group, tensors)
+                if own is not None:
+                    assign(group, own)
         return axes
 
-    def _matching_axis(self, group: Group, node: Node, axis: int) -> int | None:
-        """The group's axis whose tiles write or read tiles of the node along that axis."""
-        options = self._options[group]
-        if node in group.stored:
-            return axis if axis in options else None
-        for own in sorted(options, key=lambda own: own != axis):
-            if any(read[:2] == (node, axis) for read in self._expressions.of(group, own).reads):
-                return own
-        return None
+    def _split_tensors(self, group: Group, axis: int) -> list[tuple[Node, int]]:
+        """Those that a tile of the group writes or reads a part of, each with its own axis."""
+        expression = self._expressions.of(group, axis)
+        results = ((node, expression.axis_of(node)) for node in group.stored)
+        pairs = (*results, *((read.node, read.axis) for read in expression.reads))
+        return [(node, own) for node, own in pairs if own is not None and node in self._sizes]
+
+    def _matching_axis(self, group: Group, tensors: Mapping[Node, int]) -> int | None:
+        """The one that suits the largest of these tensors. Of several, the outermost long one.
+
+        So attention's scores follow its queries and not its keys, over which its softmax runs.
+        """
+        matches = (
+            (-self._sizes[node], self._expressions.of(group, axis).size < SHORT_AXIS, axis)
+            for axis in self._options[group]
+            for node, own in self._split_tensors(group, axis)
+            if tensors.get(node) == own
+        )
+        return min(matches, default=[None])[-1]

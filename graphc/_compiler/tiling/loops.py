@@ -6,9 +6,11 @@ next tiles. One that has no axis is hoisted above the loop, or sunk below it if 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from backends.sizes import element_count
 from graphc._compiler.tiling.expressions import Read, TileExpression
@@ -18,6 +20,7 @@ from graphc._ir.program import Phase
 from planner.eviction import Op
 
 _SMALL_SUM_RATIO = 512  # one that is so much smaller than its operands is not worth a store a tile
+_MAX_AHEAD = 0.75  # a step that would lag by more of its axis starts a loop
 
 
 @dataclass(eq=False, slots=True)
@@ -47,6 +50,7 @@ class Step:
     writes: list[Value] = field(default_factory=list)
     loop: Loop = field(init=False)
     lag: float = 0  # behind the front of its loop, as a share of its axis
+    burst: float = 0  # the least share that it computes at once, for the sake of a later step
 
     @property
     def sum_array(self) -> ArrayKey | None:
@@ -94,29 +98,54 @@ class Loop:
             own = (x.producer.lag + read.ahead for x, read in step.reads if x.producer.loop is self)
             step.lag = max(own, default=0)
         for step in reversed(self.steps):
-            reads = (pair for value in step.writes for pair in value.reads)
-            own = (reader.lag - read.ahead for reader, read in reads if reader.loop is self)
-            step.lag = min(own, default=step.lag)
+            reads = [pair for x in step.writes for pair in x.reads if pair[0].loop is self]
+            step.lag = min((x.lag - read.ahead for x, read in reads), default=step.lag)
+            step.burst = max((max(x.burst, read.burst) for x, read in reads), default=0)
 
 
-def form_loops(steps: Iterable[Step], cuts: Container[Step] = ()) -> tuple[list[Loop], list[Step]]:
-    """The loops in order, and the steps at which they had to end. Each of `cuts` is such a step."""
-    loops, starts = [Loop(), Loop(), Loop()], []
-    previous: Step | None = None
-    for step in steps:
-        hoisted, body, sunk = loops[-3:]
-        inner = [(x, read) for x, read in step.reads if x.producer.loop in (body, sunk)]
-        has_axis = step.expression.axis is not None
-        waits = has_axis and any(x.axis is None or x.axis != read.axis for x, read in inner)
-        if waits or step in cuts or (previous and _must_follow(step, previous)):
-            loops += Loop(), Loop(), Loop()
-            starts.append(step)
-            (hoisted, body, sunk), inner = loops[-3:], []
-        (body if has_axis else sunk if inner else hoisted).append(step)
-        previous = step
+def form_loops(stretches: Iterable[Sequence[Step]]) -> tuple[list[Loop], list[Step]]:
+    """The loops in order, and the steps that start one. Each stretch's first step does."""
+    loops: list[Loop] = []
+    starts = []
+    for steps in (stage for stretch in stretches for stage in _stages(stretch)):
+        for previous, step in pairwise((None, *steps)):
+            assert step
+            inner = [(x, read) for x, read in step.reads if x.producer.loop in loops[-2:]]
+            if (
+                previous is None
+                or _must_follow(step, previous)
+                or any(_waits(step, *pair) for pair in inner)
+            ):
+                loops += Loop(), Loop(), Loop()
+                starts.append(step)
+                inner = []
+            hoisted, body, sunk = loops[-3:]
+            (body if step.expression.axis is not None else sunk if inner else hoisted).append(step)
     for body in loops[1::3]:
         body.skew()
     return [loop for loop in loops if loop.steps], starts
+
+
+def _stages(steps: Sequence[Step]) -> list[list[Step]]:
+    """What is recomputed in order to be read whole comes first, such as attention's values.
+
+    Left in its place it would end the loop there, with tensors live that were meant to be tiles.
+    """
+    barriers: dict[Step, int] = {}  # the most that lie between each step and the last
+    for step in reversed(steps):
+        reads = ((x, value, read) for value in step.writes for x, read in value.reads)
+        counts = (barriers[x] + _waits(x, value, read) for x, value, read in reads if x in barriers)
+        barriers[step] = max(counts, default=0)
+    stages = defaultdict(list)
+    for step in steps:
+        stages[barriers[step] if step.expression.group.is_recomputed else 0].append(step)
+    return [stages[count] for count in sorted(stages, reverse=True)]
+
+
+def _waits(step: Step, value: Value, read: Read) -> bool:
+    """Whether its first tile needs all of the value, or its far end, as that of a roll does."""
+    is_aligned = value.axis is not None and value.axis == read.axis and read.ahead <= _MAX_AHEAD
+    return step.expression.axis is not None and not is_aligned
 
 
 def _must_follow(step: Step, previous: Step) -> bool:
