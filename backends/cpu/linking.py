@@ -6,9 +6,12 @@ copies the words and adds the bases, so one table serves any number of routines.
 """
 
 import struct
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -29,7 +32,7 @@ Words = NDArray[np.int64]
 
 
 def _read_only(numbers: Sequence[int] | Words) -> Words:
-    words = np.array(numbers, np.int64)
+    words = np.asarray(numbers, np.int64)
     words.flags.writeable = False
     return words
 
@@ -39,7 +42,7 @@ class _Relocations(Generic[S]):
 
     def __init__(self, uses: Mapping[S, Sequence[int]]) -> None:
         self.symbols = tuple(uses)
-        self.indices = _read_only([index for indices in uses.values() for index in indices])
+        self.indices = _read_only(np.fromiter(chain(*uses.values()), np.int64))
         self._counts = _read_only([len(indices) for indices in uses.values()])
 
     def addends(self, value_of: Callable[[S], int]) -> Words:
@@ -59,29 +62,27 @@ class ArgumentTable:
     seeds: Words
 
     @cached_property
-    def shared_words(self) -> Words:
-        """With the addresses that all routines have in common. It compiles or loads the kernels."""
-        words = self.words.copy()
-        words[self.kernels.indices] += self.kernels.addends(lambda x: address_of(x, self.target))
-        words[self.constants.indices] += self.constants.addends(
-            lambda content: np.frombuffer(content, np.uint8).ctypes.data
-        )
-        return _read_only(words)
+    def shared_addresses(self) -> tuple[Words, Words]:
+        """The words that all routines fill in alike, and with what. It loads the kernels."""
+        kernels = self.kernels.addends(lambda x: address_of(x, self.target))
+        constants = self.constants.addends(lambda x: np.frombuffer(x, np.uint8).ctypes.data)
+        indices = np.concatenate([self.kernels.indices, self.constants.indices])
+        return indices, np.concatenate([kernels, constants])
 
 
 class Assembler:
     def __init__(self) -> None:
-        self._words: list[int] = []
-        self._kernels: dict[Kernel, list[int]] = defaultdict(list)
-        self._constants: dict[bytes, list[int]] = defaultdict(list)
-        self._buffers: dict[str, list[int]] = defaultdict(list)
-        self._sizes: dict[SymbolicSize, list[int]] = defaultdict(list)
-        self._internal: list[int] = []
-        self._seeds: list[int] = []
+        # A tiled step has millions of words, and a list would make an object of each.
+        integers = partial(array, "q")
+        self._words, self._internal, self._seeds = integers(), integers(), integers()
+        self._kernels: dict[Kernel, array[int]] = defaultdict(integers)
+        self._constants: dict[bytes, array[int]] = defaultdict(integers)
+        self._buffers: dict[str, array[int]] = defaultdict(integers)
+        self._sizes: dict[SymbolicSize, array[int]] = defaultdict(integers)
 
     def add(self, record: Sequence[Field], bases: Bases) -> Placed:
         start = len(self._words)
-        self._words += [0] * len(record)
+        self._words.extend([0] * len(record))
         for index, field in enumerate(record, start):
             self._words[index] = self._word(field, index, bases)
         return Placed(start * WORD_BYTES)
@@ -135,8 +136,10 @@ class LinkedTable:
 
     def __init__(self, table: ArgumentTable, buffers: Mapping[str, Memory]) -> None:
         self._table, self._buffers = table, dict(buffers)
-        self.words = words = table.shared_words.copy()
+        self.words = words = table.words.copy()
         self.address = words.ctypes.data
+        indices, addresses = table.shared_addresses
+        words[indices] = addresses
         words[table.internal] += self.address
         words[table.buffers.indices] += table.buffers.addends(lambda x: buffers[x].ctypes.data)
         self._before_sizes = words[table.sizes.indices]  # 0, or the address of a buffer

@@ -27,7 +27,7 @@ _CAP_RATIO = 0.87  # of each level's cap to the one before
 _LEVELS_BELOW = 4, 2, 1, 0, 7  # those that are tried, in order, counted from the limit's
 _MAX_ATTEMPTS = 2
 _MARGIN, _MAX_ERROR = 0.05, 0.2  # by which an estimate often, and seldom, falls short
-# Each operation takes a millisecond to plan and compile, and some kilobytes to keep.
+# Each operation takes a millisecond to plan and compile, and 10 KiB that no budget counts.
 _MAX_OPERATIONS = 30_000
 # A schedule takes about a microsecond for each pair of a loop and a step. Effort is counted in such
 # pairs, and not by the clock, so that a program always gets the same plan.
