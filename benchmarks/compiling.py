@@ -44,7 +44,7 @@ def remedies(networks: Sequence[str]) -> Iterator[Row]:
         "Inductor": ["torch+nhwc+compile"],
         "Inductor, `activation_memory_budget=0.25`": ["torch+nhwc+compile", "--budget", "0.25"],
         "graphc": ["torch+graphc"],
-        'graphc, `memory_budget="min"`': ["torch+graphc", "--budget", "min"],
+        'graphc, `memory_budget="min"`, `tile=False`': ["torch+graphc+whole", "--budget", "min"],
     }
     for name in networks or ("densenet-bc-40", "unet"):
         contenders = [(engine, name, "train", *rest) for engine, *rest in methods.values()]

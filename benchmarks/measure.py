@@ -21,7 +21,7 @@ from benchmarks.steps import bind_filled, graphc_step, median_seconds, network_b
 
 _OPTIONS = {
     "graphc": ["bf16"],
-    "torch": ["nhwc", "checkpoint", "compile", "graphc", "bf16"],
+    "torch": ["nhwc", "checkpoint", "compile", "graphc", "whole", "bf16"],
     "onnxruntime": [],
     "openvino": ["bf16"],
 }

@@ -149,12 +149,19 @@ def start(networks: Sequence[str]) -> Iterator[Row]:
 
 
 def budgets(networks: Sequence[str]) -> Iterator[Row]:
-    yield "Network", "Budget", "`total_bytes`", "Process peak", "Step time over plain", '`"min"`'
+    yield (
+        "Network",
+        "Budget",
+        "`total_bytes`",
+        "Process peak",
+        "Step time over plain",
+        "Least whole",
+    )
     for name in networks or _BUDGETS_MIB:
         network = NETWORKS[name]
         symbol = network.symbol()
         plan = partial(symbol.plan, mx.cpu(), weight_gradients(symbol), data=network.data_shape())
-        smallest = plan(memory_budget="min").total_bytes
+        smallest = plan(memory_budget="min", optimizations=mx.Optimizations(tile=False)).total_bytes
         budget = _BUDGETS_MIB.get(name, 0) * 2**20 or smallest
         option = "--budget", str(budget)
         _, budgeted = take_turns(*(_step("graphc", name, "train", *x) for x in ((), option)))

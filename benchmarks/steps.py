@@ -75,7 +75,8 @@ def torch_step(
 ) -> Step:
     """`options` are any of "nhwc", "checkpoint", "bf16" for autocast, and one of two compilers.
 
-    For "graphc", `budget` is a size. For "compile", which is Inductor, it is a share from 0 to 1.
+    For "graphc", `budget` is a size, and "whole" forbids tiles. For "compile", which is Inductor,
+    it is a share from 0 to 1.
     """
     torch, peer = importlib.import_module("torch"), importlib.import_module("benchmarks.pytorch")
     channels_last = torch.channels_last_3d if data.ndim == 5 else torch.channels_last
@@ -84,7 +85,8 @@ def torch_step(
     module = module.to(memory_format=layout).train(is_train)
     run = module
     if "graphc" in options:
-        run = torch.compile(module, backend="graphc", options={"memory_budget": budget})
+        settings = {"memory_budget": budget, "tile": "whole" not in options}
+        run = torch.compile(module, backend="graphc", options=settings)
     elif "compile" in options:
         config = importlib.import_module("torch._functorch.config")
         config.activation_memory_budget = float(budget or 1)  # type: ignore[attr-defined]

@@ -14,7 +14,7 @@ from graphc._compiler import pipeline
 from graphc.io import DataBatch, NDArrayIter
 from graphc.module import Module
 from tests.module.recording import examples, flat, network, start
-from tests.support.harness import assert_close
+from tests.support.harness import WHOLE, assert_close
 
 S, nd = mx.sym, mx.nd
 NET = network(mx)
@@ -214,7 +214,7 @@ def test_a_budget_counts_the_optimisers_state():
     net, shape = mx.zoo.densenet(16, classes=3), (8, 1, 24, 24)
     plain = ready(net, shape)
     budget = plain.memory_plan.total_bytes
-    capped = ready(net, shape, memory_budget=budget)
+    capped = ready(net, shape, memory_budget=budget, optimizations=WHOLE)
     images = np.random.default_rng(0).normal(size=(10, *shape[1:]))
     for module in plain, capped:
         module.init_optimizer(optimizer_params={"momentum": 0.9})

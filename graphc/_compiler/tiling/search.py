@@ -118,19 +118,18 @@ class TilingSearch:
     def _smallest_tiling(self) -> Tiling | None:
         """Lowers the limit for as long as one of its candidates is clearly smaller."""
         candidates, estimators = _Candidates(self._baseline, self._schedulers), []
-        floor_bytes, limit_bytes = self._ceiling_bytes, math.inf
+        floor_bytes, limit_bytes, lowest = self._ceiling_bytes, math.inf, None
         while floor_bytes < limit_bytes:
             limit_bytes = floor_bytes
             for estimator in candidates.for_limit(limit_bytes * (1 - _TOLERANCE / 2)):
                 estimators.append(estimator)
-                if (floor_bytes := _floor_bytes(estimator, floor_bytes)) < limit_bytes:
+                if tiling := _lowest_below(estimator, limit_bytes):
+                    lowest, floor_bytes = tiling, tiling.peak_bytes
                     break
-        if floor_bytes >= self._ceiling_bytes:
-            return None
         halfway_bytes = (floor_bytes + self._ceiling_bytes) / 2
-        return _cheapest_within(
-            estimators, min(floor_bytes + self._slack(floor_bytes), halfway_bytes)
-        )
+        aim_bytes = min(floor_bytes + self._slack(floor_bytes), halfway_bytes)
+        # Which loops are tiled follows from the limit, so this one may not find the lowest again.
+        return lowest and (_cheapest_within(estimators, aim_bytes) or lowest)
 
     def _promising(self, limit_bytes: float) -> Iterator[Estimator]:
         return _Candidates(self._baseline, self._schedulers).for_limit(limit_bytes)
@@ -173,14 +172,14 @@ def _cheapest_within(estimators: Iterable[Estimator], limit_bytes: float) -> Til
     return best
 
 
-def _floor_bytes(estimator: Estimator, known_bytes: float) -> float:
-    """About the least that these loops can take, if that is clearly less than what is known."""
+def _lowest_below(estimator: Estimator, known_bytes: float) -> Tiling | None:
+    """About the smallest of these loops, if that is clearly less than what is known."""
     low_bytes: float = estimator.passing_bytes
-    aim_bytes = known_bytes * (1 - _TOLERANCE / 2)
+    aim_bytes, lowest = known_bytes * (1 - _TOLERANCE / 2), None
     while low_bytes < known_bytes * (1 - _TOLERANCE / 2):
         if tiling := next(_fitting(estimator, aim_bytes), None):
-            known_bytes = tiling.peak_bytes
+            lowest, known_bytes = tiling, tiling.peak_bytes
         else:
             low_bytes = aim_bytes
         aim_bytes = (low_bytes + known_bytes) / 2
-    return known_bytes
+    return lowest
