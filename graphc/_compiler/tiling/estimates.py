@@ -22,7 +22,8 @@ from graphc._compiler.tiling.reductions import TILES_TO_MERGE
 from graphc._ir.types import TensorType
 from planner.packing import Block, live_sizes
 
-COUNTS = 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256
+# Other counts would straddle the samples of a flattened batch, which no estimate allows for.
+COUNTS = 2, 4, 8, 16, 32, 64, 128, 256
 # In extra work. Operations take time to plan and compile too, whatever their size.
 _PRICE_OF_AN_OPERATION = 1e-5
 _FEW_OPERATIONS = 300
