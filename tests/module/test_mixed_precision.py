@@ -11,7 +11,7 @@ import pytest
 
 import graphc as mx
 from tests import ROOT
-from tests.support.harness import assert_close, bind, draw, fill_like_a_network, run_step
+from tests.support.harness import WHOLE, assert_close, bind, draw, fill_like_a_network, run_step
 from tests.support.rounding import MIXED, MIXED_AND_WHOLE, to_bfloat16
 
 SHAPE = (4, 3, 6, 6)
@@ -125,7 +125,10 @@ def test_max_batch_is_larger_and_exact(net):
 
     shape = (None, *SHAPE[1:])
     rows = net.max_batch("1MiB", optimizations=MIXED, data=shape)
-    assert rows > net.max_batch("1MiB", data=shape)
+    mixed, wide = (
+        net.max_batch("1MiB", optimizations=x, data=shape) for x in (MIXED_AND_WHOLE, WHOLE)
+    )
+    assert rows >= mixed > wide
     assert plan(rows).total_bytes <= 2**20 < plan(rows + 1).total_bytes
 
 
