@@ -3,6 +3,7 @@
 import copy
 import json
 
+import pytest
 import torch
 from torch import nn
 
@@ -63,6 +64,24 @@ def assert_same(model, program, options=None, tolerance=1e-9, **keywords):
 def assert_same_step(model, *shapes, **keywords):
     model = model if isinstance(model, nn.Module) else Model(lambda _, *x, own=model: own(*x))
     return assert_same(model, lambda run, _: step(run, *shapes), **keywords)
+
+
+def assert_drops_a_quarter(run, device="cpu"):
+    """Each call draws its own mask, from PyTorch's seed, and its backward pass uses that one."""
+
+    def masks(seed):
+        torch.manual_seed(seed)
+        inputs = [torch.ones(4096, device=device, requires_grad=True) for _ in range(2)]
+        outputs = torch.stack([run(x) for x in inputs])
+        outputs.sum().backward()
+        assert torch.equal(outputs, torch.stack([x.grad for x in inputs]))
+        return outputs
+
+    first = masks(1)
+    assert torch.equal(first, masks(1))
+    assert not torch.equal(first, masks(2))
+    assert not torch.equal(*first)
+    assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
 
 
 def documents():

@@ -13,6 +13,7 @@ import graphc as mx
 import graphc.torch
 from tests.torch.comparing import (
     Model,
+    assert_drops_a_quarter,
     assert_same,
     assert_same_step,
     block,
@@ -288,19 +289,7 @@ def test_dropout_follows_the_seed_and_is_replayed(use_reentrant):
             else checkpoint(compiled, x, use_reentrant=use_reentrant)
         )
 
-    def masks(seed):
-        torch.manual_seed(seed)
-        inputs = [torch.ones(4096, requires_grad=True) for _ in range(2)]
-        outputs = torch.stack([run(x) for x in inputs])
-        outputs.sum().backward()
-        assert torch.equal(outputs, torch.stack([x.grad for x in inputs]))
-        return outputs
-
-    first = masks(1)
-    assert torch.equal(first, masks(1))
-    assert not torch.equal(first, masks(2))
-    assert not torch.equal(*first)
-    assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+    assert_drops_a_quarter(run)
 
 
 def test_a_model_without_dropout_leaves_the_generator_alone():

@@ -11,7 +11,7 @@ import graphc as mx
 import graphc.torch
 from graphc._runtime.devices import queueing_on
 from graphc.torch import _devices
-from tests.torch.comparing import assert_same, block, documents, numbers
+from tests.torch.comparing import assert_drops_a_quarter, assert_same, block, documents, numbers
 
 IMAGES = (2, 4, 6, 6)
 
@@ -86,20 +86,7 @@ def test_autocast_errs_about_as_pytorch_does(dtype):
 @on_card
 def test_dropout_follows_the_seed_of_the_card():
     compiled = torch.compile(nn.Dropout(0.25), backend="graphc")
-
-    def masks(seed):
-        torch.manual_seed(seed)
-        inputs = [torch.ones(4096, device="cuda", requires_grad=True) for _ in range(2)]
-        outputs = torch.stack([compiled(x) for x in inputs])
-        outputs.sum().backward()
-        assert torch.equal(outputs, torch.stack([x.grad for x in inputs]))
-        return outputs
-
-    first = masks(1)
-    assert torch.equal(first, masks(1))
-    assert not torch.equal(first, masks(2))
-    assert not torch.equal(*first)
-    assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+    assert_drops_a_quarter(compiled, "cuda")
 
 
 @on_card
