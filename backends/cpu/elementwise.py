@@ -10,7 +10,8 @@
                     convert and store each result, or add it to an accumulator in registers
                 add each accumulator to its float64 partial result in scratch
 
-Short groups of rows keep invariants in registers while memory is still read almost in order.
+Short groups of rows keep invariants in registers while memory is still read almost in order. A
+reduction along the last axis alone, as in softmax, takes one row at a time and groups its vectors.
 
 A Map is little more than one call of it on each thread. Convolutions and matrix products call it
 to run their prologues and epilogues. Then one output or input is their tile: a buffer in the
@@ -42,6 +43,7 @@ F = TypeVar("F")
 
 _ROWS_AT_A_TIME = 8
 _CACHED_ROWS_AT_A_TIME = 16  # with a tile, whose caller has prefetched all the operands
+_VECTORS_AT_A_TIME = 16
 _ROWS_AHEAD = 24  # how far a kernel with a tile prefetches, where its caller cannot
 
 
@@ -60,7 +62,7 @@ class Access(NamedTuple):
     """What a kernel is specialised on for one operand or output."""
 
     kind: Kind
-    varies_by_row: bool = True
+    varies_by_row: bool = True  # for partial results, unless the rows are reduced
     accumulator: type[Accumulator] | None = None
     dtype: str | None = None  # of a view's or a tile's elements. Only those are converted.
 
@@ -83,14 +85,24 @@ def tile_descriptor(dtype: str) -> Descriptor:
     return Descriptor(Access(Kind.TILE, dtype=dtype), (0, 0, 0), ())
 
 
-def memory_descriptor(
-    dtype: str | None,
+def _view_descriptor(
+    dtype: str,
     words: tuple[Field, Field, Field],
     strides: tuple[int, ...],
-    accumulator: type[Accumulator] | None = None,
 ) -> Descriptor:
     kind = {0: Kind.BROADCAST, 1: Kind.CONTIGUOUS}.get(strides[-1], Kind.STRIDED)
-    return Descriptor(Access(kind, strides[-2] != 0, accumulator, dtype), words, strides)
+    return Descriptor(Access(kind, strides[-2] != 0, dtype=dtype), words, strides)
+
+
+def partials_descriptor(
+    accumulator: type[Accumulator],
+    words: tuple[Field, Field, Field],
+    strides: tuple[int, ...],
+    *,
+    reduces_rows: bool,
+) -> Descriptor:
+    kind = Kind.CONTIGUOUS if strides[-1] else Kind.BROADCAST
+    return Descriptor(Access(kind, not reduces_rows, accumulator), words, strides)
 
 
 def operand_descriptor(operand: Operand, rank: int) -> Descriptor:
@@ -98,7 +110,7 @@ def operand_descriptor(operand: Operand, rank: int) -> Descriptor:
     strides = strides_of(operand, rank)
     match operand:
         case View():
-            return memory_descriptor(operand.dtype, (Address.of(operand), 0, 0), strides)
+            return _view_descriptor(operand.dtype, (Address.of(operand), 0, 0), strides)
         case Scalar(value):
             kind = Kind.FLOAT if isinstance(value, float) else Kind.INTEGER
             return Descriptor(Access(kind, varies_by_row=False), (value, 0, 0), strides)
@@ -163,8 +175,6 @@ class Elementwise(Kernel):
         return 3 + len(Span._fields) * self.rank
 
     def emit(self, code: Builder) -> None:
-        is_cached = any(access.kind is Kind.TILE for access in self.inputs + self.outputs)
-        row_step = _CACHED_ROWS_AT_A_TIME if is_cached else _ROWS_AT_A_TIME
         descriptors, copy, tile, *words = code.arguments
         spans = [Span(*words[axis * 4 : axis * 4 + 4]) for axis in range(self.rank)]
         descriptor_bytes = (3 + self.rank) * WORD_BYTES  # its words, and then its strides
@@ -182,47 +192,61 @@ class Elementwise(Kernel):
             for axis, extent in enumerate(outer_extents):
                 index = loops.enter_context(code.loop(0, extent))
                 cursors = [cursor.moved(axis, index) for cursor in cursors]
+            if any(x.kind is Kind.BROADCAST and x.varies_by_row for x in self._accumulated):
+                row = loops.enter_context(code.loop(0, rows))
+                self._emit_row(code, [cursor.moved(-2, row) for cursor in cursors], width)
+                return
+            row_step = _CACHED_ROWS_AT_A_TIME if self._is_cached else _ROWS_AT_A_TIME
             first_row = loops.enter_context(code.loop(0, rows, row_step))
             cursors = [cursor.moved(-2, first_row) for cursor in cursors]
             count = (rows - first_row).minimum(row_step)
             code.for_vectors(
                 width,
-                lambda start, mask: self._emit_rows(
-                    code, [cursor.moved(-1, start) for cursor in cursors], count, mask, is_cached
+                lambda start, mask: self._emit_group(
+                    code, [cursor.moved(-1, start) for cursor in cursors], -2, count, mask
                 ),
             )
 
-    def _emit_rows(
-        self,
-        code: Builder,
-        cursors: list["_Cursor"],
-        count: Int,
-        mask: Mask | None,
-        is_cached: bool,
+    @property
+    def _accumulated(self) -> list[Access]:
+        return [access for access in self.outputs if access.accumulator]
+
+    @property
+    def _is_cached(self) -> bool:
+        return any(access.kind is Kind.TILE for access in self.inputs + self.outputs)
+
+    def _emit_row(self, code: Builder, cursors: list["_Cursor"], width: Int) -> None:
+        whole, step = width & -code.lanes, _VECTORS_AT_A_TIME * code.lanes
+        with code.loop(0, whole, step) as start:
+            count = (whole - start).minimum(step) // code.lanes
+            self._emit_group(code, [x.moved(-1, start) for x in cursors], -1, count, None)
+        with code.when(whole < width):
+            last, mask = [x.moved(-1, whole) for x in cursors], code.first_lanes(width - whole)
+            self._emit_group(code, last, -1, code.word(1), mask)
+
+    def _emit_group(
+        self, code: Builder, cursors: list["_Cursor"], axis: int, count: Int, mask: Mask | None
     ) -> None:
-        inputs, outputs = cursors[: len(self.inputs)], cursors[len(self.inputs) :]
+        """`count` vectors, one after another along the rows (-2) or within one (-1)."""
+        inputs, is_cached = len(self.inputs), self._is_cached
         # Products on AMX are over too soon to hide the prefetches of a tile's operands.
         has_bfloat16 = any(cursor.access.dtype == "bfloat16" for cursor in cursors)
         looks_ahead = is_cached and has_bfloat16 and code.target.has_amx
-        invariant = [
-            None if cursor.access.varies_by_row else cursor.load(mask) for cursor in inputs
-        ]
-        accumulators = [cursor.open_accumulator(mask) for cursor in outputs]
-        with code.loop(0, count) as row:
-            for cursor in cursors:
-                cursor.moved(-2, row).prefetch(
+        invariant = [None if x.varies(axis) else x.load(mask) for x in cursors[:inputs]]
+        accumulators = [cursor.open_accumulator(mask) for cursor in cursors[inputs:]]
+        with code.loop(0, count) as index:
+            moved = [x.moved(axis, index * (code.lanes if axis == -1 else 1)) for x in cursors]
+            for cursor in moved if axis == -2 else ():
+                cursor.prefetch(
                     is_cached=is_cached, looks_ahead=looks_ahead, is_tail=mask is not None
                 )
-            values = [
-                value or cursor.moved(-2, row).load(mask)
-                for cursor, value in zip(inputs, invariant, strict=True)
-            ]
+            values = [x or y.load(mask) for x, y in zip(invariant, moved[:inputs], strict=True)]
             results = self.formula.evaluate(values, partial(functions.apply, code))
-            for cursor, accumulator, result in zip(outputs, accumulators, results, strict=True):
-                if accumulator:
-                    accumulator.update(result)
+            for cursor, total, result in zip(moved[inputs:], accumulators, results, strict=True):
+                if total:
+                    total.update(result)
                 else:
-                    cursor.moved(-2, row).store(result, mask)
+                    cursor.store(result, mask)
         for accumulator in filter(None, accumulators):
             accumulator.close(count)
 
@@ -262,6 +286,11 @@ class _Cursor(NamedTuple):
 
     def moved(self, axis: int, count: Int) -> "_Cursor":
         return self._replace(offset=self.offset + self.strides[axis] * count)
+
+    def varies(self, axis: int) -> bool:
+        if axis == -2:
+            return self.access.varies_by_row
+        return self.access.kind not in (Kind.BROADCAST, Kind.FLOAT, Kind.INTEGER)
 
     @property
     def _dtype(self) -> str:

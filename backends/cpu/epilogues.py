@@ -12,8 +12,8 @@ from backends.cpu.elementwise import (
     Descriptor,
     ElementwiseCall,
     elementwise_call,
-    memory_descriptor,
     operand_descriptor,
+    partials_descriptor,
     tile_descriptor,
 )
 from backends.cpu.lowering import LoweringContext
@@ -90,10 +90,15 @@ class LoweredEpilogue:
 
     def call(self, *, from_tile: bool) -> ElementwiseCall[Field]:
         inputs, outputs = self.descriptors()
+        reduces_rows = len(self._epilogue.shape) - 2 in self._epilogue.reduced_axes
         for (_, monoid), state in self._states.items():
             accumulator = ACCUMULATORS[monoid]
             words = state, self._field_stride, accumulator.field_count * self._field_stride
-            outputs.append(memory_descriptor(None, words, self._kept_strides, accumulator))
+            outputs.append(
+                partials_descriptor(
+                    accumulator, words, self._kept_strides, reduces_rows=reduces_rows
+                )
+            )
         results = tuple(slot for slot, _ in (*self._stores, *self._states))
         formula = replace(self._epilogue.formula, results=results)
         dtype = self._context.dtype

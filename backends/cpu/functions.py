@@ -1,21 +1,27 @@
 """The functions of `backends.formula`, as vector code."""
 
 import math
-from collections.abc import Callable
-
-import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
+from collections.abc import Callable, Sequence
 
 from backends.cpu import bfloat16
 from backends.cpu.builder import Builder
-from backends.cpu.values import DOUBLE, FLOAT, INT32, Float, Mask, call_external
+from backends.cpu.values import DOUBLE, FLOAT, INT32, WORD, Float, Mask, call_external
 from backends.formula import Function
 
 _LOG_2_HIGH = 0.693359375  # few enough bits that its product with an exponent is exact
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
+_MANTISSA_BITS, _BIAS = 52, 1023  # of float64
+
+# A minimax fit of erf(x) / sqrt(1 - erf(x) ** 2) / x - 1 in powers of x * x, weighted by its effect
+# on erf. From the limit on, erf rounds to 1.
+_ERF_COEFFICIENTS = (
+    *(0.12837917, 0.34222227, 0.08045997, 0.012646125, 0.0013885463),
+    *(1.4056046e-4, 8.175633e-6, 1.7085545e-6, -1.0545608e-7, 1.2453052e-8),
+)
+_ERF_LIMIT = 4.5
 
 
-def _polynomial(x: Float, coefficients: list[float]) -> Float:
+def _polynomial(x: Float, coefficients: Sequence[float]) -> Float:
     """Coefficients go from the constant term up."""
     total = x.constant(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -56,23 +62,48 @@ def _tanh(x: Float) -> Float:
 
 
 def _erf(x: Float) -> Float:
+    """As t / sqrt(1 + t * t), which damps the errors of t as it nears 1."""
     if x.element is DOUBLE:
         return _for_each_lane("erf", x)  # LLVM has no intrinsic for it
-    near_zero = x * _approximated(x * x, lambda y: math.erf(y**0.5) / y**0.5, (0, 1), degree=6)
-    # Beyond 1, erf is 1 - exp(log(erfc)), and that logarithm is smooth. From 4 on, erf rounds to 1.
-    size = x.intrinsic("fabs")
-    logarithm = _approximated(size.minimum(4), lambda y: math.log(math.erfc(y)), (1, 4), degree=9)
-    return (size > 1).choose((-_exp(logarithm) + 1).intrinsic("copysign", x), near_zero)
+    x = x.minimum(_ERF_LIMIT).maximum(-_ERF_LIMIT)
+    t = x.multiply_add(_polynomial(x * x, _ERF_COEFFICIENTS), x)
+    return t / t.multiply_add(t, 1).intrinsic("sqrt")
 
 
-def _approximated(
-    x: Float, function: Callable[[float], float], interval: tuple[float, float], degree: int
-) -> Float:
-    """By Chebyshev interpolation, expanded around the interval's start."""
-    start, stop = interval
-    shifted = np.vectorize(lambda y: function(start + y))
-    series = Chebyshev.interpolate(shifted, degree, (0, stop - start))
-    return _polynomial(x - start, list(map(float, series.convert(kind=Polynomial).coef)))
+def _wide_log(x: Float) -> Float:
+    """Of the size of a float32, in float64 and to 13 digits. There no float32 is subnormal."""
+    size = x.intrinsic("fabs").to(DOUBLE)
+    # size = mantissa * 2 ** exponent, with the mantissa between sqrt(0.5) and sqrt(2)
+    biased = (size * math.sqrt(2)).reinterpret(WORD) >> _MANTISSA_BITS
+    mantissa = (size.reinterpret(WORD) - ((biased - _BIAS) << _MANTISSA_BITS)).reinterpret(DOUBLE)
+    exponent = (biased.to(INT32) - _BIAS).to(DOUBLE)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    twice_arctanh = ratio * _polynomial(ratio * ratio, [2 / n for n in range(1, 17, 2)])
+    finite = exponent.multiply_add(math.log(2), twice_arctanh)
+    return size.equals(0).choose(size.constant(-math.inf), (size < math.inf).choose(finite, size))
+
+
+def _log(x: Float) -> Float:
+    if x.element is DOUBLE:
+        return x.intrinsic("log")
+    return (x < 0).choose(x.constant(math.nan), _wide_log(x).to(FLOAT))
+
+
+def _power(x: Float, y: Float) -> Float:
+    """With the special cases of C. In float64 exact results, such as 3 ** 2, stay exact."""
+    if x.element is DOUBLE:
+        return x.intrinsic("pow", y)
+    logarithm = (_wide_log(x) * y.to(DOUBLE)).minimum(200).maximum(-200)
+    shifted = logarithm.multiply_add(1 / math.log(2), 1.5 * 2**_MANTISSA_BITS)
+    rest = (shifted - 1.5 * 2**_MANTISSA_BITS).multiply_add(-math.log(2), logarithm)
+    scale = ((shifted.reinterpret(WORD) + _BIAS) << _MANTISSA_BITS).reinterpret(DOUBLE)
+    size = (_polynomial(rest, [1 / math.factorial(n) for n in range(11)]) * scale).to(FLOAT)
+
+    is_whole, is_even = (each.intrinsic("floor").equals(each) for each in (y, y * 0.5))
+    signed = (is_whole & ~is_even).choose(size.intrinsic("copysign", x), size)
+    result = ((x < 0) & (x > -math.inf) & ~is_whole).choose(x.constant(math.nan), signed)
+    is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & is_even & is_whole)
+    return is_one.choose(x.constant(1), result)
 
 
 def _for_each_lane(name: str, x: Float) -> Float:
@@ -94,7 +125,7 @@ _FUNCTIONS: dict[Function, Callable[..., Float]] = {
     Function.SUBTRACT: Float.__sub__,
     Function.MULTIPLY: Float.__mul__,
     Function.DIVIDE: Float.__truediv__,
-    Function.POWER: lambda x, y: x.intrinsic("pow", y),
+    Function.POWER: _power,
     Function.MAXIMUM: Float.maximum,
     Function.MINIMUM: Float.minimum,
     Function.NEGATE: Float.__neg__,
@@ -102,7 +133,7 @@ _FUNCTIONS: dict[Function, Callable[..., Float]] = {
     Function.FLOOR: lambda x: x.intrinsic("floor"),
     Function.SQRT: lambda x: x.intrinsic("sqrt"),
     Function.EXP: _exp,
-    Function.LOG: lambda x: x.intrinsic("log"),
+    Function.LOG: _log,
     Function.TANH: _tanh,
     Function.SIN: lambda x: x.intrinsic("sin"),
     Function.COS: lambda x: x.intrinsic("cos"),

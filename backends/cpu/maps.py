@@ -70,7 +70,7 @@ def _in_loop_order(epilogue: Epilogue) -> Epilogue:
     epilogue = coalesce(epilogue)
     lanes = len(epilogue.shape) - 1
     outer: list[int | None] = [*range(lanes)]
-    if any(output.reduction for output in epilogue.outputs):
+    if any(output.reduction for output in epilogue.outputs) and epilogue.reduced_axes != (lanes,):
         # An accumulator stays in registers along the last loop but one, so that must be reduced.
         rows = max(set(epilogue.reduced_axes) - {lanes}, default=None)
         outer = [*(axis for axis in outer if axis != rows), rows]

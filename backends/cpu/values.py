@@ -134,6 +134,10 @@ class Mask(Value):
     def __invert__(self) -> Mask:
         return self._new(self.builder.xor(*self._pair(-1)))
 
+    def all(self) -> Mask:
+        bits = self.builder.bitcast(self.raw, ir.IntType(self.raw.type.count))
+        return self._new(self.builder.icmp_signed("==", bits, bits.type(-1)))
+
     def choose(self, if_true: V, if_false: V | float) -> V:
         return if_true._new(self.builder.select(self.raw, *if_true._pair(if_false)))
 

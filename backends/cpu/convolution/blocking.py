@@ -12,6 +12,7 @@ candidate tiles are priced at once, as NumPy arrays.
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -48,6 +49,9 @@ _MAX_GRADIENT_CHUNK_CHANNELS = 1024
 _MAX_TRANSFORMED_WEIGHT_BYTES = 24 * 2**20
 _MIN_WINOGRAD_CHANNELS = 8
 _MIN_PIXELS_PER_SPLIT = 64
+# A weight gradient's microkernel reads other cache lines of A and B for each pixel.
+_MAX_PIXELS_IN_L1 = 96
+_FIRST_LEVEL_MISS = 0.15  # for each multiply-add beyond that
 
 
 class Blocking(NamedTuple):
@@ -143,10 +147,11 @@ def _weight_gradient_blockings(
     for winograd_m in _winograd_sizes(resources, problem):
         tiles = _Tiles(problem, winograd_m)
         # A team needs a panel of its own, so narrower panels allow more teams and fewer splits.
-        for unchunked in {_Chunking.of(resources, problem, n, 1) for n in (widest, 2, 1)}:
+        panelings = {_Chunking.of(resources, problem, n, 1) for n in (widest, 2, 1)}
+        for unchunked, prefers_teams in product(panelings, (False, True)):
             splits = min(threads, max(1, problem.pixels // _MIN_PIXELS_PER_SPLIT))
             partial_bytes = _weight_bytes(resources, problem, winograd_m, unchunked)
-            if partial_bytes > cache_bytes:
+            if prefers_teams:
                 splits = max(1, min(splits, threads // unchunked.panels))
             teams = min(threads // splits, unchunked.panels)
             chunking = _Chunking.of(
@@ -369,7 +374,10 @@ def _weight_gradient_time(
     if problem.pairing(tiles.winograd_m) is Pairing.TILES:
         buffers = tiles.packed * chunking.input_vectors + tiles.pixels * chunking.vectors
         items, packing = ceiling_division(items, 2), 2 * packing + buffers * _INTERLEAVING
-    products = sums * (tiles.blocks * _product_time(problem, chunking) + adding)
+    product_time = _product_time(problem, chunking)
+    if problem.is_gemm:
+        product_time += (tiles.blocks > _MAX_PIXELS_IN_L1) * _FIRST_LEVEL_MISS
+    products = sums * (tiles.blocks * product_time + adding)
     if problem.uses_amx:
         products = _amx_gradient_time(problem, tiles, chunking) + sums * 2 * adding
     item = packing + products + _WORK_ITEM

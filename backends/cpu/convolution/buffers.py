@@ -111,7 +111,7 @@ class Buffer:
             taps = layout.tap_offsets(layout.strides)
         else:
             taps = [slices * self._slice_stride for slices in self._slice_steps()[1]]
-        return outer_sum(channels * layout.channel_stride, *taps)
+        return outer_sum(layout.channel_offsets(channels), *taps)
 
     def record(self) -> BufferRecord[Field]:
         steps, taps = self._slice_steps()

@@ -57,7 +57,7 @@ class _PackRecord(NamedTuple, Generic[F]):
     segments: F
     segment_count: F
     strides: F  # of the buffer, along the batch and each side
-    channel_stride: F
+    plane_stride: F
     channel_step: F  # in the input
     padding: F
 
@@ -100,7 +100,7 @@ def input_packer(
         segments,
         len(segments),
         layout.strides,
-        layout.channel_stride,
+        layout.plane_stride,
         channel_step,
         padding,
     )
@@ -158,14 +158,18 @@ class PackInput(Kernel):
         by_image, *strides = code.load_words(args.strides, 1 + self.sides)
         padding = args.padding.reinterpret(DOUBLE).to(code.element).splat(code.lanes)
         filler = convert(code, padding, self.dtype, self.tile_dtype)
-        with code.loop(0, args.segment_count) as index:
+        # The elementwise kernel takes one block of channels at a time, or all planes of one.
+        block = channels if self.is_planar or self.only_prefetches else strides[-1]
+        with code.loop(0, args.segment_count) as index, code.loop(0, channels, block) as channel:
             segment = code.record(_Segment[Int], args.segments, index)
             corner = pointer_to(code, tile, self.tile_dtype) + segment.tile_offset
+            corner += channel // block * args.plane_stride
+            count = (channels - channel).minimum(block)
             offsets = code.load_words(segment.offsets, self.sides)
             sides = list(map(_clip, axes, firsts, counts, offsets, strides))
             spans = [
                 Span(first_image, images, 1, by_image),
-                Span(first_channel, channels, args.channel_step, args.channel_stride),
+                Span(first_channel + channel, count, args.channel_step, args.plane_stride),
                 *(side.span for side in sides),
             ]
             if not self.is_planar:
@@ -179,7 +183,7 @@ class PackInput(Kernel):
             if not self.only_prefetches:
                 planes = channels if self.is_planar else code.word(1)
                 with code.loop(0, images) as image, code.loop(0, planes) as plane:
-                    start = corner + image * by_image + plane * args.channel_stride
+                    start = corner + image * by_image + plane * args.plane_stride
                     _pad(code, filler, start, sides, strides)
 
 

@@ -153,7 +153,7 @@ class Microkernel(Kernel):
             return [start + n * code.lanes for start in starts for n in range(self.vectors)]
 
         if self.operation.has_weights:
-            with code.when(args.accumulate > 0):
+            with code.when(args.b_continues.equals(0)):
                 for pointer in pointers()[:: CACHE_LINE_BYTES // code.target.vector_bytes]:
                     pointer.prefetch()
         accumulators = self._accumulate(code, block, row, height)

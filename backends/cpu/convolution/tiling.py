@@ -1,7 +1,7 @@
 """Tiles of a stride phase's pixels, and the layout of a tile's input in scratch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from itertools import product
 from math import prod
@@ -18,6 +18,7 @@ from backends.stride_phases import PhaseAxis, StridePhase
 from backends.views import dense_strides
 
 _MAX_PIXELS = 1024
+_CHANNEL_BLOCK_BYTES = 3 * CACHE_LINE_BYTES
 
 Table = NDArray[np.int64]
 
@@ -123,6 +124,9 @@ class TileLayout:
 
     Packing the few channels of a network's input that way would leave most lanes idle. Each gets a
     plane of its own instead, and the vectors run along its rows.
+
+    A weight gradient walks along the pixels. With many channels each step would reach another page,
+    so there the channels are blocked: each plane has `pitch` of them.
     """
 
     phase: StridePhase
@@ -149,6 +153,10 @@ class TileLayout:
     def planar(resources: Resources, phase: StridePhase, tile: Tile, channels: int) -> "TileLayout":
         return TileLayout(phase, tile, 1, channels, resources.lanes)
 
+    def blocked(self, item_bytes: int) -> "TileLayout":
+        pitch = min(self.pitch, _CHANNEL_BLOCK_BYTES // item_bytes)
+        return replace(self, pitch=pitch, planes=self.planes * ceiling_division(self.pitch, pitch))
+
     @property
     def is_planar(self) -> bool:
         return self.pitch == 1
@@ -159,25 +167,27 @@ class TileLayout:
 
     @cached_property
     def _dense_strides(self) -> tuple[int, ...]:
-        """Along (image, plane, *sides)."""
+        """Along (plane, image, *sides)."""
         *outer, columns = (axis.length for axis in self.packed_axes)
-        shape = self.tile.extents[0], self.planes, *outer, columns + self.spare_columns
+        shape = self.planes, self.tile.extents[0], *outer, columns + self.spare_columns
         return tuple(stride * self.pitch for stride in dense_strides(shape))
 
     @property
     def strides(self) -> tuple[int, ...]:
         """Along the batch and each side."""
-        by_image, _, *by_side = self._dense_strides
-        return by_image, *by_side
+        return self._dense_strides[1:]
 
     @property
-    def channel_stride(self) -> int:
-        return self._dense_strides[1] if self.is_planar else 1
+    def plane_stride(self) -> int:
+        return self._dense_strides[0]
+
+    def channel_offsets(self, channels: Table) -> Table:
+        return channels // self.pitch * self.plane_stride + channels % self.pitch
 
     @property
     def elements(self) -> int:
         """Whole cache lines, whatever the type."""
-        return round_up(self.tile.extents[0] * self.strides[0], CACHE_LINE_BYTES // 4)
+        return round_up(self.planes * self.plane_stride, CACHE_LINE_BYTES // 4)
 
     def position_strides(self, strides: Sequence[int]) -> list[int]:
         """From one pixel's window to the next, in a buffer with these strides."""

@@ -105,10 +105,11 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     panels = PanelLayout(resources, problem, blocking, is_gradient=True)
 
     patches = winograd.patches(phase, winograd_m)
-    layouts = (
-        problem.input_layout(resources, winograd_m, tile, panels.input_width),
-        TileLayout.of(resources, winograd.blocks(phase, winograd_m), tile, panels.width),
-    )
+    a_layout = problem.input_layout(resources, winograd_m, tile, panels.input_width)
+    if panels.are_taps_outer and problem.groups == 1:
+        a_layout = a_layout.blocked(context.item_bytes)
+    blocks = winograd.blocks(phase, winograd_m)
+    layouts = a_layout, TileLayout.of(resources, blocks, tile, panels.width)
     a_buffer = Buffer(resources, layouts[0], winograd_m, TransformKind.INPUT, 0, panels.pairing)
     b_buffer = Buffer(
         resources,
@@ -119,7 +120,12 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         panels.pairing,
     )
     inputs = (
-        Input(resources, a, a_buffer, is_read_by_element=problem.is_gemm),
+        Input(
+            resources,
+            a,
+            a_buffer,
+            is_read_by_element=problem.is_gemm and (a_layout.planes == 1 or a_layout.is_planar),
+        ),
         Input(resources, b, b_buffer, is_read_by_element=False),
     )
     prefetch_capacity = (
@@ -136,6 +142,9 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
     thread_bytes = end + list_bytes(prefetch_capacity)
     partial_bytes = panels.packed_elements * context.item_bytes
     partials = context.reserve(blocking.splits * partial_bytes)
+    window_offsets = inputs[0].window_offsets(problem.depth)
+    if panels.are_taps_outer:
+        window_offsets = window_offsets.reshape(problem.depth, -1).T.ravel()
     record = _WeightGradientRecord[Field](
         grid=grid_record(b.shape[0], patches, tile),
         inputs=[each.record() for each in inputs],
@@ -143,7 +152,7 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         chunk_count=blocking.chunks,
         points=panels.points,
         pixel_offsets=inputs[0].pixel_offsets(),
-        window_offsets=inputs[0].window_offsets(problem.depth),
+        window_offsets=window_offsets,
         row_count=panels.weight_rows,
         has_halo=int(problem.taps > 1),
         partials=partials,

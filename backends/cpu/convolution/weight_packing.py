@@ -3,8 +3,8 @@
 Each panel (a few vectors of the result's channels) has a matrix with a row for each (channel, tap).
 For the dot product of bfloat16, a row holds a pair of channels.
 
-    for each (panel, run of adjacent elements of the weight) in this thread's range:
-        for each vector of the panel's columns:
+    for each (panel, block of runs) in this thread's range, in the order of the weight's memory:
+        for each vector of the panel's columns, for each run of adjacent elements in the block:
             pack:   matrix[(channel, tap), columns] = weight[columns, channel, tap]
             unpack: weight[columns, channel, tap] = the sum of that over the splits of K
 
@@ -37,6 +37,8 @@ from backends.cpu.values import Float, Int, Mask, Pointer, Value, transposed_squ
 from backends.views import View
 
 F = TypeVar("F")
+
+_RUNS_AT_A_TIME = 16  # each may be a stream for the hardware's prefetcher
 
 
 def pack(
@@ -96,6 +98,8 @@ class _SpatialMatrices:
         taps = (np.array(axis.taps, np.int64) * stride for axis, stride in sides)
         is_paired = self._panels.pairing is Pairing.CHANNELS
         terms = outer_sum(np.arange(0, problem.depth, 1 + is_paired) * term_stride, *taps)
+        if self._panels.are_taps_outer:
+            terms = terms.reshape(problem.depth, -1).T.ravel()
         runs = _runs(terms, 1 if column_stride == 1 else context.lanes)
 
         slices = []
@@ -108,6 +112,7 @@ class _SpatialMatrices:
             runs,
             len(runs),
             column_stride,
+            int(column_stride < term_stride),
             slices,
             len(slices),
             self._address,
@@ -148,11 +153,17 @@ def _runs(terms: Table, length: int) -> Table:
 
     For each run it gives its offset and then, for each of its elements, the matrix's row or -1.
     """
-    starts, run_of_term = np.unique(terms // length, return_inverse=True)
-    runs = np.full((len(starts), 1 + length), -1, np.int64)
-    runs[:, 0] = starts * length
-    runs[run_of_term, 1 + terms % length] = np.arange(len(terms))
-    return runs
+    order = np.argsort(terms)
+    offsets = terms[order]
+    starts, firsts, counts = np.unique(offsets // length, return_index=True, return_counts=True)
+    # A short run overlaps the one before, if that makes it whole: it then needs no mask.
+    lasts = firsts + counts - 1
+    earlier = offsets[np.maximum(lasts - length + 1, 0)]
+    is_whole = (lasts >= length - 1) & (offsets[lasts] - earlier == length - 1)
+    starts = np.where(is_whole, earlier, starts * length)
+    wanted = starts[:, None] + np.arange(length)
+    places = np.minimum(np.searchsorted(offsets, wanted), len(offsets) - 1)
+    return np.column_stack([starts, np.where(offsets[places] == wanted, order[places], -1)])
 
 
 class _PanelSlice(NamedTuple, Generic[F]):
@@ -167,6 +178,7 @@ class _ReorderRecord(NamedTuple, Generic[F]):
     runs: F
     run_count: F
     column_stride: F
+    are_panels_inner: F  # 1 if columns are closer together in the weight than channels are
     slices: F
     slice_count: F
     matrices: F
@@ -190,19 +202,27 @@ class ReorderWeights(Kernel):
     def emit(self, code: Builder) -> None:
         address, thread, threads = code.arguments
         args = code.record(_ReorderRecord[Int], address)
-        first, last = thread_range(args.slice_count * args.run_count, thread, threads)
-        with code.loop(0, args.slice_count) as index:
-            panel, passed = (
-                code.record(_PanelSlice[Int], args.slices, index),
-                index * args.run_count,
+        blocks, panels = args.run_count.ceiling_division(_RUNS_AT_A_TIME), args.slice_count
+        are_panels_inner = args.are_panels_inner > 0
+        with code.loop(*thread_range(blocks * panels, thread, threads)) as item:
+            index = are_panels_inner.choose(item % panels, item // blocks)
+            panel = code.record(_PanelSlice[Int], args.slices, index)
+            first = are_panels_inner.choose(item // panels, item % blocks) * _RUNS_AT_A_TIME
+            # Runs that come next in the weight are an item or two ahead.
+            ahead = are_panels_inner.choose(
+                panel.pitch * args.column_stride * 2, _RUNS_AT_A_TIME * code.lanes
             )
-            own = (first - passed).maximum(0), (last - passed).minimum(args.run_count)
-            with code.loop(*own) as number, code.loop(0, panel.pitch, code.lanes) as column:
+            with (
+                code.loop(0, panel.pitch, code.lanes) as column,
+                code.loop(first, (first + _RUNS_AT_A_TIME).minimum(args.run_count)) as number,
+            ):
                 run = code.words(args.runs) + number * (1 + (code.lanes if self.transposes else 1))
                 offset = panel.weight_offset + column * args.column_stride + run[0]
                 weights = pointer_to(code, args.weight, self.weight_dtype) + offset
                 top = code.pointer(args.matrices) + panel.matrix_offset + column
                 move = self._move_square if self.transposes else self._move_row
+                for lane in range(code.lanes if self.transposes else 1):
+                    (weights + args.column_stride * lane + ahead).prefetch()
                 move(code, args, weights, top, panel.pitch, run + 1, panel.channels - column)
 
     def _load(
@@ -235,7 +255,7 @@ class ReorderWeights(Kernel):
         if self.packs:
             row.store(self._load(code, args, weights, mask, terms[0]))
         else:
-            weights.store(_sums(code, args, [row])[0], mask)
+            _store(code, [(weights, _sums(code, args, [row])[0])], mask)
 
     def _move_square(
         self,
@@ -261,8 +281,15 @@ class ReorderWeights(Kernel):
         else:
             rows = _sums(code, args, [top + terms[lane].maximum(0) * pitch for lane in lanes])
             # Backwards, so that the last column's own values are written after the repeats.
-            for line, vector in reversed(list(zip(lines, transposed_square(rows), strict=True))):
-                line.store(vector, used)
+            _store(code, list(zip(lines, transposed_square(rows), strict=True))[::-1], used)
+
+
+def _store(code: Builder, stores: list[tuple[Pointer[Value], Float]], mask: Mask) -> None:
+    """AMD's masked stores of AVX2 take tens of cycles, even if the mask has every lane."""
+    for condition, lanes in (mask.all(), None), (~mask.all(), mask):
+        with code.when(condition):
+            for pointer, vector in stores:
+                pointer.store(vector, lanes)
 
 
 def _sums(code: Builder, args: _ReorderRecord[Int], rows: list[Pointer[Float]]) -> list[Float]:

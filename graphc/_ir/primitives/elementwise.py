@@ -260,10 +260,10 @@ _COSTS = {
     Function.DIVIDE: 3,
     Function.SQRT: 4,
     **dict.fromkeys((Function.EXP, Function.TANH, Function.ERF), 12),
+    Function.LOG: 25,
+    Function.POWER: 50,
     # On a CPU, these call the C library for each lane.
-    **dict.fromkeys(
-        (Function.POWER, Function.LOG, Function.SIN, Function.COS, Function.ARCTAN), 100
-    ),
+    **dict.fromkeys((Function.SIN, Function.COS, Function.ARCTAN), 100),
 }
 
 # For each operand, (head, result, *operands) -> its gradient. Ties go to the left operand.
