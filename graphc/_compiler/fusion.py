@@ -11,6 +11,7 @@ from itertools import count
 
 from backends.sizes import Shape
 from graphc._compiler.inlining import choose_inlined
+from graphc._compiler.layouts import preferred_layouts
 from graphc._compiler.options import Optimizations
 from graphc._ir.graph import Node, ancestors
 from graphc._ir.primitives.arrangement import ViewPrimitive
@@ -90,12 +91,20 @@ class FusedProgram:
     # Tiles take the layout of the whole tensor, as their own shapes might suggest another.
     layouts: Mapping[Node, Sequence[int]] = field(default_factory=dict)
     splits: Mapping[Node, Split] = field(default_factory=dict)
+    preferred_layouts: Mapping[Node, Sequence[int]] = field(default_factory=dict)  # to row-major
 
     @cached_property
     def use_counts(self) -> Counter[Node]:
         """How often each node is an input, itself or through a view."""
         grouped = (x for group in self.groups for x in (group.root, *group.members) if x)
         return Counter(base_of(x) for node in {*grouped, *self.inlined} for x in node.inputs)
+
+    def layout(self, nodes: Sequence[Node], natural: Sequence[int]) -> Sequence[int]:
+        """For nodes that are stored together, and whose operands suggest the `natural` order."""
+        if nodes and nodes[0] in self.layouts:
+            return self.layouts[nodes[0]]
+        preferred = (self.preferred_layouts[x] for x in nodes if x in self.preferred_layouts)
+        return next(preferred, natural) if list(natural) == sorted(natural) else natural
 
     def __str__(self) -> str:
         return "\n".join(group.describe(self.precision) for group in self.groups)
@@ -109,7 +118,7 @@ def fuse(program: Program, options: Optimizations) -> FusedProgram:
             node.primitive, Input | Generator | ViewPrimitive
         ):
             grouper.place(node, phase)
-    return FusedProgram(grouper.groups(), inlined)
+    return FusedProgram(grouper.groups(), inlined, preferred_layouts=preferred_layouts(program))
 
 
 def base_of(node: Node) -> Node:

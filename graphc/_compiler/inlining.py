@@ -4,7 +4,7 @@ This is what keeps BatchNorm and ReLU out of memory: both are cheap functions of
 the backward pass keeps anyway.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from graphc._compiler.options import Optimizations
@@ -23,6 +23,9 @@ _MAX_REPEATED_TENSORS = 1
 # That allows a norm and one vectorised transcendental function, as in GELU or SiLU. It is for a
 # value that would be saved for the backward pass beside the tensor that it comes from.
 _MAX_REMATERIALIZED_COST = 30
+# Such a value may also come from two saved tensors, as a residual block's sum does. Its readers
+# load one tensor more, and are spared the kernel that would store it.
+_MAX_REMATERIALIZED_TENSORS = 2
 
 
 class _Expression(NamedTuple):
@@ -33,6 +36,12 @@ class _Expression(NamedTuple):
 def choose_inlined(program: Program, options: Optimizations) -> frozenset[Node]:
     nodes, readers = program.phases(), program.readers()
     inlined: dict[Node, _Expression] = {}
+    # What the backward pass reads, itself or through nodes that are inlined.
+    saved = {
+        node
+        for node, phase in nodes.items()
+        if phase is Phase.FORWARD and any(nodes[x] is Phase.BACKWARD for x in readers[node])
+    }
     for node in nodes:
         if not isinstance(node.primitive, Elementwise):
             continue
@@ -41,8 +50,9 @@ def choose_inlined(program: Program, options: Optimizations) -> frozenset[Node]:
         expression = _expression(node, inlined)
         if options.fuse_stores and _is_better_stored(node, expression, readers):
             continue
-        if _is_worth_inlining(node, expression, readers, nodes):
+        if _is_worth_inlining(node, expression, readers, saved):
             inlined[node] = expression
+            saved |= expression.tensors if node in saved else set()
     return frozenset(inlined)
 
 
@@ -92,23 +102,18 @@ def _is_better_stored(
 
 
 def _is_worth_inlining(
-    node: Node,
-    expression: _Expression,
-    readers: Mapping[Node, set[Node]],
-    phases: Mapping[Node, Phase],
+    node: Node, expression: _Expression, readers: Mapping[Node, set[Node]], saved: Set[Node]
 ) -> bool:
     if len(expression.nodes) > _MAX_NODES or len(expression.tensors) > _MAX_TENSORS:
         return False
     if len(readers[node]) == 1:
         return True
-    if len(expression.tensors) > _MAX_REPEATED_TENSORS:
-        return False
-
-    def is_saved(x: Node) -> bool:
-        return phases[x] is Phase.FORWARD and any(phases[y] is Phase.BACKWARD for y in readers[x])
-
     cost = sum(n.primitive.cost for n in expression.nodes if isinstance(n.primitive, Elementwise))
-    if cost <= _MAX_REPEATED_COST:
+    if len(expression.tensors) <= _MAX_REPEATED_TENSORS and cost <= _MAX_REPEATED_COST:
         return True
-    sources = (expression.nodes | expression.tensors) - {node}
-    return cost <= _MAX_REMATERIALIZED_COST and is_saved(node) and any(map(is_saved, sources))
+    return (
+        node in saved
+        and cost <= _MAX_REMATERIALIZED_COST
+        and 0 < len(expression.tensors) <= _MAX_REMATERIALIZED_TENSORS
+        and expression.tensors <= saved
+    )

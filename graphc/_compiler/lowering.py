@@ -59,9 +59,9 @@ def lower(
         node = group.leader
         match node.primitive:
             case Concat() as concat:
-                _lower_concat(node, concat, program.layouts.get(node), locations, emitter)
+                _lower_concat(node, concat, program, locations, emitter)
             case UpdateSlice() as update:
-                _lower_update_slice(node, update, program.layouts.get(node), locations, emitter)
+                _lower_update_slice(node, update, program, locations, emitter)
             case Store() as store:
                 source, destination = locations.locate(node.inputs[0]), locations.bind(node, store)
                 order, reason = row_major(len(node.shape)), _why_copied(group, program, defined_in)
@@ -94,10 +94,10 @@ def lower(
 
 
 def _lower_concat(
-    node: Node, concat: Concat, order: Order | None, locations: Locations, emitter: Emitter
+    node: Node, concat: Concat, program: FusedProgram, locations: Locations, emitter: Emitter
 ) -> None:
     views = [locations.locate(part) for part in node.inputs]
-    order = order or order_like(views, len(node.shape))
+    order = program.layout([node], order_like(views, len(node.shape)))
     whole = locations.allocate(node, order)
     is_symbolic = not isinstance(node.shape[concat.axis], int)
     reason = "its place depends on the batch size" if is_symbolic else None
@@ -108,10 +108,10 @@ def _lower_concat(
 
 
 def _lower_update_slice(
-    node: Node, update: UpdateSlice, order: Order | None, locations: Locations, emitter: Emitter
+    node: Node, update: UpdateSlice, program: FusedProgram, locations: Locations, emitter: Emitter
 ) -> None:
     views = [locations.locate(part) for part in node.inputs]
-    order = order or order_like(views[:1], len(node.shape))
+    order = program.layout([node], order_like(views[:1], len(node.shape)))
     whole = locations.allocate(node, order)
     places, reason = (whole, slice_view(whole, update.bounds)), "the slice has a step"
     for part, view, place in zip(node.inputs, views, places, strict=True):

@@ -8,6 +8,7 @@ from graphc._compiler.budget_pass import meet_budget
 from graphc._compiler.distribution import split_concats
 from graphc._compiler.executable import Executable, assign_buffers
 from graphc._compiler.factoring import factor_sums
+from graphc._compiler.flattening import flatten_rows
 from graphc._compiler.fusion import fuse
 from graphc._compiler.gradients import differentiate
 from graphc._compiler.hoisting import hoist_slices
@@ -15,7 +16,7 @@ from graphc._compiler.lowering import lower
 from graphc._compiler.options import Optimizations
 from graphc._compiler.packs import packs_in_each_phase
 from graphc._compiler.precision import assign_storage_types
-from graphc._compiler.reordering import pool_first
+from graphc._compiler.reordering import convolve_before_enlarging, pool_first
 from graphc._compiler.sharing import nest_concats, share_statistics
 from graphc._compiler.ungrouping import ungroup_channels
 from graphc._compiler.widening import widen_on_load
@@ -37,7 +38,7 @@ def compile(program: Program, target: Backend, options: CompileOptions) -> Execu
     """
     switches, stages = options.optimizations, {"primitives": program}
     if switches.pool_first:
-        program = pool_first(program)
+        program = convolve_before_enlarging(pool_first(program))
     if switches.fuse_elementwise:
         program = ungroup_channels(program)
     if switches.share_concats:
@@ -50,6 +51,8 @@ def compile(program: Program, target: Backend, options: CompileOptions) -> Execu
     if program.requests:
         program = differentiate(program)
     program = program.simplified()
+    if switches.fuse_elementwise:
+        program = flatten_rows(program)
     if switches.fuse_loads:
         program = hoist_slices(program)
     if switches.fuse_stores:

@@ -70,7 +70,7 @@ def _epilogue(group: Group, program: FusedProgram, locations: Locations) -> tupl
         reductions,
         program.precision.narrowed,
     )
-    order = _choose_layout(group, operands, program, locations)
+    order = program.layout(group.stored, _natural_layout(group, operands, locations))
     outputs = []
     reduced_axes: tuple[int, ...] = ()
     for node in group.stored:
@@ -83,13 +83,9 @@ def _epilogue(group: Group, program: FusedProgram, locations: Locations) -> tupl
     return Epilogue(group.shape, operands, formula, tuple(outputs), reduced_axes), order
 
 
-def _choose_layout(
-    group: Group, operands: Iterable[Operand], program: FusedProgram, locations: Locations
-) -> Order:
+def _natural_layout(group: Group, operands: Iterable[Operand], locations: Locations) -> Order:
     rank = len(group.shape)
-    if group.stored and group.stored[0] in program.layouts:
-        return program.layouts[group.stored[0]]
-    if group.is_recomputed:
+    if group.is_recomputed and group.stored[0] in locations.orders:
         return locations.orders[group.stored[0]]
     if group.root and isinstance(group.root.primitive, FusionRoot):
         if group.root.primitive.keeps_layout:

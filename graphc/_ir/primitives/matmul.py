@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from backends import instructions
+from backends.formula import Function
 from backends.instructions import POINTWISE, Epilogue, Instruction, Prologue
 from backends.sizes import Shape, capacities, product
 from backends.views import View
 from graphc._ir.graph import Access, Accesses, Node
 from graphc._ir.primitives.arrangement import Transpose, reshape
+from graphc._ir.primitives.elementwise import Elementwise, multiply
 from graphc._ir.primitives.roots import Count, FusionRoot
 from graphc._support.limits import MAX_CHANNELS
 
@@ -125,7 +127,12 @@ def _last_two_swapped(rank: int) -> tuple[int, ...]:
 
 
 def _folded(x: Node, is_transposed: bool) -> tuple[Node, bool]:
-    """Folds a transpose of the matrices into the flag."""
-    if x.primitive == Transpose(_last_two_swapped(len(x.shape))):
+    """Folds a transpose of the matrices into the flag, even from beneath a scaling."""
+    swap = Transpose(_last_two_swapped(len(x.shape)))
+    if x.primitive == swap:
         return x.inputs[0], not is_transposed
+    if x.primitive == Elementwise(Function.MULTIPLY):
+        matrices, factor = x.inputs
+        if matrices.primitive == swap and not factor.shape:
+            return multiply(matrices.inputs[0], factor), not is_transposed
     return x, is_transposed
