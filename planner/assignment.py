@@ -29,3 +29,5 @@ class BufferAssignment:
     arena_bytes: int
     lower_bound_bytes: int  # the total size of the regions that are live at `peak_step`
     peak_step: int
+    # The arena's top part, from here up, is a buffer of its own, which the placed results fill.
+    results_offset_bytes: int

@@ -107,6 +107,24 @@ def choose_recomputations(
         return None
 
 
+def recompute_from(
+    workload: Workload, first_step: int, evicted: Iterable[int]
+) -> RecomputationPlan:
+    """The plan that evicts just these values, where it can, before that step. It has no peak."""
+    missing = {x: op for x in evicted if (op := workload.values[x].recomputation)}
+    before_steps: list[tuple[int, ...]] = [()] * first_step
+    cost = 0
+    for step in workload.steps[first_step:]:
+        needed, pending = [], list(step.reads)
+        for value in pending:
+            if op := missing.pop(value, None):
+                needed.append(value)
+                pending += op.reads
+                cost += op.cost
+        before_steps.append(tuple(sorted(needed)))
+    return RecomputationPlan(tuple(before_steps), cost, 0)
+
+
 class _Use(NamedTuple):
     step: int
     op: int  # its position among all the ops that have run, recomputations included

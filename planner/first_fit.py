@@ -4,6 +4,7 @@ Unlike the skyline heuristic it goes back to fill holes. That suits the tiles of
 of a few sizes that are freed in the order in which they were allocated.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,8 +13,11 @@ from planner.skyline import BlockArrays
 from planner.unplaced import Integers
 
 
-def fit_blocks(blocks: BlockArrays, order: Integers) -> Integers:
-    """The blocks' offsets. `order` lists their indices from the first to be placed to the last."""
+def fit_blocks(blocks: BlockArrays, order: Integers, ceiling: float = math.inf) -> Integers:
+    """The blocks' offsets. `order` lists their indices from the first to be placed to the last.
+
+    A block that would reach above the ceiling is left out, and gets -1.
+    """
     starts, ends, sizes = (column[order] for column in blocks)
     levels = np.zeros_like(order)
     for block, (start, end, size) in enumerate(zip(starts, ends, sizes, strict=True)):
@@ -22,6 +26,8 @@ def fit_blocks(blocks: BlockArrays, order: Integers) -> Integers:
         floors = np.maximum.accumulate(np.concatenate([[0], levels[live] + sizes[live]]))
         gaps = np.flatnonzero(levels[live] - floors[:-1] >= size)
         levels[block] = floors[gaps[0] if len(gaps) else -1]
+        if levels[block] + size > ceiling:
+            levels[block], ends[block] = -1, starts.min()
     offsets = np.empty_like(order)
     offsets[order] = levels
     return offsets

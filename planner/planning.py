@@ -2,14 +2,16 @@
 
 1. Choose aliases, which group the tensors into regions.
 2. Give each region a lifetime, from the first use of any member to the last.
-3. Pack the regions into one arena.
-4. Verify the result with code that shares none of that logic.
+3. Let regions borrow the memory of results that are yet to be written.
+4. Pack the other regions into one arena.
+5. Verify the result with code that shares none of that logic.
 """
 
 from collections import defaultdict
 
 from planner.aliasing import choose_aliases
 from planner.assignment import BufferAssignment, Region
+from planner.overlay import overlay
 from planner.packing import Block, height, live_sizes, pack, stack
 from planner.schedule import Schedule, Tensor
 from planner.verify import verify
@@ -29,29 +31,38 @@ def plan_memory(
 
     members: dict[Tensor, list[Tensor]] = defaultdict(list)
     for tensor, placement in placements.items():
-        if not placement.tensor.external:
-            members[placement.tensor].append(tensor)
-    blocks = [
-        Block(
-            start=min(uses[tensor][0] for tensor in tensors),
-            end=max(uses[tensor][-1] for tensor in tensors) + 1,
-            size=owner.size_bytes + -owner.size_bytes % alignment_bytes,
-        )
-        for owner, tensors in members.items()
-    ]
-    offsets = pack(blocks) if reuse else stack(blocks)
+        members[placement.tensor].append(tensor)
 
-    live_bytes = live_sizes(blocks)
+    def block_of(owner: Tensor) -> Block:
+        last = (
+            len(schedule.steps) - 1 if owner.external else max(uses[x][-1] for x in members[owner])
+        )
+        size = owner.size_bytes + -owner.size_bytes % alignment_bytes
+        return Block(min(uses[x][0] for x in members[owner]), last + 1, size)
+
+    blocks = {owner: block_of(owner) for owner in members if not owner.external}
+    results = {owner: block_of(owner) for owner in schedule.results}
+    movable = [owner for owner in blocks if owner not in schedule.pinned]
+    overlaid = overlay(results, blocks, movable) if reuse and results else {}
+    others = {owner: block for owner, block in blocks.items() if owner not in overlaid}
+    packed = (pack if reuse else stack)(list(others.values()))
+    boundary = height(list(others.values()), packed)
+    offsets = dict(zip(others, packed, strict=True))
+    offsets |= {owner: boundary + offset for owner, offset in overlaid.items()}
+    blocks |= {owner: block for owner, block in results.items() if owner in overlaid}
+
+    live_bytes = live_sizes(list(blocks.values()))
     assignment = BufferAssignment(
         placements=placements,
         regions={
-            owner: Region(offset, block.size, block.start, block.end, tuple(members[owner]))
-            for owner, block, offset in zip(members, blocks, offsets, strict=True)
+            owner: Region(offsets[owner], x.size, x.start, x.end, tuple(members[owner]))
+            for owner, x in blocks.items()
         },
         kept_copies=aliases.kept_copies,
-        arena_bytes=height(blocks, offsets),
+        arena_bytes=height(list(blocks.values()), [offsets[owner] for owner in blocks]),
         lower_bound_bytes=max(live_bytes),
         peak_step=live_bytes.index(max(live_bytes)),
+        results_offset_bytes=boundary,
     )
     verify(schedule, assignment)
     return assignment

@@ -80,3 +80,6 @@ class Schedule:
     contiguous: frozenset[Tensor] = frozenset()  # those that cannot be stored with gaps
     # Those that may overwrite only a region of their own size. A larger one would live as long.
     exact: frozenset[Tensor] = frozenset()
+    # External tensors that need not exist until they are written. The planner may place them.
+    results: Sequence[Tensor] = ()
+    pinned: frozenset[Tensor] = frozenset()  # those that may not borrow the memory of results

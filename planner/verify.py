@@ -37,6 +37,12 @@ def _check_bounds(schedule: Schedule, assignment: BufferAssignment) -> None:
     for owner, region in assignment.regions.items():
         if not 0 <= region.offset_bytes <= assignment.arena_bytes - owner.size_bytes:
             raise UnsoundPlanError(f"{owner.name} reaches outside the arena")
+        is_above = region.offset_bytes >= assignment.results_offset_bytes and owner.size_bytes > 0
+        is_below = region.offset_bytes + owner.size_bytes <= assignment.results_offset_bytes
+        if not (is_above and owner not in schedule.pinned) and not (
+            is_below and not owner.external
+        ):
+            raise UnsoundPlanError(f"{owner.name} is on the wrong side of the results' boundary")
 
 
 def _check_regions_disjoint(schedule: Schedule, assignment: BufferAssignment) -> None:
@@ -46,13 +52,14 @@ def _check_regions_disjoint(schedule: Schedule, assignment: BufferAssignment) ->
         for step in schedule.steps
     ]
     last_use = {owner: index for index, owners in enumerate(used) for owner in owners}
+    last_use |= dict.fromkeys(schedule.results, len(used))
 
     def offset(owner: Tensor) -> int:
         return assignment.regions[owner].offset_bytes
 
     in_use: list[Tensor] = []  # by offset
     for index, owners in enumerate(used):
-        in_arena = [owner for owner in owners if not owner.external]
+        in_arena = [owner for owner in owners if not owner.external or owner in assignment.regions]
         for owner in in_arena:
             position = bisect(in_use, offset(owner), key=offset)
             if position and in_use[position - 1] is owner:

@@ -1,5 +1,6 @@
 """The last pass: trades speed for memory, the cheapest trade first, until the budget is met.
 
+    always: keep attention's scores out of memory, and place the gradients of weights
     if it does not fit: stop keeping packed copies of constant weights
     if it still does not fit: recompute forward values instead of keeping them
     if it still does not fit, or recomputes much: run in tiles, as the package `tiling` describes
@@ -11,32 +12,76 @@ recompute. `recomputation_search` lowers that cap until the real arena fits.
 
 from dataclasses import replace
 
+from graphc._compiler.attention import drop_scores
 from graphc._compiler.budget import Budget
 from graphc._compiler.executable import Executable, assign_buffers
+from graphc._compiler.gradient_placement import place_gradients
 from graphc._compiler.lowering import lower
-from graphc._compiler.packs import packs_in_each_phase
 from graphc._compiler.recomputation_search import recompute_within
 from graphc._compiler.tiling.search import TilingSearch
 from graphc._support.collector import collector_paused
 
 # Tiles change the last bits of sums, and are slower to plan, so they have to save real work.
 _WORK_WORTH_TILING, _WORK_WORTH_SAVING = 0.5, 0.2
+_CREDITS = 0.9, 0.6, 0.3
+
+
+def without_budget(baseline: Executable) -> Executable:
+    """Saves the memory that costs next to nothing to save. `baseline` is as fusion left it."""
+    smaller = place_gradients(drop_scores(baseline))
+    return smaller if smaller is baseline else replace(smaller, plain=baseline.fused)
 
 
 @collector_paused()
-def meet_budget(baseline: Executable, budget: Budget) -> Executable:
-    """An executable that the budget admits, or else the smallest that can be found."""
-    repacks = packs_in_each_phase(baseline.target) and baseline.optimizations.keep_packs
-    if (baseline.pack_bytes or repacks) and not budget.admits(baseline):
-        lowered = lower(baseline.fused, baseline.target, keeps_packs=False)
-        assignment = assign_buffers(lowered, baseline.optimizations)
-        baseline = replace(baseline, lowered=lowered, assignment=assignment)
+def meet_budget(default: Executable, budget: Budget) -> Executable:
+    """An executable that the budget admits, or else the smallest that can be found.
+
+    `default` is what `without_budget` gave.
+    """
+    if budget.admits(default):
+        return default
+    baseline = without_savings(default)
+    if default.pack_bytes or default.lowered.repack_bytes:
+        default = without_budget(baseline)
     may_recompute = baseline.optimizations.recompute and baseline.optimizations.reuse_memory
-    if budget.admits(baseline) or not may_recompute:
-        return baseline
-    limit_bytes = budget.allowance_bytes(baseline)
+    if budget.admits(default) or not may_recompute:
+        return default
+    limit_bytes = budget.allowance_bytes(default)
+    if limit_bytes and (placed := _recomputed_into_gradients(baseline, default, limit_bytes)):
+        return placed
     whole = recompute_within(baseline, limit_bytes)
-    return _tiled(baseline, whole, limit_bytes) if baseline.optimizations.tile else whole
+    chosen = _tiled(baseline, whole, limit_bytes) if baseline.optimizations.tile else whole
+    if chosen.arena_bytes <= limit_bytes:
+        return chosen
+    candidates = *map(place_gradients, dict.fromkeys([chosen, whole])), default
+    return replace(min(candidates, key=lambda x: x.arena_bytes), obstacle=chosen.obstacle)
+
+
+def without_savings(default: Executable) -> Executable:
+    """It recomputes nothing, places no gradient and keeps no packs."""
+    if not (default.plain or default.pack_bytes or default.lowered.repack_bytes):
+        return default
+    target, switches, fused = default.target, default.optimizations, default.plain or default.fused
+    lowered = lower(fused, target)
+    signature, assignment = (
+        replace(default.signature, is_fixed=False),
+        assign_buffers(lowered, switches),
+    )
+    return Executable(target, switches, signature, default.graphs, fused, lowered, assignment)
+
+
+def _recomputed_into_gradients(
+    baseline: Executable, default: Executable, limit_bytes: int
+) -> Executable | None:
+    """The search knows only the arena, so it is given part of the gradients' memory on credit."""
+    for share in _CREDITS if default.gradient_offsets else ():
+        credit_bytes = int(default.placed_gradient_bytes * share)
+        whole = recompute_within(baseline, limit_bytes + credit_bytes)
+        if whole.arena_bytes > limit_bytes + credit_bytes or whole.extra_work > _WORK_WORTH_TILING:
+            break
+        if (placed := place_gradients(whole)).arena_bytes <= limit_bytes:
+            return placed
+    return None
 
 
 def _tiled(baseline: Executable, whole: Executable, limit_bytes: int) -> Executable:

@@ -10,7 +10,7 @@ from backends.devices import ALIGNMENT_BYTES
 from backends.instructions import relocate
 from backends.sizes import round_up
 from graphc._compiler.fusion import FusedProgram
-from graphc._compiler.lowering import LoweredProgram
+from graphc._compiler.lowering import LoweredProgram, lower
 from graphc._compiler.operations import Operation
 from graphc._compiler.options import Optimizations
 from graphc._ir.primitives.boundary import ArrayKey
@@ -45,18 +45,24 @@ class Executable:
     assignment: BufferAssignment
     extra_work: float = 0  # an estimate for recomputing and tiling, as a share of the plain step
     obstacle: Obstacle | None = None  # the largest, if tiling could not meet a budget
+    gradient_offsets: Mapping[ArrayKey, int] = field(default_factory=dict)  # in PLACED_GRADIENTS
+    plain: FusedProgram | None = None  # as fusion left it, if it was changed to save memory
     _code: dict[Phase, Code] = field(default_factory=dict, init=False)
 
     @property
     def arena_bytes(self) -> int:
-        """The packs that last for one phase come after the planner's regions."""
+        """Without the placed gradients. Packs that last for one phase come after the regions."""
         if not self.lowered.repack_bytes:
-            return self.assignment.arena_bytes
+            return self.assignment.results_offset_bytes
         return self._repack_offset_bytes + self.lowered.repack_bytes
 
     @property
+    def placed_gradient_bytes(self) -> int:
+        return self.assignment.arena_bytes - self.assignment.results_offset_bytes
+
+    @property
     def _repack_offset_bytes(self) -> int:
-        return round_up(self.assignment.arena_bytes, ALIGNMENT_BYTES)
+        return round_up(self.assignment.results_offset_bytes, ALIGNMENT_BYTES)
 
     @property
     def pack_bytes(self) -> int:
@@ -78,6 +84,11 @@ class Executable:
         placements = self.assignment.placements
         names = {placements[x.tensor].tensor.name for step in steps for x in step.all_reads}
         return frozenset(array for array in self.signature.types if str(array) in names)
+
+    def lower_again(self, fused: FusedProgram) -> LoweredProgram:
+        """Much the same groups in another order, and with packs if this has any."""
+        has_packs = bool(self.pack_bytes or self.lowered.repack_bytes)
+        return lower(fused, self.target, self.lowered.scratch_sizes(), keeps_packs=has_packs)
 
     def runs(self, operation: Operation) -> bool:
         """False for a copy that the planner has elided."""

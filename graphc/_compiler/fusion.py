@@ -99,6 +99,16 @@ class FusedProgram:
         grouped = (x for group in self.groups for x in (group.root, *group.members) if x)
         return Counter(base_of(x) for node in {*grouped, *self.inlined} for x in node.inputs)
 
+    def computed(self, group: Group) -> list[Node]:
+        """Its own nodes and those inlined into it, inputs first."""
+        own = [node for node in (group.root, *group.members) if node]
+        return ancestors(own, lambda node: node in own or node in self.inlined)
+
+    def operands(self, group: Group) -> set[Node]:
+        """What it reads and does not compute, with a view standing for its base."""
+        computed = self.computed(group)
+        return {base_of(x) for node in computed for x in node.inputs}.difference(computed)
+
     def layout(self, nodes: Sequence[Node], natural: Sequence[int]) -> Sequence[int]:
         """For nodes that are stored together, and whose operands suggest the `natural` order."""
         if nodes and nodes[0] in self.layouts:

@@ -36,6 +36,11 @@ class LoweredProgram:
     packs: PackTable  # that an executor keeps between steps
     repack_bytes: int  # of the packs that last for one phase, so that all phases share the bytes
 
+    def scratch_sizes(self) -> dict[Hashable, int]:
+        """What `lower` need not ask the target again."""
+        kernels = self.kernels.items()
+        return {group.scratch_key: x.scratch.size_bytes if x.scratch else 0 for group, x in kernels}
+
 
 def lower(
     program: FusedProgram,
@@ -79,7 +84,8 @@ def lower(
                 kernels[group] = emitter.kernel(node.layer, selection, scratch_sizes[key], held)
     tiles = frozenset(locations.tensors[node] for node in program.splits)
     steps = [x.step for x in emitter.operations]
-    schedule = Schedule(steps, frozenset(locations.contiguous), exact=tiles)
+    scratch = frozenset(x.scratch for x in emitter.operations if x.scratch)
+    schedule = Schedule(steps, frozenset(locations.contiguous), exact=tiles, pinned=scratch)
     repack_bytes = max(table.size_bytes for table in repacks.values())
     return LoweredProgram(
         emitter.operations,

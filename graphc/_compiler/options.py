@@ -8,7 +8,8 @@ class Optimizations:
     """Which optimisations `plan`, `simple_bind` and `bind` apply. Each can be off alone.
 
     Attributes:
-        pool_first: Average pooling moves ahead of a 1x1 convolution, which then has fewer pixels.
+        pool_first: Average pooling moves ahead of a 1x1 convolution, and linear enlarging after
+            one, so that the convolution has fewer pixels.
         share_concats: A concat's inputs are written straight into its output, and not copied there.
         split_concats: A convolution over a concat with a skip connection becomes a sum of
             convolutions over its parts, so the skip is not stored a second time.
@@ -18,9 +19,12 @@ class Optimizations:
         fuse_stores: Elementwise work and statistics run as their input is stored.
         overwrite: A result is written over an operand that nothing reads again.
         reuse_memory: Regions that are not in use at the same time share bytes of the arena.
-        recompute: Under a `memory_budget` that needs it, values are computed again and not kept.
-        tile: Under a `memory_budget` that needs it, layers run on a part of their tensors at a
-            time. It is off without `recompute`.
+        place_gradients: Under `torch.compile`, the gradients of weights are planned too, so saved
+            activations use their memory until they are written.
+        recompute: Attention's scores are computed again and not kept, and so are other values under
+            a `memory_budget` that needs it.
+        tile: Layers run on a part of their tensors at a time, under a `memory_budget` that needs it
+            or if attention's scores would fill the arena. It is off without `recompute`.
         keep_packs: On the CPU, an executor without gradients keeps its weights in the order that
             kernels read them, beside the bound arrays, unless a `memory_budget` has no room.
             On a GPU, each pass starts by packing all its weights in one launch, likewise.
@@ -42,6 +46,7 @@ class Optimizations:
     fuse_stores: bool = True
     overwrite: bool = True
     reuse_memory: bool = True
+    place_gradients: bool = True
     recompute: bool = True
     tile: bool = True
     keep_packs: bool = True

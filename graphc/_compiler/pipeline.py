@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from backends.backend import Backend
 from graphc._compiler.budget import Budget
-from graphc._compiler.budget_pass import meet_budget
+from graphc._compiler.budget_pass import meet_budget, without_budget
 from graphc._compiler.distribution import split_concats
 from graphc._compiler.executable import Executable, assign_buffers
 from graphc._compiler.factoring import factor_sums
@@ -67,4 +67,4 @@ def compile(program: Program, target: Backend, options: CompileOptions) -> Execu
     lowered = lower(fused, target, keeps_packs=switches.keep_packs and may_pack)
     assignment = assign_buffers(lowered, switches)
     baseline = Executable(target, switches, program.signature(), stages, fused, lowered, assignment)
-    return meet_budget(baseline, options.budget)
+    return meet_budget(without_budget(baseline), options.budget)

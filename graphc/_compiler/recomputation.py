@@ -126,7 +126,7 @@ class RecomputationProblem:
             return False
         if clone.phase is Phase.FORWARD and not self._rules.ties:
             return True
-        computed = self._computed(clone)
+        computed = self._program.computed(clone)
         operands = (base_of(x).primitive for node in computed for x in node.inputs)
         # What a gradient's array held may have been added to since.
         arrays = (x.array for x in operands if isinstance(x, Input | Store))
@@ -138,13 +138,9 @@ class RecomputationProblem:
         """For the values that a tie depends on, the last step that evaluates it."""
         ties, last_steps = self._rules.ties, dict[Node, int]()
         for number, group in enumerate(self._program.groups if ties else ()):
-            for comparison in ties.keys() & self._computed(group):
+            for comparison in ties.keys() & self._program.computed(group):
                 last_steps |= dict.fromkeys(ties[comparison], number)
         return {self.numbers[x]: step for x, step in last_steps.items() if x in self.numbers}
-
-    def _computed(self, group: Group) -> list[Node]:
-        own = [node for node in (group.root, *group.members) if node]
-        return ancestors(own, lambda node: node in own or node in self._program.inlined)
 
     def _clone(self, group: Group, result: Node) -> Group:
         """The part of the group that computes `result` from stored values."""
@@ -160,7 +156,7 @@ class RecomputationProblem:
 
     def _op(self, group: Group, original: Group) -> Op:
         """`group` is `original` or a clone of it. Only the original has been lowered."""
-        computed = self._computed(group)
+        computed = self._program.computed(group)
         operands = dict.fromkeys(base_of(x) for node in computed for x in node.inputs)
         read = [node for node in operands if node in self.numbers and node not in computed]
         moved_bytes = sum(self._lowered.tensors[x].size_bytes for x in (*read, *group.stored))

@@ -24,7 +24,6 @@ the same caps, so the size that an error reports as the smallest agrees with whi
 
 import math
 from bisect import bisect_left
-from collections.abc import Hashable
 from dataclasses import replace
 from functools import cache
 from itertools import count
@@ -64,10 +63,7 @@ class _CapSearch:
         self._proposal = cache(self._simulate)
         self._arena_bytes = {uncapped.before_steps: baseline.arena_bytes}  # by evaluated proposal
         self._best = baseline
-        self._scratch_sizes: dict[Hashable, int] = {
-            group: x.scratch.size_bytes if x.scratch else 0
-            for group, x in baseline.lowered.kernels.items()
-        }
+        self._scratch_sizes = baseline.lowered.scratch_sizes()
 
     def first_within(self, arena_limit_bytes: int) -> Executable | None:
         target_bytes = arena_limit_bytes

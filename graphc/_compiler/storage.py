@@ -15,7 +15,7 @@ from backends.instructions import channels_last
 from backends.sizes import Shape, capacities, capacity
 from backends.views import View, dense_strides
 from graphc._compiler.fusion import Split
-from graphc._ir.primitives.boundary import ArrayKey
+from graphc._ir.primitives.boundary import PLACED_GRADIENTS, ArrayKey
 from planner.assignment import BufferAssignment
 from planner.footprint import Footprint
 from planner.schedule import Part, Tensor
@@ -107,9 +107,11 @@ class Storage:
         tensor, item_bytes = self.tensor(view), view.item_bytes
         placement = assignment.placements[tensor]
         owner, footprint = placement.tensor, placement.footprint
-        start = footprint.offset_bytes + (
-            0 if owner.external else assignment.regions[owner].offset_bytes
-        )
+        buffer, start = owner.name, footprint.offset_bytes
+        if region := assignment.regions.get(owner):
+            buffer, start = ARENA, start + region.offset_bytes
+            if region.offset_bytes >= assignment.results_offset_bytes and region.size_bytes:
+                buffer, start = str(PLACED_GRADIENTS), start - assignment.results_offset_bytes
         offset, strides = view.offset, view.strides
         if footprint.rows > 1:
             # The tensor is a slice of its owner, so whatever crosses rows steps by the pitch.
@@ -119,5 +121,4 @@ class Storage:
             strides = tuple(
                 stride if abs(stride) < width else stride // width * pitch for stride in strides
             )
-        buffer = owner.name if owner.external else ARENA
         return View(buffer, offset + start // item_bytes, view.shape, strides, view.dtype)

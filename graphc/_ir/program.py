@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from backends.sizes import SymbolicSize
 from graphc._ir.graph import Graph, Node, ancestors
-from graphc._ir.primitives.boundary import ArrayKey, Input, Store
+from graphc._ir.primitives.boundary import ArrayKey, Input, Role, Store
 from graphc._ir.primitives.host import HostCall
 from graphc._ir.types import TensorType
 from graphc._support.concurrency import cached_property
@@ -33,6 +33,7 @@ class GradientRequest(NamedTuple):
 
     type: TensorType
     accumulates: bool = False
+    is_movable: bool = False  # whether the caller takes it from wherever the plan places it
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Signature:
     reads: Mapping[ArrayKey, Phase]
     writes: Mapping[ArrayKey, Phase]
     symbolic_sizes: frozenset[SymbolicSize]  # a run must make each of these a whole number
+    movable: frozenset[ArrayKey]  # the gradients that the plan may place
     is_fixed: bool = False  # whether a run must have them all at capacity
 
     @cached_property
@@ -116,7 +118,8 @@ class Program:
                         writes.setdefault(array, phase)
         sizes = (size for node in phases for size in node.shape[:1])
         symbolic = frozenset(size for size in sizes if isinstance(size, SymbolicSize))
-        return Signature(types, reads, writes, symbolic)
+        gradients = (ArrayKey(Role.GRADIENT, x) for x, y in self.requests.items() if y.is_movable)
+        return Signature(types, reads, writes, symbolic, frozenset(gradients))
 
     def __str__(self) -> str:
         lines, current = [], None

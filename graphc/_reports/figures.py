@@ -39,12 +39,15 @@ class Figures:
     @cached_property
     def array_bytes(self) -> Mapping[ArrayKey, int]:
         # Packs that last for one phase are allocated with the arena, but are none of its regions.
-        pack_bytes = self.pack_bytes + self.executable.arena_bytes - self.arena_bytes
+        executable = self.executable
+        repack_bytes = executable.arena_bytes - executable.assignment.results_offset_bytes
         others = {
-            ArrayKey(Role.PACK, "packed weights"): pack_bytes,
+            ArrayKey(Role.PACK, "packed weights"): self.pack_bytes + repack_bytes,
             ArrayKey(Role.SPARE, "kept for other shapes"): self.spare_bytes,
         }
-        return {**self.bound_bytes, **{key: size for key, size in others.items() if size}}
+        # Placed gradients count as regions of the arena.
+        bound = {x: y for x, y in self.bound_bytes.items() if x not in executable.gradient_offsets}
+        return bound | {key: size for key, size in others.items() if size}
 
     @property
     def total_bytes(self) -> int:

@@ -77,7 +77,7 @@ def _lifetimes(
     for number, operation in enumerate(operations):
         for part in operation.step.all_reads + operation.step.all_writes:
             first.setdefault(part.tensor, number)
-            last[part.tensor] = number
+            last[part.tensor] = len(operations) - 1 if part.tensor.external else number
     # Reading a concat reads its members. Outer concats come later, so they are handled first.
     for member, concat in reversed(concats.items()):
         last[member] = max(last[member], last[concat])

@@ -6,7 +6,7 @@ from functools import lru_cache
 from backends.backend import ARENA, PACKS, Routine
 from backends.devices import Device
 from graphc._compiler.executable import Executable
-from graphc._ir.primitives.boundary import ArrayKey
+from graphc._ir.primitives.boundary import PLACED_GRADIENTS, ArrayKey
 from graphc._ir.program import Phase
 from graphc._support.cache import LruCache
 
@@ -37,7 +37,8 @@ class BorrowingRunner:
 
         def link() -> Routine:
             assert not executable.pack_bytes, "no one would say when a weight has changed"
-            sizes = executable.signature.array_bytes
+            placed = {PLACED_GRADIENTS: executable.placed_gradient_bytes}
+            sizes = {**executable.signature.array_bytes, **placed}
             places = zip(keys, addresses, strict=True)
             arrays = {str(x): borrow(at, sizes[x]) for x, at in places if x in sizes}
             arena = borrow(arena_address, executable.arena_bytes)

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from graphc._ir.primitives.boundary import ArrayKey, Role
+from graphc._ir.primitives.boundary import PLACED_GRADIENTS, ArrayKey, Role
 from graphc._ir.program import Phase
 from graphc._support.concurrency import lock_of
 from graphc.base import MXNetError
@@ -49,6 +49,7 @@ class _Call:
         self._saved: SavedTensors | None = None  # from then until the backward pass
         self._held: dict[int, int] = {}
         self._seed = 0
+        self._placed: Arrays = {}  # the memory of its placed gradients, until they are handed over
         self._plan: Plan | None = None
         with torch.no_grad():
             for value, key in self.partition.keys.items():
@@ -68,19 +69,45 @@ class _Call:
         with lock_of(memory):
             self._account(inputs, outputs)
             other_bytes = self._other_bytes()
-            plan = compiled.planned(compiled.heads, other_bytes)
+            plan = compiled.planned(compiled.heads, other_bytes, is_sole=self._is_sole())
             self._seed = _devices.draw_seed(self.partition.device) if plan.is_random else 0
-            arena, arrays = self._acquire(plan, other_bytes), inputs | outputs
+            self._reserve_gradients(plan)
+            arena, arrays = self._acquire(plan, other_bytes), inputs | outputs | self._placed
             compiled.run(plan, Phase.FORWARD, arena, arrays, self._seed)
             if states:
                 compiled.run(plan, Phase.UPDATE, arena, arrays, self._seed)
             if compiled.requests:
                 read = {x: y for x, y in outputs.items() if x in plan.executable.backward_reads}
                 self._plan, self._saved = plan, SavedTensors(inputs, read)
-                # Whoever hooks saved tensors, as `checkpoint` does, wants none to be kept.
-                is_hooked = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-                memory.keep(self, arena, is_reserved=not is_hooked)
+                memory.keep(self, arena, is_reserved=not _is_hooked())
         return tuple(outputs.values())
+
+    def _is_sole(self) -> bool:
+        others = (other for other in self._memory.pending if other is not self)
+        shared = {id(weight) for other in others for weight in other.weights.values()}
+        weights = self.weights.values()
+        return not _is_hooked() and not any(id(x) in shared or x.grad is not None for x in weights)
+
+    def _reserve_gradients(self, plan: Plan) -> None:
+        self._placed = {}
+        if size_bytes := plan.executable.placed_gradient_bytes:
+            self._placed = {PLACED_GRADIENTS: self._memory.gradients.take(size_bytes)}
+        elif plan.heads:
+            self._memory.gradients.clear()
+
+    def _new_gradients(self, plan: Plan, requests: Sequence[Value]) -> dict[Value, torch.Tensor]:
+        """Each that is placed gets a storage of its own, so that saving it saves no other."""
+        gradients, offsets = {}, plan.executable.gradient_offsets
+        for value in requests:
+            layout, start = value.metadata.dense(), offsets.get(self.partition.gradient_key(value))
+            if start is None:
+                gradients[value] = layout.empty()
+            else:
+                memory = self._placed[PLACED_GRADIENTS]
+                storage = memory.untyped_storage()[start : start + layout.size_bytes]
+                empty = memory.new_empty(0, dtype=layout.dtype)
+                gradients[value] = empty.set_(storage, 0, layout.shape, layout.strides)
+        return gradients
 
     def _new_outputs(self) -> Arrays:
         numbered = enumerate(self.partition.outputs)
@@ -140,9 +167,10 @@ class _Call:
             for n in sorted(heads):
                 layout = partition.outputs[n].metadata.dense()
                 arrays[ArrayKey(Role.HEAD, str(n))] = layout.conformed(_in_memory(given[n]))
-            gradients = {value: value.metadata.dense().empty() for value in requests}
+            gradients = self._new_gradients(plan, requests)
             arrays |= {partition.gradient_key(x): tensor for x, tensor in gradients.items()}
             compiled.run(plan, Phase.BACKWARD, arena, arrays, self._seed)
+            self._placed = {}
             if not torch._C._autograd._get_current_graph_task_keep_graph():
                 memory.pending.discard(self)
                 self._plan, self._saved, self.weights = None, None, {}
@@ -160,11 +188,26 @@ class _Call:
         )
         _refuse_changed(changed & plan.executable.backward_reads if is_intact else changed)
         if is_intact:
-            return plan, self._acquire(plan, other_bytes), saved.inputs | saved.outputs
-        plan = self._compiled.planned(heads, other_bytes)
-        arena, arrays = self._acquire(plan, other_bytes), saved.inputs | self._new_outputs()
+            return (
+                plan,
+                self._acquire(plan, other_bytes),
+                saved.inputs | saved.outputs | self._placed,
+            )
+        plan = self._compiled.planned(
+            heads, other_bytes, is_sole=plan.executable.optimizations.place_gradients
+        )
+        self._reserve_gradients(plan)
+        arena, arrays = (
+            self._acquire(plan, other_bytes),
+            saved.inputs | self._new_outputs() | self._placed,
+        )
         self._compiled.run(plan, Phase.FORWARD, arena, arrays, self._seed)
         return plan, arena, arrays
+
+
+def _is_hooked() -> bool:
+    """Whoever hooks saved tensors, as `checkpoint` does, wants none to be kept."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def _refuse_changed(needed: Collection[ArrayKey]) -> None:

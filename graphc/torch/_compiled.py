@@ -43,14 +43,15 @@ class CompiledPartition:
     def note_weights(self, weights: Collection[torch.Tensor]) -> None:
         self._weight = next(map(weakref.ref, weights), None)
 
-    def planned(self, heads: Heads, other_bytes: int) -> Plan:
-        key = heads, other_bytes, torch.get_num_threads(), _devices.precisions()
-        self.plan = self._plans.get(key, lambda: self._checked(heads, other_bytes))
+    def planned(self, heads: Heads, other_bytes: int, *, is_sole: bool) -> Plan:
+        """`is_sole` says that the weights have no other gradients, and that none are to come."""
+        key = heads, other_bytes, is_sole, torch.get_num_threads(), _devices.precisions()
+        self.plan = self._plans.get(key, lambda: self._checked(heads, other_bytes, is_sole))
         return self.plan
 
-    def _checked(self, heads: Heads, other_bytes: int) -> Plan:
+    def _checked(self, heads: Heads, other_bytes: int, is_sole: bool) -> Plan:
         """The operating system would grant too much memory, and kill the process later."""
-        plan = self._planner.plan(heads, other_bytes)
+        plan = self._planner.plan(heads, other_bytes, is_sole=is_sole)
         capacity_bytes = device_able_to_run(plan.executable.target, self._context).capacity_bytes
         arrays = plan.budget.array_bytes(plan.executable)
         if (total_bytes := sum(arrays.values()) + plan.executable.arena_bytes) > capacity_bytes:

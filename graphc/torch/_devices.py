@@ -1,11 +1,12 @@
 """PyTorch's devices, streams and generators, as the runtime needs them."""
 
+import weakref
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
 
-from graphc._runtime.devices import HOST, queueing_on
+from graphc._runtime.devices import HOST, DeviceArray, queueing_on
 from graphc.context import Context, cpu, gpu
 
 
@@ -38,6 +39,30 @@ def allocate(size_bytes: int, device: torch.device) -> torch.Tensor:
     if device.type == "cpu":
         return torch.from_numpy(HOST.allocate(size_bytes))
     return torch.empty(size_bytes, dtype=torch.uint8, device=device)
+
+
+class Recycler:
+    """Allocates, and on the host reuses the last allocation once no tensor refers to it.
+
+    Fresh pages would cost a few percent of a step. On a card, PyTorch's allocator does the same.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._last: tuple[DeviceArray, weakref.ref[DeviceArray]] | None = None  # and its lent view
+
+    def take(self, size_bytes: int) -> torch.Tensor:
+        if self._device.type != "cpu":
+            return allocate(size_bytes, self._device)
+        if self._last and (len(self._last[0]) != size_bytes or self._last[1]() is not None):
+            self.clear()
+        memory = self._last[0] if self._last else HOST.allocate(size_bytes)
+        lent = memory[:]
+        self._last = memory, weakref.ref(lent)
+        return torch.from_numpy(lent)
+
+    def clear(self) -> None:
+        self._last = None
 
 
 def draw_seed(device: torch.device) -> int:

@@ -49,6 +49,7 @@ class ModelMemory:
 
     def __init__(self, device: torch.device) -> None:
         self.queue = _devices.Queue(device)
+        self.gradients = _devices.Recycler(device)
         self.pending = weakref.WeakSet[Holder]()
         self._device = device
         self._arenas: list[Arena] = []  # the least recently used first
@@ -64,6 +65,7 @@ class ModelMemory:
     def release_idle(self) -> None:
         """Compiled code outlives its model, and must not keep that model's arenas."""
         self._arenas = [arena for arena in self._arenas if not arena.is_idle]
+        self.gradients.clear()
 
     def bytes_outside_arenas(self, call: Holder) -> int:
         """The weights, their gradients, and what this call and the pending ones hold."""

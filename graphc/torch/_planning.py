@@ -79,14 +79,24 @@ class Planner:
         self._executables = ExecutableCache()
         self._fitted = deque[_Fitted](maxlen=_MAX_FITTED)
 
-    def plan(self, heads: Heads, other_bytes: int = 0, *, is_checked: bool = True) -> Plan:
-        """`other_bytes` of the budget are taken by tensors that this partition does not use."""
+    def plan(
+        self, heads: Heads, other_bytes: int = 0, *, is_checked: bool = True, is_sole: bool = True
+    ) -> Plan:
+        """`other_bytes` of the budget are taken by tensors that this partition does not use.
+
+        Placed gradients exist from the forward pass on, which saves memory only if they will be the
+        weights' sole gradients.
+        """
         partition, optimizations = self._partition, self._optimizations()
         target = targets.backend_for(self._context, optimizations)
         target = targets.with_threads(target, torch.get_num_threads())
         # No version counter sees a write through `.data`, so a pack may not outlast a run.
         may_pack = packs_in_each_phase(target) and self._options.limit != "min"
-        optimizations = replace(optimizations, keep_packs=optimizations.keep_packs and may_pack)
+        optimizations = replace(
+            optimizations,
+            keep_packs=optimizations.keep_packs and may_pack,
+            place_gradients=optimizations.place_gradients and is_sole,
+        )
 
         arrays = partition.array_bytes(heads) | ({_OTHERS: other_bytes} if other_bytes else {})
         budget = aim = Budget(self._options.limit, arrays)
@@ -106,7 +116,12 @@ class Planner:
             is_tighter = known.key == key and spare_bytes <= known.spare_bytes
             if is_tighter and options.budget.admits(known.executable):
                 return known.executable
-        build = partial(translate, self._partition, heads)
+        build = partial(
+            translate,
+            self._partition,
+            heads,
+            places_gradients=options.optimizations.place_gradients,
+        )
         executable = self._executables.compile(heads, build, target, options)
         self._fitted.append(_Fitted(key, spare_bytes, executable))
         return executable

@@ -87,14 +87,15 @@ class Partition:
         return sizes | {self.gradient_key(x): x.metadata.size_bytes for x in self.requests(heads)}
 
 
-def translate(partition: Partition, heads: Heads) -> Program:
+def translate(partition: Partition, heads: Heads, *, places_gradients: bool) -> Program:
     graph, nodes, requests = Graph(), dict[Value, Node](), dict[str, GradientRequest]()
     for value, key in partition.keys.items():
         graph.layer = value.name
         nodes[value] = _load(graph, key, value.metadata)
     for value in partition.requests(heads):
         name, metadata = partition.gradient_key(value).name, value.metadata.dense()
-        requests[name] = GradientRequest(_array_type(metadata))
+        is_movable = places_gradients and value.is_parameter
+        requests[name] = GradientRequest(_array_type(metadata), is_movable=is_movable)
         if not value.metadata.is_dense:
             unread = _load(graph, ArrayKey(Role.ARGUMENT, name), metadata)
             nodes[value] = with_gradient(nodes[value], lambda head, *_: head, unread)

@@ -21,7 +21,7 @@ def forced_tiles(seed=0, axis=None, count=None, *, recomputes_all=False):
     """
     executables = []
 
-    def meet_budget(baseline, _):
+    def without_budget(baseline):
         if not baseline.optimizations.tile:
             return baseline
         executables.append(_tiled(baseline, Random(seed), axis, count, recomputes_all))
@@ -29,7 +29,7 @@ def forced_tiles(seed=0, axis=None, count=None, *, recomputes_all=False):
         return executables[-1]
 
     with (
-        mock.patch.object(pipeline, "meet_budget", meet_budget),
+        mock.patch.object(pipeline, "without_budget", without_budget),
         mock.patch.object(schedules, "_MAX_RECOMPUTED", 5),
     ):
         yield executables

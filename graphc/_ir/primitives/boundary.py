@@ -31,6 +31,10 @@ class ArrayKey(NamedTuple):
         return f"{self.role.value} {self.name}"
 
 
+# The array that holds the gradients which a plan places, and before them some saved values.
+PLACED_GRADIENTS = ArrayKey(Role.SPARE, "for placed gradients")
+
+
 @dataclass(frozen=True)
 class Input(Primitive):
     array: ArrayKey
