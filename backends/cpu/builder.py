@@ -159,6 +159,13 @@ class Builder:
         constraints = f"={register},0,~{{memory}}"
         vector.value = Float(self.raw, self.raw.asm(signature, "", constraints, [value], True))
 
+    @contextmanager
+    def doubled_vectors(self) -> Iterator[None]:
+        """Within it a vector has twice the lanes, which LLVM splits over two registers."""
+        self.lanes *= 2
+        yield
+        self.lanes //= 2
+
     def for_vectors(self, count: Int, body: Callable[[Int, Mask | None], None]) -> None:
         """Calls `body(start, mask)` for whole vectors, and with a mask for what is left."""
         whole = count & -self.lanes

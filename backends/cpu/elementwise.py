@@ -200,12 +200,18 @@ class Elementwise(Kernel):
             first_row = loops.enter_context(code.loop(0, rows, row_step))
             cursors = [cursor.moved(-2, first_row) for cursor in cursors]
             count = (rows - first_row).minimum(row_step)
-            code.for_vectors(
-                width,
-                lambda start, mask: self._emit_group(
-                    code, [cursor.moved(-1, start) for cursor in cursors], -2, count, mask
-                ),
-            )
+
+            def emit_columns(start: Int, mask: Mask | None) -> None:
+                self._emit_group(code, [x.moved(-1, start) for x in cursors], -2, count, mask)
+
+            done = code.word(0)
+            if 2 * code.target.vector_bytes == CACHE_LINE_BYTES and self._has_only_floats:
+                # Wide rows compete for a few cache sets, so a line may be gone by its next vector.
+                with code.doubled_vectors():
+                    done = width & -code.lanes
+                    with code.loop(0, done, code.lanes) as start:
+                        emit_columns(start, None)
+            code.for_vectors(width - done, lambda start, mask: emit_columns(done + start, mask))
 
     @property
     def _accumulated(self) -> list[Access]:
@@ -214,6 +220,11 @@ class Elementwise(Kernel):
     @property
     def _is_cached(self) -> bool:
         return any(access.kind is Kind.TILE for access in self.inputs + self.outputs)
+
+    @property
+    def _has_only_floats(self) -> bool:
+        dtypes = {access.dtype or self.dtype for access in self.inputs + self.outputs}
+        return dtypes == {"float32"}
 
     def _emit_row(self, code: Builder, cursors: list["_Cursor"], width: Int) -> None:
         whole, step = width & -code.lanes, _VECTORS_AT_A_TIME * code.lanes

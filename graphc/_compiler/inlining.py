@@ -21,11 +21,9 @@ _MAX_TENSORS = 3
 _MAX_REPEATED_COST = 10
 _MAX_REPEATED_TENSORS = 1
 # That allows a norm and one vectorised transcendental function, as in GELU or SiLU. It is for a
-# value that would be saved for the backward pass beside the tensor that it comes from.
+# value that would be saved for the backward pass beside the tensors that it comes from, of which a
+# residual block's sum has several.
 _MAX_REMATERIALIZED_COST = 30
-# Such a value may also come from two saved tensors, as a residual block's sum does. Its readers
-# load one tensor more, and are spared the kernel that would store it.
-_MAX_REMATERIALIZED_TENSORS = 2
 
 
 class _Expression(NamedTuple):
@@ -111,9 +109,9 @@ def _is_worth_inlining(
     cost = sum(n.primitive.cost for n in expression.nodes if isinstance(n.primitive, Elementwise))
     if len(expression.tensors) <= _MAX_REPEATED_TENSORS and cost <= _MAX_REPEATED_COST:
         return True
-    return (
-        node in saved
-        and cost <= _MAX_REMATERIALIZED_COST
-        and 0 < len(expression.tensors) <= _MAX_REMATERIALIZED_TENSORS
-        and expression.tensors <= saved
+    # The gradient of a leaky ReLU reads only a comparison, but that would be inlined in its turn.
+    is_saved = node in saved or any(
+        isinstance(x.primitive, Elementwise) and x.primitive.compares and x in saved
+        for x in readers[node]
     )
+    return is_saved and cost <= _MAX_REMATERIALIZED_COST and expression.tensors <= saved

@@ -257,7 +257,7 @@ def _heights(target: Target, operation: Operation) -> dict[int, int]:
     """A tile's rows, by its vectors. With a row of B and one broadcast it fills the registers."""
     has_32_registers = target.vector_registers == 32
     if operation is not Operation.GEMM:
-        return {2: 6, 1: 6} if has_32_registers else {2: 4, 1: 4}
+        return {2: 6, 1: 6} if has_32_registers else {3: 4, 2: 6, 1: 6}
     # Each row of the tile also takes a general register.
     return {4: 6, 3: 8, 2: 8, 1: 8} if has_32_registers else {3: 4, 2: 6, 1: 8}
 

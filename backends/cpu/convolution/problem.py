@@ -16,6 +16,8 @@ from backends.cpu.lowering import Resources
 from backends.sizes import ceiling_division
 from backends.stride_phases import StridePhase
 
+_CACHED_ELEMENTS = 2**20
+
 
 class Pairing(Enum):
     """The two terms that a dot product of bfloat16 takes at once.
@@ -78,7 +80,12 @@ class Problem:
 
     @property
     def hides_prefetches(self) -> bool:
-        """Whether its products take long enough for the next tile to arrive meanwhile."""
+        """Whether its products take long enough for the next tile to arrive meanwhile.
+
+        Work that goes lane by lane is so short that it pays only for tensors beyond every cache.
+        """
+        if not self.is_gemm:
+            return self.pixels * (self.input_channels + self.output_channels) > _CACHED_ELEMENTS
         return not self.uses_amx or self.taps > 1
 
     @property
