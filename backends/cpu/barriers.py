@@ -12,9 +12,9 @@ idle virtual core is slow to be woken. So only a yield that switched to another 
 from llvmlite import ir
 
 from backends.cpu.builder import WORD_BYTES, Builder
-from backends.cpu.values import INT32, WORD, Int, Pointer, call_external
+from backends.cpu.values import INT32, WORD, Int, Mask, Pointer, call_external
 
-_SPINS = 2000
+_SPINS = 1000
 _PREEMPTED_NS = 500_000  # a yield that lasts this long may have let something else run
 _SLEEPS = 1000
 _FULL_SYSTEM = 15  # the option of aarch64's isb, which serves there as x86's pause does
@@ -32,6 +32,13 @@ def add_atomically(code: Builder, word: Pointer[Int], step: Int | int = 1) -> In
     return Int(code.raw, code.raw.atomic_rmw("add", word.raw, code.word(step).raw, "acq_rel"))
 
 
+def exchange(code: Builder, word: Pointer[Int], expected: Int | int, new: Int | int) -> Mask:
+    """Compare-and-swap, which says whether it swapped."""
+    old, wanted = code.word(expected).raw, code.word(new).raw
+    outcome = code.raw.cmpxchg(word.raw, old, wanted, "acq_rel", "acquire")
+    return Int(code.raw, code.raw.extract_value(outcome, 0)).equals(expected)
+
+
 class Waiter:
     """Emits the waits of one thread."""
 
@@ -44,13 +51,20 @@ class Waiter:
     def wait_until(self, word: Pointer[Int], least: Int | int) -> Int:
         """The word's value, once it has reached `least`."""
         code = self._code
-        spins = code.variable(code.word(0))
+        self.spin_until(word, least)
         with code.repeat_while(lambda: load_atomically(code, word) < least):
+            self._yield()
+        return load_atomically(code, word)
+
+    def spin_until(self, word: Pointer[Int], least: Int | int) -> None:
+        """It gives up after some tens of microseconds."""
+        code = self._code
+        spins = code.variable(code.word(0))
+        with code.repeat_while(
+            lambda: (load_atomically(code, word) < least) & (spins.value < _SPINS)
+        ):
             spins.value += 1
             self.pause()
-            with code.when(spins.value > _SPINS):
-                self._yield()
-        return load_atomically(code, word)
 
     def pause(self) -> None:
         code = self._code

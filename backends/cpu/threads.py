@@ -19,23 +19,24 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
-from backends.cpu.barriers import Waiter, add_atomically, load_atomically
+from backends.cpu.barriers import Waiter, add_atomically, exchange, load_atomically
 from backends.cpu.builder import WORD_BYTES, Builder, Kernel
-from backends.cpu.values import INT32, WORD, Int, Mask, Pointer, call_external
+from backends.cpu.values import INT32, WORD, Int, Mask, call_external
 from backends.forking import at_fork
 
 F = TypeVar("F")
 
 # The indices of a team's words, which are far enough apart to have a cache line each.
-NEXT_THREAD, STARTED, ARRIVALS, UNFINISHED, MAILBOX, COUNTER_WORDS = range(0, 96, 16)
+WORDS_APART = 16
+NEXT_THREAD, STARTED, ARRIVALS, UNFINISHED, MAILBOX, CLAIMS = range(0, 6 * WORDS_APART, WORDS_APART)
 _OFFER, _LINGERING, _MAILBOX_WORDS = range(3)  # and those of the mailbox
 _LINGER_NS = 1_000_000
 _OFFER_SPINS = 1000
 
 
 class Team(NamedTuple, Generic[F]):
-    entries: F
-    entry_count: F
+    stages: F
+    stage_count: F
     threads: F
     worker: F
     helper: F
@@ -52,13 +53,6 @@ def mailbox_address() -> int:
 at_fork(after_in_child=mailbox_address.cache_clear)
 
 
-def _exchange(code: Builder, word: Pointer[Int], expected: Int | int, new: Int | int) -> Mask:
-    """Compare-and-swap, which says whether it swapped."""
-    old, wanted = code.word(expected).raw, code.word(new).raw
-    outcome = code.raw.cmpxchg(word.raw, old, wanted, "acq_rel", "acquire")
-    return Int(code.raw, code.raw.extract_value(outcome, 0)).equals(expected)
-
-
 def start(code: Builder, address: Int, team: Team[Int], waiter: Waiter) -> Mask:
     """Has one more thread run the team's worker, and says whether there is one.
 
@@ -70,7 +64,7 @@ def start(code: Builder, address: Int, team: Team[Int], waiter: Waiter) -> Mask:
     add_atomically(code, counters + UNFINISHED, -1)
     with (
         code.when(load_atomically(code, mailbox + _LINGERING) > 0),
-        code.when(_exchange(code, offer, 0, address)),
+        code.when(exchange(code, offer, 0, address)),
     ):
         spins = code.variable(code.word(0))
         with code.repeat_while(
@@ -79,7 +73,7 @@ def start(code: Builder, address: Int, team: Team[Int], waiter: Waiter) -> Mask:
             spins.value += 1
             waiter.pause()
         # This may take back a teammate's offer, if its own was taken. The count is still right.
-        status.value = _exchange(code, offer, address, 0).to(WORD)
+        status.value = exchange(code, offer, address, 0).to(WORD)
     with code.when(status.value > 0):
         handle = code.local_words(1)
         arguments = [handle.raw, WORD(0), team.helper.raw, address.raw]
@@ -118,5 +112,5 @@ class Helper(Kernel):
                 call_external(code.raw, "sched_yield", INT32.raw, [])
                 offered = load_atomically(code, mailbox + _OFFER)
                 with code.when(~offered.equals(0)):
-                    address.value = _exchange(code, mailbox + _OFFER, offered, 0).choose(offered, 0)
+                    address.value = exchange(code, mailbox + _OFFER, offered, 0).choose(offered, 0)
             add_atomically(code, mailbox + _LINGERING, -1)
