@@ -5,11 +5,12 @@ so the two can share bytes. Results outlive the arena, and so lie together in a 
 
     stack the results that are written after the peak, the last one lowest
     target = the most that is ever live beyond the part of that buffer which is still free
-    for each region that is live at a step above the target, the last to die first:
-        give it the lowest gap in the buffer, if there is one
+    for each of a few orders of the regions that are live at a step above the target:
+        give each the lowest gap in the buffer, if there is one
+    keep the order that leaves least outside
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -20,6 +21,11 @@ from planner.schedule import Tensor
 from planner.skyline import BlockArrays
 
 _MIN_SAVING = 0.02  # of the peak
+_PRIORITIES: Sequence[Callable[[Block], tuple[int, ...]]] = (
+    lambda x: (-x.end, -x.size),
+    lambda x: (x.start - x.end, -x.size),
+    lambda x: (-x.size, -x.end),
+)
 
 
 def overlay(
@@ -45,10 +51,15 @@ def overlay(
     target = max((live - free)[:-1].max(), 0)
     crowded = np.cumsum([0, *(live > target)])  # how many such steps come before each
     tenants = [x for x in movable if crowded[regions[x].end] > crowded[regions[x].start]]
-    tenants.sort(key=lambda x: (-regions[x].end, -regions[x].size))
 
-    blocks = [*(results[x] for x in stacked), *(regions[x] for x in tenants)]
-    offsets = fit_blocks(BlockArrays(*np.array(blocks).T), np.arange(len(blocks)), size).tolist()
-    placed = {x: at for x, at in zip([*stacked, *tenants], offsets, strict=True) if at >= 0}
-    remaining = max(live_sizes([block for x, block in regions.items() if x not in placed]))
-    return placed if peak - remaining > peak * _MIN_SAVING else {}
+    def placing(priority: Callable[[Block], tuple[int, ...]]) -> dict[Tensor, int]:
+        ordered = sorted(tenants, key=lambda x: priority(regions[x]))
+        blocks = np.array([*(results[x] for x in stacked), *(regions[x] for x in ordered)])
+        offsets = fit_blocks(BlockArrays(*blocks.T), np.arange(len(blocks)), size).tolist()
+        return {x: at for x, at in zip([*stacked, *ordered], offsets, strict=True) if at >= 0}
+
+    def remaining(placed: Container[Tensor]) -> int:
+        return max(live_sizes([block for x, block in regions.items() if x not in placed]))
+
+    best = min(map(placing, _PRIORITIES), key=remaining)
+    return best if remaining(best) < peak * (1 - _MIN_SAVING) else {}

@@ -11,7 +11,8 @@
                 add each accumulator to its float64 partial result in scratch
 
 Short groups of rows keep invariants in registers while memory is still read almost in order. A
-reduction along the last axis alone, as in softmax, takes one row at a time and groups its vectors.
+kernel that goes `along_rows` takes one row at a time, and groups its vectors. That is for a
+reduction of each row, as in softmax, and for long rows, which would compete for a few cache sets.
 
 A Map is little more than one call of it on each thread. Convolutions and matrix products call it
 to run their prologues and epilogues. Then one output or input is their tile: a buffer in the
@@ -62,7 +63,7 @@ class Access(NamedTuple):
     """What a kernel is specialised on for one operand or output."""
 
     kind: Kind
-    varies_by_row: bool = True  # for partial results, unless the rows are reduced
+    varies_by_row: bool = True
     accumulator: type[Accumulator] | None = None
     dtype: str | None = None  # of a view's or a tile's elements. Only those are converted.
 
@@ -85,24 +86,14 @@ def tile_descriptor(dtype: str) -> Descriptor:
     return Descriptor(Access(Kind.TILE, dtype=dtype), (0, 0, 0), ())
 
 
-def _view_descriptor(
-    dtype: str,
+def memory_descriptor(
+    dtype: str | None,
     words: tuple[Field, Field, Field],
     strides: tuple[int, ...],
+    accumulator: type[Accumulator] | None = None,
 ) -> Descriptor:
     kind = {0: Kind.BROADCAST, 1: Kind.CONTIGUOUS}.get(strides[-1], Kind.STRIDED)
-    return Descriptor(Access(kind, strides[-2] != 0, dtype=dtype), words, strides)
-
-
-def partials_descriptor(
-    accumulator: type[Accumulator],
-    words: tuple[Field, Field, Field],
-    strides: tuple[int, ...],
-    *,
-    reduces_rows: bool,
-) -> Descriptor:
-    kind = Kind.CONTIGUOUS if strides[-1] else Kind.BROADCAST
-    return Descriptor(Access(kind, not reduces_rows, accumulator), words, strides)
+    return Descriptor(Access(kind, strides[-2] != 0, accumulator, dtype), words, strides)
 
 
 def operand_descriptor(operand: Operand, rank: int) -> Descriptor:
@@ -110,7 +101,7 @@ def operand_descriptor(operand: Operand, rank: int) -> Descriptor:
     strides = strides_of(operand, rank)
     match operand:
         case View():
-            return _view_descriptor(operand.dtype, (Address.of(operand), 0, 0), strides)
+            return memory_descriptor(operand.dtype, (Address.of(operand), 0, 0), strides)
         case Scalar(value):
             kind = Kind.FLOAT if isinstance(value, float) else Kind.INTEGER
             return Descriptor(Access(kind, varies_by_row=False), (value, 0, 0), strides)
@@ -126,7 +117,12 @@ class ElementwiseCall(NamedTuple, Generic[F]):
 
 
 def elementwise_call(
-    dtype: str, formula: Formula, inputs: Sequence[Descriptor], outputs: Sequence[Descriptor]
+    dtype: str,
+    formula: Formula,
+    inputs: Sequence[Descriptor],
+    outputs: Sequence[Descriptor],
+    *,
+    along_rows: bool = False,
 ) -> ElementwiseCall[Field]:
     descriptors = *inputs, *outputs
     rank = max(len(descriptor.strides) for descriptor in descriptors)
@@ -136,6 +132,7 @@ def elementwise_call(
         formula,
         tuple(descriptor.access for descriptor in inputs),
         tuple(descriptor.access for descriptor in outputs),
+        along_rows,
     )
     return ElementwiseCall(kernel, [(*x.words, *(x.strides or (0,) * rank)) for x in descriptors])
 
@@ -169,6 +166,7 @@ class Elementwise(Kernel):
     formula: Formula
     inputs: tuple[Access, ...]
     outputs: tuple[Access, ...]
+    along_rows: bool = False
 
     @property
     def arity(self) -> int:
@@ -192,7 +190,7 @@ class Elementwise(Kernel):
             for axis, extent in enumerate(outer_extents):
                 index = loops.enter_context(code.loop(0, extent))
                 cursors = [cursor.moved(axis, index) for cursor in cursors]
-            if any(x.kind is Kind.BROADCAST and x.varies_by_row for x in self._accumulated):
+            if self.along_rows:
                 row = loops.enter_context(code.loop(0, rows))
                 self._emit_row(code, [cursor.moved(-2, row) for cursor in cursors], width)
                 return
@@ -212,10 +210,6 @@ class Elementwise(Kernel):
                     with code.loop(0, done, code.lanes) as start:
                         emit_columns(start, None)
             code.for_vectors(width - done, lambda start, mask: emit_columns(done + start, mask))
-
-    @property
-    def _accumulated(self) -> list[Access]:
-        return [access for access in self.outputs if access.accumulator]
 
     @property
     def _is_cached(self) -> bool:

@@ -12,8 +12,8 @@ from backends.cpu.elementwise import (
     Descriptor,
     ElementwiseCall,
     elementwise_call,
+    memory_descriptor,
     operand_descriptor,
-    partials_descriptor,
     tile_descriptor,
 )
 from backends.cpu.lowering import LoweringContext
@@ -88,22 +88,21 @@ class LoweredEpilogue:
         inputs = [operand_descriptor(operand, rank) for operand in self._epilogue.operands]
         return inputs, [operand_descriptor(view, rank) for _, view in self._stores]
 
-    def call(self, *, from_tile: bool) -> ElementwiseCall[Field]:
+    def call(self, *, from_tile: bool, along_rows: bool = False) -> ElementwiseCall[Field]:
         inputs, outputs = self.descriptors()
-        reduces_rows = len(self._epilogue.shape) - 2 in self._epilogue.reduced_axes
         for (_, monoid), state in self._states.items():
             accumulator = ACCUMULATORS[monoid]
             words = state, self._field_stride, accumulator.field_count * self._field_stride
-            outputs.append(
-                partials_descriptor(
-                    accumulator, words, self._kept_strides, reduces_rows=reduces_rows
-                )
-            )
+            outputs.append(memory_descriptor(None, words, self._kept_strides, accumulator))
         results = tuple(slot for slot, _ in (*self._stores, *self._states))
         formula = replace(self._epilogue.formula, results=results)
         dtype = self._context.dtype
         return elementwise_call(
-            dtype, formula, [tile_descriptor(dtype)] * from_tile + inputs, outputs
+            dtype,
+            formula,
+            [tile_descriptor(dtype)] * from_tile + inputs,
+            outputs,
+            along_rows=along_rows,
         )
 
 

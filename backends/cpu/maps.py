@@ -26,6 +26,7 @@ F = TypeVar("F")
 
 _MIN_RANK = 4  # so that most Maps, and convolutions, can share elementwise kernels
 _MAX_PARTIAL_ELEMENTS = 4096
+_MIN_LONG_ROW = 256
 
 
 def lower_map(context: LoweringContext, epilogue: Epilogue) -> list[Stage]:
@@ -47,8 +48,11 @@ def lower_map(context: LoweringContext, epilogue: Epilogue) -> list[Stage]:
         return min(capacity(extents[axis]) // grain(axis), 8 * threads)
 
     split = max(range(len(extents)), key=lambda axis: (parallelism(axis), -axis))
+    reduces = any(output.reduction for output in epilogue.outputs)
+    is_long = not reduces and capacity(extents[-1]) >= _MIN_LONG_ROW
+    along_rows = is_long or epilogue.reduced_axes == (len(extents) - 1,)
     record = _MapRecord[Field](
-        *lowered.call(from_tile=False),
+        *lowered.call(from_tile=False, along_rows=along_rows),
         extents=extents,
         split=split,
         grain=grain(split),

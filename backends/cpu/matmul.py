@@ -53,7 +53,7 @@ from backends.views import View
 
 F = TypeVar("F")
 
-_MAX_TERMS = 512  # of a block
+_MAX_TERMS, _MAX_PAIRED_TERMS = 128, 512  # of a block
 _MAX_COLUMNS = 512
 _TILES_PER_THREAD = 4  # so that a thread with one tile more than the others is not much later
 _MIN_AMX_PRODUCTS = 16**3  # in one matrix product. Fewer gain less than their pairing costs.
@@ -79,7 +79,7 @@ def _choose_blocking(
     term_multiple, row_multiple = 2 if context.resources.multiplies_pairs else 1, ROW_MULTIPLE
     if uses_amx:
         term_multiple, row_multiple = 2 * amx.SIDE, amx.BLOCK * amx.SIDE
-    terms = evenly(terms, _MAX_TERMS, term_multiple)
+    terms = evenly(terms, _MAX_TERMS if term_multiple == 1 else _MAX_PAIRED_TERMS, term_multiple)
     width = evenly(columns, min(quarter // terms, _MAX_COLUMNS), context.lanes)
     tiles = prod(batch) * ceiling_division(columns, width)
     row_blocks = ceiling_division(_TILES_PER_THREAD * context.resources.threads, tiles)

@@ -348,6 +348,11 @@ class Pointer(Generic[V]):
             self._masked_write("store", vector, self.raw, mask)
 
     def gather(self, stride: Int, lanes: int, mask: Mask | None = None) -> V:
+        if mask is None and stride.lanes is None:  # a gather instruction is slower
+            vector = self[0].splat(lanes).raw
+            for lane in range(1, lanes):
+                vector = self.builder.insert_element(vector, self[stride * lane].raw, INT32(lane))
+            return self._value(vector)
         return self._masked_read("gather", *self._lane_pointers(stride, lanes, mask))
 
     def scatter(self, stride: Int, vector: V, mask: Mask | None = None) -> None:

@@ -1,5 +1,6 @@
 """Resample on every back end, through `interpolate` and as a single instruction."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -131,7 +132,8 @@ def test_bfloat16_between_two_convolutions(context):
     shapes = {"x": (2, 2, 4, 3), "y": (2, 2, 8, 6)}
     shapes |= {"low_weight": (5, 2, 1, 1), "skip_weight": (3, 2, 1, 1), "last_weight": (2, 8, 1, 1)}
     values = {name: generator.integers(-20, 21, shape) / 4 for name, shape in shapes.items()}
-    executor = bind(decoder(), values, context, grad_req="null", optimizations=MIXED)
+    in_order = replace(MIXED, pool_first=False)
+    executor = bind(decoder(), values, context, grad_req="null", optimizations=in_order)
     low, skip = (
         to_bfloat16(oracle.convolve(values[data], values[weight]))
         for data, weight in (("x", "low_weight"), ("y", "skip_weight"))

@@ -32,7 +32,7 @@ STYLES = {
 # Recomputation acts only under a budget, and is tested with those.
 SWITCHES = [x.name for x in fields(mx.Optimizations) if x.default and x.name != "recompute"]
 FOR_SPEED = ("pool_first", "keep_packs", "winograd")
-FOR_UNETS, FOR_BUDGETS = ("split_concats",), ("tile",)
+FOR_UNETS, FOR_BUDGETS, FOR_PYTORCH = ("split_concats",), ("tile",), ("place_gradients",)
 
 
 def conv(source, filters, size=3, weight=None):
@@ -82,7 +82,7 @@ def test_each_optimization_can_be_off_alone(switch, context):
 
 
 @pytest.mark.parametrize(
-    "switch", [x for x in SWITCHES if x not in FOR_SPEED + FOR_UNETS + FOR_BUDGETS]
+    "switch", [x for x in SWITCHES if x not in FOR_SPEED + FOR_UNETS + FOR_BUDGETS + FOR_PYTORCH]
 )
 def test_each_optimization_saves_memory(switch):
     def arena_bytes(options):

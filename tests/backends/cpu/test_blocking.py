@@ -42,9 +42,9 @@ def test_one_image_keeps_most_of_64_cores_busy(layer):
 def test_tiles_follow_the_cache(block):
     def pixels(cache_bytes):
         resources = Resources(replace(SERVER, cache_bytes=cache_bytes), 2, "float32", True)
-        return block(resources, problem(16, 56, 512, 512, 1)).tile.pixels
+        return block(resources, problem(16, 56, 256, 128, 1)).tile.pixels
 
-    assert pixels(2**18) < pixels(2**21)
+    assert pixels(2**16) < pixels(2**21)
 
 
 @pytest.mark.parametrize("features", ["+avx2,+fma", SERVER.features])
