@@ -19,10 +19,10 @@ from planner.eviction import recompute_from
 from planner.packing import Block, live_sizes
 
 _MAX_HEAD_WIDTH = 256
-_MIN_SAVING = 0.03  # of the arena, for recomputing to be worth its time
-# Tiles are slow to plan, so scores may take this much, and this share of what else is live.
-_SPARE_BYTES, _SPARE_SHARE = 64 * 2**20, 0.25
-_MAX_TILED_WORK = 0.6
+_MIN_SAVING, _MIN_TILED_SAVING = 0.03, 0.15  # of the arena, for either to be worth its time
+# Before they are tiled, scores may take this much, and this share of what else is live.
+_SPARE_BYTES, _SPARE_SHARE = 16 * 2**20, 0.15
+_MAX_TILED_WORK = 0.5
 
 
 def drop_scores(baseline: Executable) -> Executable:
@@ -32,10 +32,15 @@ def drop_scores(baseline: Executable) -> Executable:
         return baseline
     best = _recomputing(baseline, scores)
     other_bytes = _peak_without(best, {element_count(x.shape) for x in scores})
-    limit_bytes = int(other_bytes * (1 + _SPARE_SHARE)) + _SPARE_BYTES
-    if switches.tile and limit_bytes < best.arena_bytes:
+    spare_bytes = _SPARE_BYTES + int(other_bytes * _SPARE_SHARE)
+    most_bytes = best.arena_bytes * (1 - _MIN_TILED_SAVING)
+    if switches.tile and other_bytes + spare_bytes <= most_bytes:
         search = TilingSearch(baseline, best.arena_bytes)
-        best = search.cheapest(limit_bytes, _MAX_TILED_WORK) or best
+        # Each tile of queries reads all the keys, so small tiles may be too much work.
+        while other_bytes + spare_bytes <= most_bytes:
+            if tiled := search.cheapest(other_bytes + spare_bytes, _MAX_TILED_WORK):
+                return tiled
+            spare_bytes *= 2
     return best
 
 

@@ -85,6 +85,10 @@ class Executable:
         names = {placements[x.tensor].tensor.name for step in steps for x in step.all_reads}
         return frozenset(array for array in self.signature.types if str(array) in names)
 
+    def beside_regions(self, array_bytes: Mapping[ArrayKey, int]) -> dict[ArrayKey, int]:
+        """Without the placed gradients, which reports count as regions of the arena."""
+        return {x: size for x, size in array_bytes.items() if x not in self.gradient_offsets}
+
     def lower_again(self, fused: FusedProgram) -> LoweredProgram:
         """Much the same groups in another order, and with packs if this has any."""
         has_packs = bool(self.pack_bytes or self.lowered.repack_bytes)

@@ -14,7 +14,7 @@ from graphc._compiler.inlining import choose_inlined
 from graphc._compiler.layouts import preferred_layouts
 from graphc._compiler.options import Optimizations
 from graphc._ir.graph import Node, ancestors
-from graphc._ir.primitives.arrangement import ViewPrimitive
+from graphc._ir.primitives.arrangement import Concat, ViewPrimitive
 from graphc._ir.primitives.boundary import Input
 from graphc._ir.primitives.elementwise import Elementwise, Generator, Reduce
 from graphc._ir.primitives.roots import FusionRoot
@@ -114,7 +114,11 @@ class FusedProgram:
         if nodes and nodes[0] in self.layouts:
             return self.layouts[nodes[0]]
         preferred = (self.preferred_layouts[x] for x in nodes if x in self.preferred_layouts)
-        return next(preferred, natural) if list(natural) == sorted(natural) else natural
+        # A kernel on images stays channels last. A concat's parts have the same preference.
+        may_move = list(natural) == sorted(natural) or any(
+            isinstance(x.primitive, Concat) for x in nodes
+        )
+        return next(preferred, natural) if may_move else natural
 
     def __str__(self) -> str:
         return "\n".join(group.describe(self.precision) for group in self.groups)

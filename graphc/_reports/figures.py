@@ -45,8 +45,7 @@ class Figures:
             ArrayKey(Role.PACK, "packed weights"): self.pack_bytes + repack_bytes,
             ArrayKey(Role.SPARE, "kept for other shapes"): self.spare_bytes,
         }
-        # Placed gradients count as regions of the arena.
-        bound = {x: y for x, y in self.bound_bytes.items() if x not in executable.gradient_offsets}
+        bound = executable.beside_regions(self.bound_bytes)
         return bound | {key: size for key, size in others.items() if size}
 
     @property

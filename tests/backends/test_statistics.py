@@ -45,3 +45,11 @@ def test_a_flat_input_is_centred_exactly(norm, shape, axes, dtype):
     executor = bind(norm, {"data": np.full(shape, 100.3)}, mx.cpu(), dtype, grad_req="null")
     executor.arg_dict["n_gamma"][:] = 1
     assert not executor.forward(is_train=True)[0].asnumpy().any()
+
+
+@pytest.mark.parametrize("reduction", ["sum", "max", "mean"])
+@pytest.mark.parametrize(("shape", "axis"), [((1, 700), 0), ((5, 700), 1), ((700, 1), 1)])
+def test_long_rows_are_reduced_along_the_right_axis(reduction, shape, axis):
+    values = np.random.default_rng(0).integers(-9, 9, shape).astype("float32")
+    actual = getattr(mx.nd, reduction)(mx.nd.array(values), axis).asnumpy()
+    np.testing.assert_allclose(actual, getattr(values, reduction)(axis), rtol=1e-6)

@@ -58,3 +58,35 @@ def test_an_activation_is_stored_only_if_nothing_else_needs_its_input(grad_req, 
     active = S.relu(S.BatchNorm(mix()), name="active")
     plan = S.Convolution(active, kernel=(3, 3), num_filter=4).plan(grad_req=grad_req, data=SHAPE)
     assert any("active" in region.members for region in plan.regions) == is_stored
+
+
+def enlarged(x, sides=(13, 21)):
+    return S._internal._graphc_resize(x, axes=(2, 3), sizes=sides, mode="linear")
+
+
+def merge(*parts, **attributes):
+    return S.Convolution(S.Concat(*parts), **{"kernel": (1, 1), "num_filter": 4} | attributes)
+
+
+def enlarged_and_read_twice():
+    larger = enlarged(mix())
+    return S.Group([merge(larger), S.tanh(larger)])
+
+
+ENLARGED = {
+    "one scale": (merge(enlarged(mix())), True),
+    "several": (merge(enlarged(mix(), (9, 20)), enlarged(mix(5, stride=(2, 1)), (9, 20))), True),
+    "beside one that is not resized": (merge(data, enlarged(mix(stride=(2, 2)), (9, 10))), True),
+    "more filters than channels": (merge(enlarged(mix()), num_filter=7), False),
+    "a window": (merge(enlarged(mix()), kernel=(3, 3)), False),
+    "groups": (merge(enlarged(mix()), num_group=2), False),
+    "shrinking": (merge(enlarged(mix(), (4, 5))), False),
+    "another reader": (enlarged_and_read_twice(), False),
+}
+
+
+@pytest.mark.parametrize(("symbol", "moves"), ENLARGED.values(), ids=ENLARGED)
+def test_a_pointwise_convolution_moves_ahead_of_enlarging(symbol, moves):
+    order = re.findall(r"= (resample|convolve)", symbol.plan(data=SHAPE).stage("shared"))
+    assert order[-1] == ("resample" if moves else "convolve")
+    check_against_reference(symbol, fill_like_a_network(symbol, data=SHAPE), mx.reference())

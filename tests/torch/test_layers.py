@@ -208,3 +208,17 @@ def test_an_empty_cache_a_product_of_masks_and_out():
         return torch.cat([torch.tensor([], dtype=x.dtype), x * scale], -2) * x.isfinite()
 
     assert_same_step(function, TOKENS)
+
+
+def test_torchscripts_isinstance_keeps_its_answers_and_a_tensors_breaks_no_graph():
+    def skip(x, other=None):
+        return x + other if torch.jit.isinstance(other, torch.Tensor) else -x
+
+    def stack(x):
+        parts = [x, 2 * x]
+        return sum(parts) * torch.jit.isinstance(parts, list[torch.Tensor]) + torch.jit.isinstance(
+            parts, (list[int], int)
+        )
+
+    assert_same_step(lambda x: skip(x, skip(x * x)), (3, 4), fullgraph=True)
+    assert_same_step(stack, (3, 4))

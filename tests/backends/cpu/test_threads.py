@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import graphc as mx
+from tests.support.harness import bind, fill_like_a_network, run_step
 
 SIZE = 2**18
 
@@ -51,3 +52,21 @@ executor.forward()
     command = [sys.executable, "-W", "ignore", "-c", program]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
     assert (done.stdout, done.stderr) == ("7\n", "")
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux pins threads")
+def test_sums_keep_their_bits_when_threads_take_over_each_others_shares(use_cpu):
+    use_cpu(threads=7)
+    norm = mx.sym.BatchNorm(mx.sym.Convolution(mx.sym.var("x"), kernel=(3, 3), num_filter=9))
+    executor = bind(norm, fill_like_a_network(norm, x=(4, 8, 60, 60)), mx.cpu(), grad_req="write")
+
+    def step():
+        return {x: y.tobytes() for x, y in run_step(executor).items() if x.startswith("gradient")}
+
+    expected, cores = step(), os.sched_getaffinity(0)
+    time.sleep(0.01)  # so that new threads start, on the caller's one core
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert step() == expected
+    finally:
+        os.sched_setaffinity(0, cores)
