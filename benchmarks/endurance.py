@@ -79,19 +79,22 @@ def depth() -> Iterator[Row]:
 
 
 def crowding() -> Iterator[Row]:
-    network = NETWORKS["densenet-bc-40"]
-    executor = bind_filled(network, network.training_batch, is_train=True)
-    step = graphc_step(executor, *random_batch(network.data_shape()))
-    step()
-    yield "Other busy processes", "Step", "Over none"
+    """The smaller batch has less work between two barriers."""
+    network, batches = NETWORKS["densenet-bc-40"], (64, 16)
+    executors = (bind_filled(network, batch, is_train=True) for batch in batches)
+    steps = [graphc_step(x, *random_batch(x.arg_dict["data"].shape)) for x in executors]
+    for step in steps:
+        step()
+    yield "Other busy processes", *(x for n in batches for x in (f"Batch {n}", "Over none"))
     times = []
     for count in 0, 1, 2, 6:
         with ExitStack() as stack:
             for _ in range(count):
                 rival = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: 0"]))
                 stack.callback(rival.kill)
-            times.append(median_seconds(step, 5))
-        yield str(count), f"{times[-1]:.2f} s", f"{times[-1] / times[0]:.1f}"
+            times.append([median_seconds(step, 4) for step in steps])
+        pairs = zip(times[-1], times[0], strict=True)
+        yield str(count), *(x for own, free in pairs for x in (f"{own:.2f} s", f"{own / free:.1f}"))
 
 
 def importing() -> Iterator[Row]:

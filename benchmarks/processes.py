@@ -29,6 +29,11 @@ def figures_of(
     return _figures(command, {**allocator, **(variables or {})})
 
 
+def figures_with_default_allocator(module: str, *arguments: str) -> dict[str, float]:
+    """For a program that measures both engines, as a user's process would run them."""
+    return _figures([sys.executable, "-m", module, *arguments], {})
+
+
 def measure_training(*arguments: str, ranks: int | None = None) -> dict[str, float]:
     """The figures of `benchmarks.training`: on all cores, or on `ranks` of one thread each."""
     command = [sys.executable, "-m", "benchmarks.training", *arguments]

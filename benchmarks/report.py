@@ -12,6 +12,7 @@ from benchmarks.compiling import compiled, remedies
 from benchmarks.networks import NETWORKS, weight_gradients
 from benchmarks.processes import Result, measure, measure_training, take_turns
 from benchmarks.products import SHAPES, time_batched_products
+from benchmarks.public_models import public_models
 from benchmarks.resizing import RESIZINGS, time_resizing
 from benchmarks.sizes import time_changing_sizes
 from benchmarks.tables import Row, mebibytes, print_table
@@ -231,6 +232,7 @@ def ranks(networks: Sequence[str]) -> Iterator[Row]:
 
 def main() -> None:
     in_order = (
+        public_models,
         plans,
         memory,
         time,

@@ -2,8 +2,9 @@
 
     for each rectangular segment of input pixels that the tile's windows cover:
         clip it to the image
-        call the elementwise kernel, with the prologue's formula, from there into the buffer
-        fill the rest of the segment with the padding value
+        for each block of channels, where the layout has several:
+            call the elementwise kernel, with the prologue's formula, from there into the buffer
+            fill the rest of the segment with the padding value
 
 There is usually one segment. A large stride or dilation gives one for each tap instead.
 """
@@ -13,7 +14,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
-from operator import add, and_, mul
+from operator import add, and_, mul, or_
 from typing import Generic, NamedTuple, TypeVar
 
 from backends.cpu.arguments import Field
@@ -182,7 +183,9 @@ class PackInput(Kernel):
             # Padding comes last, since the elementwise kernel's whole vectors may spill into it.
             if not self.only_prefetches:
                 planes = channels if self.is_planar else code.word(1)
-                with code.loop(0, images) as image, code.loop(0, planes) as plane:
+                is_clipped = reduce(or_, (x.stop - x.start < x.length for x in sides))
+                padded = is_clipped.choose(images, 0)
+                with code.loop(0, padded) as image, code.loop(0, planes) as plane:
                     start = corner + image * by_image + plane * args.plane_stride
                     _pad(code, filler, start, sides, strides)
 

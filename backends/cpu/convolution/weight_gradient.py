@@ -24,7 +24,9 @@ teams and fewer splits.
 
 A and B are packed into the thread's scratch, unless A can be read in place (`inputs`). No im2col
 matrix is built: the microkernel finds A[pixel + tap, channel] by adding entries of two tables of
-offsets. It is the forward pass's microkernel, which takes pixels as M and (channel, tap) as K.
+offsets. It is the forward pass's microkernel, which takes pixels as M and (channel, tap) as K. Here
+it walks along the pixels, so with many channels M is ordered by tap first, and A is packed in
+blocks of channels. Neighbouring rows then share a cache line, and neighbouring pixels a page.
 
 With stride 1 and 3 x 3 adjacent taps, `blocking` may choose Winograd's F(m x m, 3 x 3). Tiles then
 consist of m x m blocks of pixels. After packing, each block of A and of B is transformed to
