@@ -54,7 +54,13 @@ def meet_budget(default: Executable, budget: Budget) -> Executable:
     if chosen.arena_bytes <= limit_bytes:
         return chosen
     candidates = *map(place_gradients, dict.fromkeys([chosen, whole])), default
-    return replace(min(candidates, key=lambda x: x.arena_bytes), obstacle=chosen.obstacle)
+    smallest = min(candidates, key=lambda x: x.arena_bytes)
+    # Recomputing less can leave more in the gradients' memory, and no budget may beat the smallest.
+    while smallest.arena_bytes > limit_bytes and (
+        smaller := _recomputed_into_gradients(baseline, default, smallest.arena_bytes - 1)
+    ):
+        smallest = smaller
+    return replace(smallest, obstacle=chosen.obstacle)
 
 
 def without_savings(default: Executable) -> Executable:

@@ -135,3 +135,18 @@ def test_every_budget_from_the_least_to_the_plain_plan_is_met():
     with pytest.raises(mx.MemoryBudgetError) as error:
         total_bytes(memory_budget=least // 2, tile=False)
     assert error.value.smallest_bytes == least
+
+
+def test_no_budget_below_the_least_is_met():
+    """Here a plan that recomputes less than it could leaves more in the gradients' memory."""
+    layers = (nn.TransformerEncoderLayer(64, 2, 512, batch_first=True) for _ in range(2))
+    model, tokens = nn.Sequential(*layers), torch.zeros(2, 80, 64)
+
+    def planned_bytes(budget):
+        return graphc.torch.plan(model, tokens, memory_budget=budget, tile=False).total_bytes
+
+    least = planned_bytes("min")
+    assert planned_bytes(least) == least
+    with pytest.raises(mx.MemoryBudgetError) as error:
+        planned_bytes(least - 1)
+    assert error.value.smallest_bytes == least
