@@ -27,7 +27,8 @@ def fit_blocks(blocks: BlockArrays, order: Integers, ceiling: float = math.inf) 
         gaps = np.flatnonzero(levels[live] - floors[:-1] >= size)
         levels[block] = floors[gaps[0] if len(gaps) else -1]
         if levels[block] + size > ceiling:
-            levels[block], ends[block] = -1, starts.min()
+            levels[block] = -1
+            ends[block] = starts.min()  # so that it is live with no later block
     offsets = np.empty_like(order)
     offsets[order] = levels
     return offsets

@@ -37,11 +37,12 @@ def _check_bounds(schedule: Schedule, assignment: BufferAssignment) -> None:
     for owner, region in assignment.regions.items():
         if not 0 <= region.offset_bytes <= assignment.arena_bytes - owner.size_bytes:
             raise UnsoundPlanError(f"{owner.name} reaches outside the arena")
-        is_above = region.offset_bytes >= assignment.results_offset_bytes and owner.size_bytes > 0
-        is_below = region.offset_bytes + owner.size_bytes <= assignment.results_offset_bytes
-        if not (is_above and owner not in schedule.pinned) and not (
-            is_below and not owner.external
-        ):
+        if region.offset_bytes + owner.size_bytes <= assignment.results_offset_bytes:
+            is_misplaced = owner.external
+        else:
+            straddles = region.offset_bytes < assignment.results_offset_bytes
+            is_misplaced = straddles or owner in schedule.pinned
+        if is_misplaced:
             raise UnsoundPlanError(f"{owner.name} is on the wrong side of the results' boundary")
 
 

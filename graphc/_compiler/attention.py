@@ -31,6 +31,8 @@ def drop_scores(baseline: Executable) -> Executable:
     if not (scores and switches.recompute and switches.reuse_memory):
         return baseline
     best = _recomputing(baseline, scores)
+    if not _may_reread(best, baseline):
+        return baseline
     other_bytes = _peak_without(best, {element_count(x.shape) for x in scores})
     spare_bytes = _SPARE_BYTES + int(other_bytes * _SPARE_SHARE)
     most_bytes = best.arena_bytes * (1 - _MIN_TILED_SAVING)
@@ -39,9 +41,19 @@ def drop_scores(baseline: Executable) -> Executable:
         # Each tile of queries reads all the keys, so small tiles may be too much work.
         while other_bytes + spare_bytes <= most_bytes:
             if tiled := search.cheapest(other_bytes + spare_bytes, _MAX_TILED_WORK):
-                return tiled
+                return tiled if _may_reread(tiled, baseline) else best
             spare_bytes *= 2
     return best
+
+
+def _may_reread(executable: Executable, baseline: Executable) -> bool:
+    """An MXNet program may write to a mask once the forward pass has added it.
+
+    Vectors are taken for biases, which last as long as the weights that the backward pass reads.
+    """
+    added = executable.recomputation_inputs - baseline.backward_reads
+    are_biases = all(len(baseline.signature.types[array].shape) == 1 for array in added)
+    return baseline.graphs["gradients"].keeps_inputs or are_biases
 
 
 def _scores(program: FusedProgram) -> set[Node]:

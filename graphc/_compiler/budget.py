@@ -100,7 +100,7 @@ def shortage(
 ) -> MemoryBudgetError:
     """States the problem, and then what fills the smallest plan."""
     assignment = smallest.assignment
-    array_bytes = smallest.beside_regions(array_bytes)
+    array_bytes = smallest.without_placed(array_bytes)
     total = sum(array_bytes.values()) + assignment.arena_bytes
     rows = []
     for role in dict.fromkeys(array.role for array in array_bytes):

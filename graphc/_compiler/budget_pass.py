@@ -23,13 +23,13 @@ from graphc._support.collector import collector_paused
 
 # Tiles change the last bits of sums, and are slower to plan, so they have to save real work.
 _WORK_WORTH_TILING, _WORK_WORTH_SAVING = 0.5, 0.2
-_CREDITS = 0.9, 0.6, 0.3
+_GRADIENT_SHARES = 0.9, 0.6, 0.3  # guesses at how much of their memory a plan can use
 
 
 def without_budget(baseline: Executable) -> Executable:
     """Saves the memory that costs next to nothing to save. `baseline` is as fusion left it."""
     smaller = place_gradients(drop_scores(baseline))
-    return smaller if smaller is baseline else replace(smaller, plain=baseline.fused)
+    return smaller if smaller is baseline else replace(smaller, baseline_program=baseline.fused)
 
 
 @collector_paused()
@@ -40,7 +40,7 @@ def meet_budget(default: Executable, budget: Budget) -> Executable:
     """
     if budget.admits(default):
         return default
-    baseline = without_savings(default)
+    baseline = _baseline_of(default)
     if default.pack_bytes or default.lowered.repack_bytes:
         default = without_budget(baseline)
     may_recompute = baseline.optimizations.recompute and baseline.optimizations.reuse_memory
@@ -63,27 +63,29 @@ def meet_budget(default: Executable, budget: Budget) -> Executable:
     return replace(smallest, obstacle=chosen.obstacle)
 
 
-def without_savings(default: Executable) -> Executable:
+def _baseline_of(default: Executable) -> Executable:
     """It recomputes nothing, places no gradient and keeps no packs."""
-    if not (default.plain or default.pack_bytes or default.lowered.repack_bytes):
+    if not (default.baseline_program or default.pack_bytes or default.lowered.repack_bytes):
         return default
-    target, switches, fused = default.target, default.optimizations, default.plain or default.fused
-    lowered = lower(fused, target)
-    signature, assignment = (
-        replace(default.signature, is_fixed=False),
-        assign_buffers(lowered, switches),
+    target, switches, fused = (
+        default.target,
+        default.optimizations,
+        default.baseline_program or default.fused,
     )
+    lowered = lower(fused, target)
+    assignment = assign_buffers(lowered, switches)
+    signature = replace(default.signature, is_fixed=False)
     return Executable(target, switches, signature, default.graphs, fused, lowered, assignment)
 
 
 def _recomputed_into_gradients(
     baseline: Executable, default: Executable, limit_bytes: int
 ) -> Executable | None:
-    """The search knows only the arena, so it is given part of the gradients' memory on credit."""
-    for share in _CREDITS if default.gradient_offsets else ():
-        credit_bytes = int(default.placed_gradient_bytes * share)
-        whole = recompute_within(baseline, limit_bytes + credit_bytes)
-        if whole.arena_bytes > limit_bytes + credit_bytes or whole.extra_work > _WORK_WORTH_TILING:
+    """The search knows only the arena, so its limit is raised by part of the gradients' size."""
+    for share in _GRADIENT_SHARES if default.gradient_offsets else ():
+        raised_bytes = limit_bytes + int(default.placed_gradient_bytes * share)
+        whole = recompute_within(baseline, raised_bytes)
+        if whole.arena_bytes > raised_bytes or whole.extra_work > _WORK_WORTH_TILING:
             break
         if (placed := place_gradients(whole)).arena_bytes <= limit_bytes:
             return placed

@@ -46,12 +46,16 @@ class Executable:
     extra_work: float = 0  # an estimate for recomputing and tiling, as a share of the plain step
     obstacle: Obstacle | None = None  # the largest, if tiling could not meet a budget
     gradient_offsets: Mapping[ArrayKey, int] = field(default_factory=dict)  # in PLACED_GRADIENTS
-    plain: FusedProgram | None = None  # as fusion left it, if it was changed to save memory
+    baseline_program: FusedProgram | None = None  # as fusion left it, if that is not `fused`
     _code: dict[Phase, Code] = field(default_factory=dict, init=False)
 
     @property
     def arena_bytes(self) -> int:
-        """Without the placed gradients. Packs that last for one phase come after the regions."""
+        """What a caller allocates as the arena, and what a budget has to leave room for.
+
+        Unlike the assignment's, it leaves out the placed gradients, which count as arrays, and
+        takes in the packs that last for one phase.
+        """
         if not self.lowered.repack_bytes:
             return self.assignment.results_offset_bytes
         return self._repack_offset_bytes + self.lowered.repack_bytes
@@ -85,8 +89,8 @@ class Executable:
         names = {placements[x.tensor].tensor.name for step in steps for x in step.all_reads}
         return frozenset(array for array in self.signature.types if str(array) in names)
 
-    def beside_regions(self, array_bytes: Mapping[ArrayKey, int]) -> dict[ArrayKey, int]:
-        """Without the placed gradients, which reports count as regions of the arena."""
+    def without_placed(self, array_bytes: Mapping[ArrayKey, int]) -> dict[ArrayKey, int]:
+        """For reports, which count the placed gradients as regions of the arena."""
         return {x: size for x, size in array_bytes.items() if x not in self.gradient_offsets}
 
     def lower_again(self, fused: FusedProgram) -> LoweredProgram:

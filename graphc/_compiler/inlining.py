@@ -50,7 +50,8 @@ def choose_inlined(program: Program, options: Optimizations) -> frozenset[Node]:
             continue
         if _is_worth_inlining(node, expression, readers, saved):
             inlined[node] = expression
-            saved |= expression.tensors if node in saved else set()
+            if node in saved:
+                saved |= expression.tensors
     return frozenset(inlined)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -65,6 +65,8 @@ class Program:
     updates: tuple[Node, ...] = ()
     gradients: tuple[Node, ...] = ()
     requests: Mapping[str, GradientRequest] = field(default_factory=dict)
+    # Whether the backward pass may read any input again, even one that no gradient depends on.
+    keeps_inputs: bool = False
 
     def phases(self) -> dict[Node, Phase]:
         """Every live node with the first phase that needs it, in the order that they run."""
@@ -95,7 +97,7 @@ class Program:
             tuple(copies[node] for node in nodes)
             for nodes in (self.outputs, self.updates, self.gradients)
         )
-        return Program(outputs, updates, gradients, self.requests)
+        return replace(self, outputs=outputs, updates=updates, gradients=gradients)
 
     def simplified(self) -> Program:
         """Without the nodes that only differentiation needs."""

@@ -138,3 +138,4 @@ class Document(TypedDict):
     loops: NotRequired[list[LoopRecord]]
     mixed_precision: NotRequired[PrecisionRecord]
     fallbacks: NotRequired[list[FallbackRecord]]
+    placed_gradient_bytes: NotRequired[int]

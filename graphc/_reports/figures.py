@@ -45,7 +45,7 @@ class Figures:
             ArrayKey(Role.PACK, "packed weights"): self.pack_bytes + repack_bytes,
             ArrayKey(Role.SPARE, "kept for other shapes"): self.spare_bytes,
         }
-        bound = executable.beside_regions(self.bound_bytes)
+        bound = executable.without_placed(self.bound_bytes)
         return bound | {key: size for key, size in others.items() if size}
 
     @property

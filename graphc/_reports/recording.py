@@ -87,6 +87,8 @@ def record_plan(figures: Figures) -> Document:
         document["mixed_precision"] = record_precision(regions, tensors, at_peak)
     if figures.fallbacks:
         document["fallbacks"] = list(figures.fallbacks)
+    if executable.placed_gradient_bytes:
+        document["placed_gradient_bytes"] = executable.placed_gradient_bytes
     return document
 
 

@@ -76,6 +76,10 @@ def describe(plan: Document) -> str:
     if precision := plan.get("mixed_precision"):
         summary.append(_types(precision))
         sections.insert(0, _kept_float32(plan, precision))
+    if placed_bytes := plan.get("placed_gradient_bytes"):
+        summary.append(
+            str(_Row(placed_bytes, "of the arena ends the step as gradients of weights"))
+        )
     if fallbacks := plan.get("fallbacks"):
         summary.append(_left_to_pytorch(fallbacks))
     tiled = _tiled(plan, tables) if "loops" in plan else None

@@ -188,19 +188,13 @@ class _Call:
         )
         _refuse_changed(changed & plan.executable.backward_reads if is_intact else changed)
         if is_intact:
-            return (
-                plan,
-                self._acquire(plan, other_bytes),
-                saved.inputs | saved.outputs | self._placed,
-            )
-        plan = self._compiled.planned(
-            heads, other_bytes, is_sole=plan.executable.optimizations.place_gradients
-        )
+            arrays = saved.inputs | saved.outputs | self._placed
+            return plan, self._acquire(plan, other_bytes), arrays
+        was_sole = plan.executable.optimizations.place_gradients
+        plan = self._compiled.planned(heads, other_bytes, is_sole=was_sole)
         self._reserve_gradients(plan)
-        arena, arrays = (
-            self._acquire(plan, other_bytes),
-            saved.inputs | self._new_outputs() | self._placed,
-        )
+        arena = self._acquire(plan, other_bytes)
+        arrays = saved.inputs | self._new_outputs() | self._placed
         self._compiled.run(plan, Phase.FORWARD, arena, arrays, self._seed)
         return plan, arena, arrays
 

@@ -12,6 +12,7 @@ from graphc._runtime.borrowing import BorrowingRunner
 from graphc._runtime.devices import device_able_to_run, device_for
 from graphc._support.cache import LruCache
 from graphc._support.units import exact_bytes
+from graphc.base import MemoryBudgetError
 from graphc.torch import _devices
 from graphc.torch._memory import Arena, ModelMemory
 from graphc.torch._options import Options
@@ -21,6 +22,10 @@ from graphc.torch._translation import Heads, Partition
 Arrays = dict[ArrayKey, torch.Tensor]
 
 _MAX_PLANS = 8  # of one partition, which differ in their heads and their share of the budget
+_OTHER_GRADIENTS = (
+    "The weights have gradients already, or will get them from another call, so this call's share "
+    "no memory with saved values. Unless you accumulate, call zero_grad() before the forward pass."
+)
 
 
 class CompiledPartition:
@@ -45,13 +50,19 @@ class CompiledPartition:
 
     def planned(self, heads: Heads, other_bytes: int, *, is_sole: bool) -> Plan:
         """`is_sole` says that the weights have no other gradients, and that none are to come."""
+        is_sole |= not heads  # with no gradients, one plan serves both
         key = heads, other_bytes, is_sole, torch.get_num_threads(), _devices.precisions()
         self.plan = self._plans.get(key, lambda: self._checked(heads, other_bytes, is_sole))
         return self.plan
 
     def _checked(self, heads: Heads, other_bytes: int, is_sole: bool) -> Plan:
         """The operating system would grant too much memory, and kill the process later."""
-        plan = self._planner.plan(heads, other_bytes, is_sole=is_sole)
+        try:
+            plan = self._planner.plan(heads, other_bytes, is_sole=is_sole)
+        except MemoryBudgetError as error:
+            if not is_sole and self.options.switches.get("place_gradients", True):
+                error.args = (f"{error}\n{_OTHER_GRADIENTS}",)
+            raise
         capacity_bytes = device_able_to_run(plan.executable.target, self._context).capacity_bytes
         arrays = plan.budget.array_bytes(plan.executable)
         if (total_bytes := sum(arrays.values()) + plan.executable.arena_bytes) > capacity_bytes:

@@ -122,7 +122,7 @@ def translate(partition: Partition, heads: Heads, *, places_gradients: bool) -> 
     for state, value in partition.updates.items():
         graph.layer = state.name
         updates.append(_store(nodes[value], partition.keys[state], state.metadata))
-    return Program(tuple(outputs), tuple(updates), requests=requests)
+    return Program(tuple(outputs), tuple(updates), requests=requests, keeps_inputs=True)
 
 
 def why_unsupported(operation: Operation, used: Collection[Value]) -> str | None:

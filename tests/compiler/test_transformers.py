@@ -7,7 +7,13 @@ import pytest
 
 import graphc as mx
 from graphc._compiler import attention
-from tests.support.harness import check_against_reference, fill_like_a_network
+from tests.support.harness import (
+    assert_close,
+    bind,
+    check_against_reference,
+    draw,
+    fill_like_a_network,
+)
 
 S = mx.sym
 HEADS, WIDTH = 2, 8
@@ -100,3 +106,18 @@ def test_most_residual_sums_are_not_saved(activation):
     convolutions = 11
     assert saved_sizes(document(symbol, shape), 2 * 8 * 6 * 6 * 4).total() <= convolutions + 3
     check_against_reference(symbol, fill_like_a_network(symbol, data=shape), mx.cpu())
+
+
+def test_a_mask_may_be_written_to_before_the_backward_pass():
+    x, mask = S.var("data"), S.var("mask")
+    for _ in range(4):
+        x = S.batch_dot(S.softmax(S.batch_dot(x, x, transpose_b=True) + mask), x)
+    values, gradients = draw({"data": (2, 30, 4), "mask": (2, 30, 30)}), []
+    for is_written in False, True:
+        executor = bind(x, values, mx.reference(), grad_req={"data": "write"})
+        outputs = executor.forward(is_train=True)
+        if is_written:
+            executor.arg_dict["mask"][:] = 7
+        executor.backward(outputs)
+        gradients.append(executor.grad_dict["data"].asnumpy())
+    assert_close(*gradients, 0)

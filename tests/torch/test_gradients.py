@@ -150,3 +150,15 @@ def test_no_budget_below_the_least_is_met():
     with pytest.raises(mx.MemoryBudgetError) as error:
         planned_bytes(least - 1)
     assert error.value.smallest_bytes == least
+
+
+def test_a_budget_that_needs_zeroed_gradients_says_so():
+    model = classifier()
+    options = {"memory_budget": total_bytes(), "recompute": False}
+    run = torch.compile(model, backend="graphc", options=options)
+    loss(run, 0).backward()
+    assert "of the arena ends the step as gradients" in str(graphc.torch.plans()[0])
+    with pytest.raises(mx.MemoryBudgetError, match=r"call zero_grad\(\) before the forward pass"):
+        loss(run, 1)
+    model.zero_grad()
+    loss(run, 1).backward()
