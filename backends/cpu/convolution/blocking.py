@@ -35,6 +35,7 @@ _STORING_ACCUMULATORS = 3
 _RELOADING = 1  # of weights from the L2 cache
 _CACHE_MISS = 3  # of what does not fit that cache
 _REMOTE_ACCESS = 40  # of what is in the cache of another core
+_SHARED_PACKING = 20
 _STREAMING = 20  # of weights from memory
 
 # The time for one of AMX's registers:
@@ -380,7 +381,10 @@ def _weight_gradient_time(
     products = sums * (tiles.blocks * product_time + adding)
     if problem.uses_amx:
         products = _amx_gradient_time(problem, tiles, chunking) + sums * 2 * adding
+    # Every team packs all of A, and so runs its prologue and reads what other cores wrote.
+    is_shared = teams > 1 and problem.is_gemm and problem.groups == 1
     item = packing + products + _WORK_ITEM
+    item = item + is_shared * tiles.packed * chunking.input_vectors * _SHARED_PACKING
     item = item + _cache_miss_time(resources, problem, tiles, chunking)
     chunks = ceiling_division(chunking.chunks, teams)
     return chunks * (items * item + 2 * sums * _STREAMING)
