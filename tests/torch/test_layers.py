@@ -222,3 +222,15 @@ def test_torchscripts_isinstance_keeps_its_answers_and_a_tensors_breaks_no_graph
 
     assert_same_step(lambda x: skip(x, skip(x * x)), (3, 4), fullgraph=True)
     assert_same_step(stack, (3, 4))
+
+
+@pytest.mark.parametrize("strides", [(9, 0, 3, 1), (16, 1, 0, 0), (0, 9, 3, 1), (1, 2, 1, 1)])
+def test_a_weight_whose_elements_repeat(strides):
+    """The CPU's kernels reorder it by the addresses of its elements."""
+    dense, depthwise = (numbers(400).as_strided((16, n, 3, 3), strides) for n in (16, 1))
+    matrix = numbers(400).as_strided((5, 7), strides[:2])
+
+    def layers(x):
+        return torch.conv2d(torch.conv2d(x, dense), depthwise, groups=16) @ matrix
+
+    assert_same_step(layers, (2, 16, 9, 9))

@@ -35,7 +35,7 @@ _STORING_ACCUMULATORS = 3
 _RELOADING = 1  # of weights from the L2 cache
 _CACHE_MISS = 3  # of what does not fit that cache
 _REMOTE_ACCESS = 40  # of what is in the cache of another core
-_SHARED_PACKING = 20
+_SHARED_PACKING = 20  # of a weight gradient's A, if several teams pack it
 _STREAMING = 20  # of weights from memory
 
 # The time for one of AMX's registers:

@@ -153,6 +153,7 @@ class Microkernel(Kernel):
             return [start + n * code.lanes for start in starts for n in range(self.vectors)]
 
         if self.operation.has_weights:
+            # With no packed weight as B, the result is a gradient or a matrix that may be far away.
             with code.when(args.b_continues.equals(0)):
                 for pointer in pointers()[:: CACHE_LINE_BYTES // code.target.vector_bytes]:
                     pointer.prefetch()

@@ -75,7 +75,7 @@ class PanelLayout:
         self.pairing = problem.pairing(self.winograd_m)
         if self.pairing is not Pairing.NONE:
             microkernels = [each.for_pairs() for each in microkernels]
-        # Then a gradient's neighbouring rows read the same cache line of the input.
+        # With the taps outermost, a gradient's neighbouring rows read one cache line of the input.
         is_direct = is_gradient and self.winograd_m == 1 and self.pairing is Pairing.NONE
         self.are_taps_outer = is_direct and problem.depth >= resources.lanes
         rows = self.weight_rows

@@ -121,13 +121,9 @@ def lower_weight_gradient(context: LoweringContext, instruction: WeightGradient)
         a_buffer.end,
         panels.pairing,
     )
+    is_blocked = a_layout.planes > 1 and not a_layout.is_planar  # so worth packing in any case
     inputs = (
-        Input(
-            resources,
-            a,
-            a_buffer,
-            is_read_by_element=problem.is_gemm and (a_layout.planes == 1 or a_layout.is_planar),
-        ),
+        Input(resources, a, a_buffer, is_read_by_element=problem.is_gemm and not is_blocked),
         Input(resources, b, b_buffer, is_read_by_element=False),
     )
     prefetch_capacity = (

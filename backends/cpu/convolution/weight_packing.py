@@ -155,6 +155,8 @@ def _runs(terms: Table, length: int) -> Table:
     """
     order = np.argsort(terms)
     offsets = terms[order]
+    if (np.diff(offsets) == 0).any():  # an expanded weight has one element for several rows
+        return np.column_stack([offsets, order, np.full((len(terms), length - 1), -1)])
     starts, firsts, counts = np.unique(offsets // length, return_index=True, return_counts=True)
     # A short run overlaps the one before, if that makes it whole: it then needs no mask.
     lasts = firsts + counts - 1
