@@ -48,6 +48,10 @@ class Code(Protocol):
 class Backend(Protocol):
     """A hashable value. Equal ones give the same plans and the same code."""
 
+    @property
+    def max_prologue_tensors(self) -> int:
+        """How many tensors a prologue may load, so that a value need not be saved."""
+
     def scratch_bytes(self, instruction: Instruction) -> int:
         """Depends on shapes alone, so it can be asked before the tensors have their places."""
 

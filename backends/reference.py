@@ -90,6 +90,10 @@ _POOLINGS: dict[Pooling, Callable[..., Array]] = {
 
 @dataclass(frozen=True)
 class ReferenceBackend:
+    @property
+    def max_prologue_tensors(self) -> int:
+        return 3
+
     def scratch_bytes(self, instruction: Instruction) -> int:
         return 0
 

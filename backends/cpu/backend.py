@@ -41,6 +41,10 @@ class CpuBackend:
     min_elements_per_thread: int = MIN_ELEMENTS_PER_THREAD
     weight_block_bytes: int = 4 * 2**20  # how much of a weight is packed into scratch at a time
 
+    @property
+    def max_prologue_tensors(self) -> int:
+        return 3
+
     def scratch_bytes(self, instruction: Instruction) -> int:
         if isinstance(instruction, Map) and not instruction.epilogue.reduced_axes:
             return 0

@@ -50,6 +50,11 @@ class CudaBackend:
     tile: Tile | None = None  # for tuning: 64 or 128 rows, by 16 to 64 columns (128 with mma.sync)
     weight_block_bytes: int = 32 * 2**20  # how much of a weight is copied into scratch at a time
 
+    @property
+    def max_prologue_tensors(self) -> int:
+        """A prologue runs again for each tile of filters, so a third would slow the products."""
+        return 2
+
     def scratch_bytes(self, instruction: Instruction) -> int:
         if isinstance(instruction, Map) and not instruction.epilogue.reduced_axes:
             return 0

@@ -7,6 +7,7 @@ the backward pass keeps anyway.
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
+from backends.backend import Backend
 from graphc._compiler.options import Optimizations
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import Elementwise, Generator, Reduce
@@ -31,7 +32,7 @@ class _Expression(NamedTuple):
     tensors: frozenset[Node]  # the full-sized ones that it reads from memory
 
 
-def choose_inlined(program: Program, options: Optimizations) -> frozenset[Node]:
+def choose_inlined(program: Program, options: Optimizations, target: Backend) -> frozenset[Node]:
     nodes, readers = program.phases(), program.readers()
     inlined: dict[Node, _Expression] = {}
     # What the backward pass reads, itself or through nodes that are inlined.
@@ -48,7 +49,7 @@ def choose_inlined(program: Program, options: Optimizations) -> frozenset[Node]:
         expression = _expression(node, inlined)
         if options.fuse_stores and _is_better_stored(node, expression, readers):
             continue
-        if _is_worth_inlining(node, expression, readers, saved):
+        if _is_worth_inlining(node, expression, readers, saved, target.max_prologue_tensors):
             inlined[node] = expression
             if node in saved:
                 saved |= expression.tensors
@@ -101,7 +102,11 @@ def _is_better_stored(
 
 
 def _is_worth_inlining(
-    node: Node, expression: _Expression, readers: Mapping[Node, set[Node]], saved: Set[Node]
+    node: Node,
+    expression: _Expression,
+    readers: Mapping[Node, set[Node]],
+    saved: Set[Node],
+    max_tensors: int,
 ) -> bool:
     if len(expression.nodes) > _MAX_NODES or len(expression.tensors) > _MAX_TENSORS:
         return False
@@ -115,4 +120,5 @@ def _is_worth_inlining(
         isinstance(x.primitive, Elementwise) and x.primitive.compares and x in saved
         for x in readers[node]
     )
-    return is_saved and cost <= _MAX_REMATERIALIZED_COST and expression.tensors <= saved
+    is_cheap = cost <= _MAX_REMATERIALIZED_COST and len(expression.tensors) <= max_tensors
+    return is_saved and is_cheap and expression.tensors <= saved
