@@ -74,7 +74,7 @@ _CASES = _LARGE | _TIMED
 
 def tiles(networks: Sequence[str]) -> Iterator[Row]:
     yield (
-        *("Step", "No budget", '`"min"` without tiles', "Budget", "`total_bytes`"),
+        *("Step", "No budget or tiles", '`"min"` without tiles', "Budget", "`total_bytes`"),
         *("Process peak", "Binding", "Step time over plain"),
     )
     for name, case in _CASES.items():
@@ -97,7 +97,7 @@ def _step_seconds(*arguments: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=_CASES)
-    parser.add_argument("--plain", action="store_true", help="with no budget")
+    parser.add_argument("--plain", action="store_true", help="with no budget and no tiles")
     parser.add_argument("--seconds", type=float, default=2, help="for steps after the first")
     options = parser.parse_args()
     case = _CASES[options.case]
@@ -106,7 +106,8 @@ def main() -> None:
     idle_mib, start = resident_mib("VmRSS"), time.perf_counter()
     symbol, arguments = case.planning()
     budget = None if options.plain else case.budget_mib * 2**20
-    executor = symbol.simple_bind(memory_budget=budget, **arguments)
+    switches = mx.Optimizations(tile=not options.plain)
+    executor = symbol.simple_bind(memory_budget=budget, optimizations=switches, **arguments)
     figures = {"bind_s": time.perf_counter() - start}
     for name, array in (executor.arg_dict | executor.aux_dict).items():
         if name.endswith(("gamma", "var")):

@@ -15,6 +15,7 @@ from dataclasses import replace
 from graphc._compiler.attention import drop_scores
 from graphc._compiler.budget import Budget
 from graphc._compiler.executable import Executable, assign_buffers
+from graphc._compiler.fusion import FusedProgram, fuse
 from graphc._compiler.gradient_placement import place_gradients
 from graphc._compiler.lowering import lower
 from graphc._compiler.recomputation_search import recompute_within
@@ -53,7 +54,8 @@ def meet_budget(default: Executable, budget: Budget) -> Executable:
     chosen = _tiled(baseline, whole, limit_bytes) if baseline.optimizations.tile else whole
     if chosen.arena_bytes <= limit_bytes:
         return chosen
-    candidates = *map(place_gradients, dict.fromkeys([chosen, whole])), default
+    found = chosen, whole, *_storing_sums(baseline, limit_bytes)
+    candidates = *map(place_gradients, dict.fromkeys(found)), default
     smallest = min(candidates, key=lambda x: x.arena_bytes)
     # Recomputing less can leave more in the gradients' memory, and no budget may beat the smallest.
     while smallest.arena_bytes > limit_bytes and (
@@ -67,15 +69,15 @@ def _baseline_of(default: Executable) -> Executable:
     """It recomputes nothing, places no gradient and keeps no packs."""
     if not (default.baseline_program or default.pack_bytes or default.lowered.repack_bytes):
         return default
-    target, switches, fused = (
-        default.target,
-        default.optimizations,
-        default.baseline_program or default.fused,
-    )
+    return _lowered(default.baseline_program or default.fused, like=default)
+
+
+def _lowered(fused: FusedProgram, like: Executable) -> Executable:
+    target, switches = like.target, like.optimizations
     lowered = lower(fused, target)
     assignment = assign_buffers(lowered, switches)
-    signature = replace(default.signature, is_fixed=False)
-    return Executable(target, switches, signature, default.graphs, fused, lowered, assignment)
+    signature = replace(like.signature, is_fixed=False)
+    return Executable(target, switches, signature, like.graphs, fused, lowered, assignment)
 
 
 def _recomputed_into_gradients(
@@ -90,6 +92,20 @@ def _recomputed_into_gradients(
         if (placed := place_gradients(whole)).arena_bytes <= limit_bytes:
             return placed
     return None
+
+
+def _storing_sums(baseline: Executable, limit_bytes: int) -> list[Executable]:
+    """An inlined residual sum needs several tensors at once, which raises the least arena.
+
+    Mixed precision would round a stored sum, and no budget may change what it rounds.
+    """
+    switches = baseline.optimizations
+    if switches.bfloat16:
+        return []
+    fused = fuse(baseline.graphs["gradients"], switches, max_prologue_tensors=1)
+    if fused.inlined == baseline.fused.inlined:
+        return []
+    return [recompute_within(_lowered(fused, like=baseline), limit_bytes)]
 
 
 def _tiled(baseline: Executable, whole: Executable, limit_bytes: int) -> Executable:

@@ -9,7 +9,6 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-from backends.backend import Backend
 from backends.sizes import Shape
 from graphc._compiler.inlining import choose_inlined
 from graphc._compiler.layouts import preferred_layouts
@@ -125,8 +124,8 @@ class FusedProgram:
         return "\n".join(group.describe(self.precision) for group in self.groups)
 
 
-def fuse(program: Program, options: Optimizations, target: Backend) -> FusedProgram:
-    inlined = choose_inlined(program, options, target)
+def fuse(program: Program, options: Optimizations, max_prologue_tensors: int) -> FusedProgram:
+    inlined = choose_inlined(program, options, max_prologue_tensors)
     grouper = _Grouper(inlined, may_join=options.fuse_stores)
     for node, phase in program.phases().items():
         if node not in inlined and not isinstance(

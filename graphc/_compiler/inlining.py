@@ -7,7 +7,6 @@ the backward pass keeps anyway.
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
-from backends.backend import Backend
 from graphc._compiler.options import Optimizations
 from graphc._ir.graph import Node
 from graphc._ir.primitives.elementwise import Elementwise, Generator, Reduce
@@ -32,7 +31,8 @@ class _Expression(NamedTuple):
     tensors: frozenset[Node]  # the full-sized ones that it reads from memory
 
 
-def choose_inlined(program: Program, options: Optimizations, target: Backend) -> frozenset[Node]:
+def choose_inlined(program: Program, options: Optimizations, max_tensors: int) -> frozenset[Node]:
+    """A value that would be saved is inlined if it follows from `max_tensors` saved ones."""
     nodes, readers = program.phases(), program.readers()
     inlined: dict[Node, _Expression] = {}
     # What the backward pass reads, itself or through nodes that are inlined.
@@ -49,7 +49,7 @@ def choose_inlined(program: Program, options: Optimizations, target: Backend) ->
         expression = _expression(node, inlined)
         if options.fuse_stores and _is_better_stored(node, expression, readers):
             continue
-        if _is_worth_inlining(node, expression, readers, saved, target.max_prologue_tensors):
+        if _is_worth_inlining(node, expression, readers, saved, max_tensors):
             inlined[node] = expression
             if node in saved:
                 saved |= expression.tensors

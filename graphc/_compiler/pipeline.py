@@ -59,7 +59,7 @@ def compile(program: Program, target: Backend, options: CompileOptions) -> Execu
         program = factor_sums(program)
     program = widen_on_load(program)
     stages["gradients"] = program
-    fused = fuse(program, switches, target)
+    fused = fuse(program, switches, target.max_prologue_tensors)
     if switches.bfloat16:
         fused = assign_storage_types(program, fused)
     # Weights that are being trained change too often to stay packed between steps.

@@ -6,8 +6,10 @@ from collections import Counter
 import pytest
 
 import graphc as mx
+from backends.reference import ReferenceBackend
 from graphc._compiler import attention
 from tests.support.harness import (
+    WHOLE,
     assert_close,
     bind,
     check_against_reference,
@@ -121,3 +123,14 @@ def test_a_mask_may_be_written_to_before_the_backward_pass():
         executor.backward(outputs)
         gradients.append(executor.grad_dict["data"].asnumpy())
     assert_close(*gradients, 0)
+
+
+def test_inlined_sums_do_not_raise_the_least_budget(monkeypatch):
+    symbol, shape = residual_network(12, S.relu), (2, 8, 16, 16)
+    options = {"memory_budget": "min", "optimizations": WHOLE}
+    least = symbol.plan(mx.reference(), data=shape, **options).total_bytes
+    values = fill_like_a_network(symbol, data=shape)
+    check_against_reference(symbol, values, mx.reference(), "float64", **options)
+    monkeypatch.setattr(ReferenceBackend, "max_prologue_tensors", 1)
+    stored = residual_network(12, S.relu).plan(mx.reference(), data=shape, **options)
+    assert least <= stored.total_bytes
