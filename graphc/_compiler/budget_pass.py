@@ -97,10 +97,11 @@ def _recomputed_into_gradients(
 def _storing_sums(baseline: Executable, limit_bytes: int) -> list[Executable]:
     """An inlined residual sum needs several tensors at once, which raises the least arena.
 
-    Mixed precision would round a stored sum, and no budget may change what it rounds.
+    Storing it changes the last bits of products, which only a budget that allows tiles may do.
+    Mixed precision would round the sum itself, which none may.
     """
     switches = baseline.optimizations
-    if switches.bfloat16:
+    if switches.bfloat16 or not switches.tile:
         return []
     fused = fuse(baseline.graphs["gradients"], switches, max_prologue_tensors=1)
     if fused.inlined == baseline.fused.inlined:

@@ -8,8 +8,8 @@ import pytest
 import graphc as mx
 from backends.reference import ReferenceBackend
 from graphc._compiler import attention
+from graphc._compiler.tiling.search import TilingSearch
 from tests.support.harness import (
-    WHOLE,
     assert_close,
     bind,
     check_against_reference,
@@ -125,9 +125,10 @@ def test_a_mask_may_be_written_to_before_the_backward_pass():
     assert_close(*gradients, 0)
 
 
-def test_inlined_sums_do_not_raise_the_least_budget(monkeypatch):
+def test_inlined_sums_do_not_raise_the_least_budget_where_tiles_cannot_help(monkeypatch):
+    monkeypatch.setattr(TilingSearch, "smallest", lambda _: None)
     symbol, shape = residual_network(12, S.relu), (2, 8, 16, 16)
-    options = {"memory_budget": "min", "optimizations": WHOLE}
+    options = {"memory_budget": "min"}
     least = symbol.plan(mx.reference(), data=shape, **options).total_bytes
     values = fill_like_a_network(symbol, data=shape)
     check_against_reference(symbol, values, mx.reference(), "float64", **options)
