@@ -381,8 +381,9 @@ def _weight_gradient_time(
     products = sums * (tiles.blocks * product_time + adding)
     if problem.uses_amx:
         products = _amx_gradient_time(problem, tiles, chunking) + sums * 2 * adding
-    # Every team packs all of A, and so runs its prologue and reads what other cores wrote.
-    is_shared = teams > 1 and problem.is_gemm and problem.groups == 1
+    # Every team packs all of A, and so runs its prologue and reads what other cores wrote. Several
+    # taps hide that, as each element of A then serves more products.
+    is_shared = teams > 1 and problem.is_gemm and problem.groups == problem.taps == 1
     item = packing + products + _WORK_ITEM
     item = item + is_shared * tiles.packed * chunking.input_vectors * _SHARED_PACKING
     item = item + _cache_miss_time(resources, problem, tiles, chunking)
