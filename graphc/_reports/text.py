@@ -131,7 +131,8 @@ def _bounds(plan: Document) -> list[_Row]:
     buffer = "float32 buffer" if "mixed_precision" in plan else "buffer"
     peak_layer = plan["steps"][plan["peak"]["step"]]["layer"]
     has_no_budget = "budget" in plan and plan["budget"] is None  # an older pickle does not say
-    hint = "; --advise or options() shows what a budget would save" * has_no_budget
+    needs_advice = has_no_budget and "options" not in plan
+    hint = "; --advise or options() shows what a budget would save" * needs_advice
     return [
         _Row(plan["lower_bound_bytes"], f"live at the peak, in {{}}{hint}", [peak_layer]),
         _Row(naive, f"naive arena, with a {buffer} for every tensor{saving}"),

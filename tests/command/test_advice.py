@@ -38,7 +38,11 @@ def test_each_points_flags_give_its_plan(plan, mode):
 
 def test_the_advice_follows_the_plan_and_goes_into_the_page(plan, tmp_path):
     output = plan("--advise --html plan.html")
-    assert output.startswith(plan("") + "\nOptions, with the argument to give graphc plan")
+    before, hint, after = plan("").partition(
+        "; --advise or options() shows what a budget would save"
+    )
+    assert hint
+    assert output.startswith(f"{before}{after}\nOptions, with the argument to give graphc plan")
     assert "--thorough takes longer" in output
     assert "--budget none --bfloat16" in (tmp_path / "plan.html").read_text(encoding="utf-8")
 
