@@ -79,8 +79,12 @@ def _minus_maximum(x: Node, axis: int) -> Node:
     return subtract(x, without_gradient(reduce(Reduction.MAXIMUM, x, [axis])))
 
 
+def _unnormalised(shifted: Node) -> Node:
+    return labelled(exp(shifted), "unnormalised probabilities")
+
+
 def softmax(x: Node, axis: int) -> Node:
-    weights = exp(_minus_maximum(x, axis))
+    weights = _unnormalised(_minus_maximum(x, axis))
     return _with_softmax_gradient(divide(weights, reduce(Reduction.SUM, weights, [axis])), x, axis)
 
 
@@ -88,7 +92,7 @@ def masked_softmax(x: Node, axis: int) -> Node:
     """Gives zeros, and not NaN, where all elements along the axis are -inf."""
     highest = reduce(Reduction.MAXIMUM, x, [axis])
     is_masked = equal(highest, -math.inf)
-    weights = exp(subtract(x, select(is_masked, 0, highest)))
+    weights = _unnormalised(subtract(x, select(is_masked, 0, highest)))
     total = add(reduce(Reduction.SUM, weights, [axis]), is_masked)
     return _with_softmax_gradient(divide(weights, total), x, axis)
 

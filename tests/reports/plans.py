@@ -97,10 +97,10 @@ def transition():
 
 
 @functools.cache
-def transformer_plan():
+def transformer_plan(dropout=0):
     """Its modules are 0, an encoder layer, and 1."""
     torch = pytest.importorskip("torch")
-    encoder = torch.nn.TransformerEncoderLayer(32, 2, 64, dropout=0, batch_first=True)
+    encoder = torch.nn.TransformerEncoderLayer(32, 2, 64, dropout=dropout, batch_first=True)
     model = torch.nn.Sequential(encoder, torch.nn.Linear(32, 8))
     return importlib.import_module("graphc.torch").plan(model, torch.zeros(4, 16, 32))
 

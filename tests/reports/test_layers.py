@@ -151,5 +151,10 @@ def test_pytorch_modules_answer_by_their_paths():
     assert "0.linear1.weight" in [array["name"] for array in document["arrays"]]
 
 
+def test_attention_with_dropout_names_the_values_that_it_saves():
+    held = held_by(document_of(transformer_plan(dropout=0.1)), "0.self_attn")
+    assert held["unnormalised probabilities"] == [4, 2, 16, 16]
+
+
 def test_the_text_tells_a_layers_other_tensors_from_its_output():
     assert "pool (8, 16, 8, 8): saved (pooled input)" in str(training_plan(transition()))
