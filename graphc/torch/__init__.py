@@ -1,5 +1,6 @@
 """Plans for PyTorch's models. `torch.compile(model, backend="graphc")` needs no import of this."""
 
+from functools import cache as _cache
 from typing import Any as _Any
 
 import torch as _torch
@@ -56,6 +57,7 @@ def max_batch(
     if not tensors:
         raise ValueError("max_batch needs an input that has a batch axis")
 
+    @_cache  # the search asks again for the batch that is tried first
     def total_bytes(batch: int, budget: _GivenBudget = "min") -> int:
         batched = _origins.with_batch(inputs, batch)
         settings = {"device": tensors[0].device, **options}
