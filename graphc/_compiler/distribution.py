@@ -13,7 +13,7 @@ from itertools import groupby
 
 from backends.sizes import Size, element_count
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Concat, Range, Slice, along, concat, slice_of
+from graphc._ir.primitives.arrangement import Concat, Slice, concat, narrow
 from graphc._ir.primitives.elementwise import add
 from graphc._ir.primitives.windowed import Convolve, Windowed
 from graphc._ir.program import Program
@@ -80,5 +80,5 @@ def with_weight_slices(
     axis = 0 if primitive.transposed else 1
     start: Size = 0
     for part in parts:
-        yield [part, slice_of(weight, along(weight.shape, axis, Range(start, part.shape[1])))]
+        yield [part, narrow(weight, axis, start, part.shape[1])]
         start += part.shape[1]

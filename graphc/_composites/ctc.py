@@ -15,7 +15,7 @@ from graphc._composites.reductions import reduce_max, reduce_min, reduce_sum
 from graphc._composites.sequences import is_within, step_of
 from graphc._ir.attributes import IndexMode
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, concat, reshape, slice_of, transpose
+from graphc._ir.primitives.arrangement import concat, narrow, reshape, transpose
 from graphc._ir.primitives.custom import with_gradient
 from graphc._ir.primitives.elementwise import (
     add,
@@ -149,7 +149,7 @@ def _shifted(x: Node, distance: int, value: float) -> Node:
 
 
 def _columns(x: Node, start: int, count: int) -> Node:
-    return slice_of(x, along(x.shape, 1, Range(start, count)))
+    return narrow(x, 1, start, count)
 
 
 def _differ(x: Node, y: Node | int) -> Node:

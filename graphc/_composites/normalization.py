@@ -8,7 +8,7 @@ from graphc._composites.math import square
 from graphc._composites.padding import pad_axis
 from graphc._ir.attributes import Reduction
 from graphc._ir.graph import Node, labelled
-from graphc._ir.primitives.arrangement import Range, along, reshape, slice_of
+from graphc._ir.primitives.arrangement import narrow, reshape
 from graphc._ir.primitives.elementwise import (
     add,
     broadcast,
@@ -123,6 +123,6 @@ def local_response_norm(x: Node, size: int, alpha: float, beta: float, bias: flo
     channels = x.shape[1]
     radius = min(size // 2, capacity(channels) - 1)
     squares = pad_axis(square(x), 1, radius, radius, "constant")
-    shifts = (along(squares.shape, 1, Range(start, channels)) for start in range(2 * radius + 1))
-    nearby = functools.reduce(add, (slice_of(squares, bounds) for bounds in shifts))
+    shifts = (narrow(squares, 1, start, channels) for start in range(2 * radius + 1))
+    nearby = functools.reduce(add, shifts)
     return multiply(x, power(add(multiply(nearby, alpha / size), bias), -beta))

@@ -14,7 +14,7 @@ from graphc._composites.activations import sigmoid
 from graphc._composites.linear import dense
 from graphc._composites.sequences import step_of
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, concat, reshape, slice_of
+from graphc._ir.primitives.arrangement import concat, narrow, reshape
 from graphc._ir.primitives.custom import sharing_gradient, without_gradient
 from graphc._ir.primitives.elementwise import add, multiply, select, subtract, tanh
 from graphc._ir.types import capacity
@@ -74,7 +74,7 @@ class Gru:
 
 def _gates(x: Node, count: int) -> list[Node]:
     width = capacity(x.shape[1]) // count
-    return [slice_of(x, along(x.shape, 1, Range(gate * width, width))) for gate in range(count)]
+    return [narrow(x, 1, gate * width, width) for gate in range(count)]
 
 
 def recur(

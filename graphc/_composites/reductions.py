@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from graphc._composites.math import square
 from graphc._ir.attributes import Reduction
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, concat, reshape, slice_of
+from graphc._ir.primitives.arrangement import concat, narrow, reshape
 from graphc._ir.primitives.custom import with_gradient, without_gradient
 from graphc._ir.primitives.elementwise import (
     absolute,
@@ -50,8 +50,8 @@ def reduce_product(x: Node, axes: Axes, times: Callable[[Node, Node], Node] = mu
     for axis in axes:
         while (size := capacity(x.shape[axis])) > 1:
             half = size // 2
-            first, second = (slice_of(x, along(x.shape, axis, Range(at, half))) for at in (0, half))
-            odd = [slice_of(x, along(x.shape, axis, Range(size - 1, 1)))] if size % 2 else []
+            first, second = narrow(x, axis, 0, half), narrow(x, axis, half, half)
+            odd = [narrow(x, axis, size - 1, 1)] if size % 2 else []
             x = concat([times(first, second), *odd], axis)
     return x
 

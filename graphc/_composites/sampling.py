@@ -15,7 +15,7 @@ from graphc._composites.math import square
 from graphc._composites.padding import pad_axis
 from graphc._composites.reductions import reduce_sum
 from graphc._ir.graph import Graph, Node
-from graphc._ir.primitives.arrangement import Range, along, slice_of
+from graphc._ir.primitives.arrangement import narrow
 from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.elementwise import (
     Uniform,
@@ -102,7 +102,7 @@ class Sampler:
         """Positions along the last axis of `weights`, where the sampler's shape has the size 1."""
         axis, size = len(weights.shape) - 1, capacity(weights.shape[-1])
         totals = _running_totals(convert(weights, self._dtype), axis)
-        total = slice_of(totals, along(totals.shape, axis, Range(size - 1, 1)))
+        total = narrow(totals, axis, size - 1, 1)
         passed = greater_equal(multiply(self.unit(), total), totals)
         return minimum(reduce_sum(passed, [axis]), size - 1)
 
@@ -190,6 +190,6 @@ def _running_totals(x: Node, axis: int) -> Node:
     """By adding shifted copies, twice as far each time."""
     size = capacity(x.shape[axis])
     for shift in (2**level for level in range((size - 1).bit_length())):
-        earlier = slice_of(x, along(x.shape, axis, Range(0, size - shift)))
+        earlier = narrow(x, axis, 0, size - shift)
         x = add(x, pad_axis(earlier, axis, shift, 0, "constant"))
     return x

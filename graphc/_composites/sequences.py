@@ -6,7 +6,7 @@ Lengths may have any type. Floats are truncated, and a length is clipped to the 
 from graphc._composites.indexing import as_integers
 from graphc._ir.attributes import IndexMode
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, reshape, slice_of
+from graphc._ir.primitives.arrangement import narrow, reshape
 from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.elementwise import (
     add,
@@ -23,7 +23,7 @@ from graphc._ir.primitives.indexing import gather
 
 def step_of(x: Node, step: int) -> Node:
     """x[step]."""
-    return reshape(slice_of(x, along(x.shape, 0, Range(step, 1))), x.shape[1:])
+    return reshape(narrow(x, 0, step, 1), x.shape[1:])
 
 
 def is_within(lengths: Node, axis: int, like: Node) -> Node:

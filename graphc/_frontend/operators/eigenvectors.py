@@ -10,7 +10,7 @@ import numpy as np
 from graphc._frontend.operators.definition import Expansion, Operator, operator
 from graphc._frontend.operators.rules import PartialShape, require
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, reshape, slice_of
+from graphc._ir.primitives.arrangement import narrow, reshape
 from graphc._ir.primitives.custom import with_gradient
 from graphc._ir.primitives.host import call_on_host
 from graphc._ir.types import capacity
@@ -66,8 +66,5 @@ class SymmetricEigenvectors(Operator):
         batch, size = matrices.shape[:-2], capacity(matrices.shape[-1])
         decomposed = call_on_host(_decompose, [matrices], (*batch, size + 1, size))
         joined = with_gradient(decomposed, _gradient, matrices)
-        vectors, values = (
-            slice_of(joined, along(joined.shape, len(batch), rows))
-            for rows in (Range(0, size), Range(size, 1))
-        )
+        vectors, values = narrow(joined, len(batch), 0, size), narrow(joined, len(batch), size, 1)
         return vectors, reshape(values, matrices.shape[:-1])

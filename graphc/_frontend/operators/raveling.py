@@ -8,7 +8,7 @@ from graphc._composites.math import truncated
 from graphc._frontend.operators.definition import Expansion, Integers, Operator, operator
 from graphc._frontend.operators.rules import UNKNOWN, PartialShape, require
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, concat, reshape, slice_of
+from graphc._ir.primitives.arrangement import concat, narrow, reshape
 from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.elementwise import absolute, add, divide, multiply, subtract
 
@@ -48,9 +48,7 @@ class RavelMultiIndex(Operator):
         return reshape(convert(position, context.output_dtype), context.output_shape)
 
     def _position(self, data: Node) -> Node:
-        position, *rows = (
-            slice_of(data, along(data.shape, 0, Range(axis, 1))) for axis in range(len(self.shape))
-        )
+        position, *rows = (narrow(data, 0, axis, 1) for axis in range(len(self.shape)))
         for row, size in zip(rows, self.shape[1:], strict=True):
             position = add(multiply(position, size), row)
         return position

@@ -17,7 +17,7 @@ from graphc._frontend.operators.rules import (
     same_type,
 )
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, reshape, slice_of, transpose
+from graphc._ir.primitives.arrangement import Range, along, narrow, reshape, slice_of, transpose
 from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.elementwise import select
 from graphc._ir.types import COMPUTE_DTYPES, Shape, capacities, capacity, product
@@ -104,7 +104,7 @@ class SequenceLast(_AlongTime):
         if lengths:
             last = last_steps(self._batch_first(x), *lengths)
         else:
-            last = slice_of(x, along(x.shape, self.axis, Range(x.shape[self.axis] - 1, 1)))
+            last = narrow(x, self.axis, x.shape[self.axis] - 1, 1)
         return reshape(last, context.output_shape)
 
 

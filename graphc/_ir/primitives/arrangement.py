@@ -332,7 +332,7 @@ def slice_of(x: Node, bounds: Bounds) -> Node:
     return x
 
 
-def narrow(x: Node, axis: int, start: int, length: Size) -> Node:
+def narrow(x: Node, axis: int, start: Size, length: Size) -> Node:
     """Consecutive elements along one axis."""
     return slice_of(x, along(x.shape, axis, Range(start, length)))
 
@@ -388,5 +388,5 @@ def _pieces(x: Node, axis: int, start: int, stop: int) -> list[Node]:
             starts = [offset + capacity(place) for place in primitive.starts]
             pending += reversed(list(zip(node.inputs, starts, strict=True)))
         else:
-            pieces.append(slice_of(node, along(node.shape, axis, Range(low, high - low))))
+            pieces.append(narrow(node, axis, low, high - low))
     return pieces

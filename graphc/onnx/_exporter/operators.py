@@ -18,7 +18,7 @@ from graphc._frontend.operators.reductions import without_axes
 from graphc._frontend.operators.warping import GridSample
 from graphc._frontend.operators.windows import Geometry
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, concat, reshape, slice_of, transpose
+from graphc._ir.primitives.arrangement import concat, narrow, reshape, transpose
 from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.elementwise import constant, full, greater, maximum, multiply, select
 from graphc._ir.types import capacities, product
@@ -247,9 +247,7 @@ def _bilinear_sampler(layer: Operator, context: Expansion, data: Node, grid: Nod
 
 def _pooled_boxes(rois: Node, pool: Callable[[Node, Node], Node]) -> Node:
     """Lists of boxes are often padded with boxes of image -1, which ONNX does not allow."""
-    image, corners = (
-        slice_of(rois, along(rois.shape, 1, part)) for part in (Range(0, 1), Range(1, 4))
-    )
+    image, corners = narrow(rois, 1, 0, 1), narrow(rois, 1, 1, 4)
     is_padding = greater(0, reshape(image, (*image.shape, 1, 1)))
     return select(is_padding, 0, pool(maximum(image, 0), corners))
 

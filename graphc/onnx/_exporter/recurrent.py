@@ -9,7 +9,7 @@ from typing import Any
 from graphc._frontend.operators.definition import Expansion
 from graphc._frontend.operators.recurrent import RNN, Block
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, concat, reshape, slice_of
+from graphc._ir.primitives.arrangement import Range, concat, narrow, reshape, slice_of
 from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.elementwise import greater_equal, is_zero, maximum, select
 from graphc._ir.types import TensorType, capacity
@@ -48,7 +48,7 @@ def _recurrent(
             concat(parts[depth, name], 0)
             for name in ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
         )
-        first = [slice_of(x, along(x.shape, 0, Range(depth * count, count))) for x in states]
+        first = [narrow(x, 0, depth * count, count) for x in states]
         given = [] if all(map(is_zero, states)) else first  # ONNX starts from zeros by default
         sequence, *last = onnx_nodes(
             partial(_write, layer),

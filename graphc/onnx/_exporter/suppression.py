@@ -18,7 +18,7 @@ from graphc._frontend.operators.definition import Expansion
 from graphc._frontend.operators.suppression import BoxNMS
 from graphc._ir.attributes import IndexMode
 from graphc._ir.graph import Node
-from graphc._ir.primitives.arrangement import Range, along, assign, reshape, slice_of
+from graphc._ir.primitives.arrangement import Range, along, assign, narrow, reshape
 from graphc._ir.primitives.convert import convert
 from graphc._ir.primitives.elementwise import (
     coordinates,
@@ -55,7 +55,7 @@ def _selected_rows(layer: NonMaxSuppression, context: Expansion, *inputs: Node) 
 
 
 def _fields(boxes: Node, start: int, count: int = 1) -> Node:
-    return slice_of(boxes, along(boxes.shape, 2, Range(start, count)))
+    return narrow(boxes, 2, start, count)
 
 
 def _sorted_by(boxes: Node, keys: Node, count: int) -> tuple[Node, Node]:
