@@ -23,6 +23,7 @@ lint: $(VENV)/test.installed $(VENV)/lint.installed
 benchmark: $(VENV)/benchmark.installed
 	$(BIN)/python -m benchmarks.report
 	$(BIN)/python -m benchmarks.endurance
+	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.picture
 
 # This installs nothing: $(PYTHON) must have CuPy, PyTorch and the test requirements.

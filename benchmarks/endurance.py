@@ -24,6 +24,7 @@ from benchmarks.tables import Row, mebibytes, print_table
 
 
 def long_runs() -> Iterator[Row]:
+    yield "Work", "Resident after a tenth", "At the end"
     symbol, shape = mx.zoo.densenet(10), (4, 3, 8, 8)
     data, labels = map(mx.nd.array, random_batch(shape))
     module = mx.mod.Module(symbol)
@@ -48,7 +49,6 @@ def long_runs() -> Iterator[Row]:
             work(number)
         return f"{resident_mib('VmRSS'):.1f} MiB"
 
-    yield "Work", "Resident after a tenth", "At the end"
     yield "10,000 training steps", resident_after(step, 1000), resident_after(step, 9000)
     yield "1,000 binds, dropped", resident_after(bind, 100), resident_after(bind, 900)
     yield "1,000 compilations", *(resident_after(compile_again, count) for count in (100, 900))
@@ -63,6 +63,7 @@ def _time_bind(name: str) -> tuple[float, int]:
 
 
 def depth() -> Iterator[Row]:
+    yield "Network, at batch 16", "`simple_bind`", "Ratio", "Arena", "Ratio"
     names, arena_bytes = ("densenet-bc-100", "densenet-bc-1000"), {}
 
     def in_fresh_process(name: str) -> float:
@@ -71,7 +72,6 @@ def depth() -> Iterator[Row]:
         return seconds
 
     results = take_turns(*(partial(in_fresh_process, name) for name in names), rounds=5)
-    yield "Network, at batch 16", "`simple_bind`", "Ratio", "Arena", "Ratio"
     for name, (seconds, ratio) in zip(names, results, strict=True):
         size = arena_bytes[name]
         growth = size / arena_bytes[names[0]]
@@ -81,11 +81,11 @@ def depth() -> Iterator[Row]:
 def crowding() -> Iterator[Row]:
     """The smaller batch has less work between two barriers."""
     network, batches = NETWORKS["densenet-bc-40"], (64, 16)
+    yield "Other busy processes", *(x for n in batches for x in (f"Batch {n}", "Over none"))
     executors = (bind_filled(network, batch, is_train=True) for batch in batches)
     steps = [graphc_step(x, *random_batch(x.arg_dict["data"].shape)) for x in executors]
     for step in steps:
         step()
-    yield "Other busy processes", *(x for n in batches for x in (f"Batch {n}", "Over none"))
     times = []
     for count in 0, 1, 2, 6:
         with ExitStack() as stack:
@@ -98,18 +98,21 @@ def crowding() -> Iterator[Row]:
 
 
 def importing() -> Iterator[Row]:
+    yield "Statement", "Time"
     program = "import time; s = time.perf_counter(); import graphc; print(time.perf_counter() - s)"
     with tempfile.TemporaryDirectory() as folder:
         # The first run writes the bytecode that pip would have.
         variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
         run = partial(subprocess.check_output, [sys.executable, "-c", program], env=variables)
         times = [float(run()) for _ in range(10)][1:]
-    yield "Statement", "Time"
     yield "`import graphc`", f"{median(times):.2f} s"
 
 
+TABLES = importing, long_runs, depth, crowding
+
+
 def main() -> None:
-    for table in importing, long_runs, depth, crowding:
+    for table in TABLES:
         print_table(table())
 
 

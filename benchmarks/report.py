@@ -1,20 +1,20 @@
-"""Prints the tables of docs/performance.md. Run nothing else meanwhile."""
+"""Prints the tables of figures in docs/. Run nothing else meanwhile."""
 
 import argparse
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from statistics import median
-from time import perf_counter
 
 import graphc as mx
 from benchmarks.batches import time_varying_batches
 from benchmarks.compiling import compiled, remedies
 from benchmarks.networks import NETWORKS, weight_gradients
+from benchmarks.planning import advice, largest_batches, planning, plans, sequences
 from benchmarks.processes import Result, measure, measure_training, take_turns
 from benchmarks.products import SHAPES, time_batched_products
 from benchmarks.public_models import public_models
-from benchmarks.resizing import RESIZINGS, time_resizing
+from benchmarks.resizing import RESIZINGS, speed_over_pytorch
 from benchmarks.sizes import time_changing_sizes
 from benchmarks.tables import Row, mebibytes, print_table
 from benchmarks.tiles import tiles
@@ -61,36 +61,6 @@ def _step_times(
         yield name, *_comparison(take_turns(*steps, rounds=rounds), show)
 
 
-def plans(networks: Sequence[str]) -> Iterator[Row]:
-    yield (
-        "Network",
-        "Batch",
-        "`total_bytes`",
-        "`arena_bytes`",
-        "Arena over live at the peak",
-        "`naive_bytes`",
-        "In a Module",
-    )
-    for name in networks or NETWORKS:
-        network = NETWORKS[name]
-        symbol = network.symbol()
-        plan = symbol.plan(grad_req=weight_gradients(symbol), data=network.data_shape())
-        total, arena, naive = map(mebibytes, (plan.total_bytes, plan.arena_bytes, plan.naive_bytes))
-        ratio = f"{plan.arena_bytes / plan.lower_bound_bytes:.3f}"
-        placed = mebibytes(_module_bytes(symbol, network.data_shape()))
-        yield name, str(network.training_batch), total, arena, ratio, naive, placed
-
-
-def _module_bytes(symbol: mx.sym.Symbol, data_shape: tuple[int, ...]) -> int:
-    shapes = symbol.infer_shape(data=data_shape)[0]
-    assert shapes
-    arguments = zip(symbol.list_arguments(), shapes, strict=True)
-    labels = [(name, shape) for name, shape in arguments if name.endswith("label")]
-    module = mx.mod.Module(symbol, label_names=[name for name, _ in labels])
-    module.bind([("data", data_shape)], labels)
-    return module.memory_plan.total_bytes
-
-
 def memory(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "graphc", "PyTorch", "PyTorch, checkpointed"
     for name in networks or (*_CLASSIFIERS, *_VOLUMES):
@@ -118,7 +88,6 @@ def inference(networks: Sequence[str]) -> Iterator[Row]:
 def bfloat16(networks: Sequence[str]) -> Iterator[Row]:
     yield (
         "Network",
-        "`total_bytes`",
         "Process peak",
         "PyTorch's peak",
         "Step",
@@ -127,16 +96,12 @@ def bfloat16(networks: Sequence[str]) -> Iterator[Row]:
         "graphc in float32",
         "Ratio",
     )
-    engines, mixed = ("graphc+bf16", "torch+nhwc+bf16"), mx.Optimizations(bfloat16=True)
+    engines = "graphc+bf16", "torch+nhwc+bf16"
     for name in networks or (*_CLASSIFIERS[:3], "unet"):
-        network = NETWORKS[name]
-        symbol, shape = network.symbol(), network.data_shape()
-        plan = symbol.plan(mx.cpu(), weight_gradients(symbol), optimizations=mixed, data=shape)
         # The times come first, since they warm the kernel cache.
         results = take_turns(*(_step(engine, name, "train") for engine in (*engines, "graphc")))
         peaks = (measure("peak_mib", engine, name, "train") * 2**20 for engine in engines)
-        sizes = map(mebibytes, (plan.total_bytes, *peaks))
-        yield name, *sizes, *_comparison(results, _seconds)
+        yield name, *map(mebibytes, peaks), *_comparison(results, _seconds)
 
 
 def bfloat16_inference(networks: Sequence[str]) -> Iterator[Row]:
@@ -184,19 +149,6 @@ def budgets(networks: Sequence[str]) -> Iterator[Row]:
         yield name, *figures, f"{budgeted.ratio:.2f}", mebibytes(smallest)
 
 
-def advice(networks: Sequence[str]) -> Iterator[Row]:
-    yield "Network", "Batch", "`plan.options()`", "Points", "Largest", "Smallest"
-    for name in networks or ["densenet-121"]:
-        network = NETWORKS[name]
-        symbol = network.symbol()
-        plan = symbol.plan(mx.cpu(), weight_gradients(symbol), data=network.data_shape())
-        start_s = perf_counter()
-        totals = [option.total_bytes for option in plan.options()]
-        seconds = f"{perf_counter() - start_s:.1f} s"
-        ends = map(mebibytes, (max(totals), min(totals)))
-        yield name, str(network.training_batch), seconds, str(len(totals)), *ends
-
-
 def batches(networks: Sequence[str]) -> Iterator[Row]:
     yield "Network", "One executor", "An executor for each size", "Ratio"
     for name in networks or ["mobilenet"]:
@@ -218,22 +170,12 @@ def products(networks: Sequence[str]) -> Iterator[Row]:
 
 
 def resizing(networks: Sequence[str]) -> Iterator[Row]:
-    columns = "graphc", "PyTorch", "Speed over PyTorch's"
-    yield (
-        "Input",
-        "New side",
-        "Corners",
-        "Place",
-        *(f"{passes}: {column}" for passes in ("Forward", "With backward") for column in columns),
-    )
+    yield "Input", "New side", "Corners", "Place", "Speed over PyTorch's, forward", "With backward"
     for case in RESIZINGS:
-        figures = []
-        for is_train in False, True:
-            *seconds, ratio = time_resizing(case, is_train)
-            figures += [*map(_milliseconds, seconds), f"{ratio:.2f}"]
+        ratios = (f"{speed_over_pytorch(case, is_train):.2f}" for is_train in (False, True))
         corners = "aligned" if case.align_corners else "not aligned"
         place = "between convolutions" if case.is_between_convolutions else "alone"
-        yield " x ".join(map(str, case.shape)), str(case.side), corners, place, *figures
+        yield " x ".join(map(str, case.shape)), str(case.side), corners, place, *ratios
 
 
 def updates(networks: Sequence[str]) -> Iterator[Row]:
@@ -256,31 +198,36 @@ def ranks(networks: Sequence[str]) -> Iterator[Row]:
         yield name, _seconds(one.seconds), _seconds(two.seconds), f"{2 / two.ratio:.2f}"
 
 
+TABLES = (
+    public_models,
+    plans,
+    memory,
+    time,
+    volumes,
+    inference,
+    bfloat16,
+    bfloat16_inference,
+    compiled,
+    remedies,
+    threads,
+    start,
+    budgets,
+    planning,
+    advice,
+    tiles,
+    largest_batches,
+    sequences,
+    batches,
+    sizes,
+    products,
+    resizing,
+    updates,
+    ranks,
+)
+
+
 def main() -> None:
-    in_order = (
-        public_models,
-        plans,
-        memory,
-        time,
-        volumes,
-        inference,
-        bfloat16,
-        bfloat16_inference,
-        compiled,
-        remedies,
-        threads,
-        start,
-        budgets,
-        advice,
-        tiles,
-        batches,
-        sizes,
-        products,
-        resizing,
-        updates,
-        ranks,
-    )
-    tables = {table.__name__: table for table in in_order}
+    tables = {table.__name__: table for table in TABLES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", choices=tables, action="append", help="default: all")
     parser.add_argument("--network", choices=NETWORKS, action="append", default=[])

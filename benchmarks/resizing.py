@@ -1,7 +1,6 @@
 """Linear resizing beside `torch.nn.functional.interpolate`, alone and between two convolutions."""
 
 import time
-from collections.abc import Callable
 from statistics import median
 from typing import Literal, NamedTuple
 
@@ -30,10 +29,8 @@ RESIZINGS = (
 )
 
 
-def time_resizing(
-    case: Resizing, is_train: bool, clock: Callable[[], float] = time.perf_counter
-) -> tuple[float, float, float]:
-    """Median seconds of graphc and of PyTorch, which take turns, and graphc's median speed-up.
+def speed_over_pytorch(case: Resizing, is_train: bool) -> float:
+    """The median ratio over steps of graphc and of PyTorch that take turns.
 
     Between convolutions, both have channels last, and their times include the convolutions.
     graphc's training step includes copying the output's gradient into the executor.
@@ -84,8 +81,7 @@ def time_resizing(
         for step, times in zip((own, peer), seconds, strict=True):
             time.sleep(0.02)  # for PyTorch's threads to stop spinning
             step()
-            start = clock()
+            start = time.perf_counter()
             step()
-            times.append(clock() - start)
-    ratios = (theirs / ours for ours, theirs in zip(*seconds, strict=True))
-    return median(seconds[0]), median(seconds[1]), median(ratios)
+            times.append(time.perf_counter() - start)
+    return median(theirs / ours for ours, theirs in zip(*seconds, strict=True))

@@ -17,13 +17,15 @@ from benchmarks.steps import median_seconds
 from benchmarks.tables import Row, mebibytes
 from graphc import zoo
 
+UNET_WIDTHS = 32, 64, 128, 256, 512
+
 
 def _images(symbol: mx.sym.Symbol, batch: int, *sides: int) -> zoo.Model:
     return zoo.Model(symbol, {"data": (batch, 3, *sides)})
 
 
 def _unet(side: int) -> zoo.Model:
-    return _images(zoo.unet(widths=(32, 64, 128, 256, 512)), 1, side, side)
+    return _images(zoo.unet(widths=UNET_WIDTHS), 1, side, side)
 
 
 def _frozen_resnet(side: int) -> zoo.Model:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.networks import NETWORKS, weight_gradients
+from benchmarks.packing import training_chain
 from graphc import MXNetError
 from graphc.planner import pack
 from planner import packing, search, unplaced
@@ -25,23 +26,6 @@ def scattered(seed, count=60):
 
 
 AWKWARD = scattered(11)  # one of the few on which no initial order reaches the lower bound
-
-
-def training_chain(layers, segment=1):
-    """Keeps each segment's first result for the backward pass, and computes the rest again."""
-    generator = random.Random(0)
-    blocks, step = [], layers + 1
-    for first in reversed(range(0, layers, segment)):
-        again, step = step, step + 2 * segment
-        for place in range(segment):
-            forward, backward = first + place, step - 1 - place
-            size, scratch = generator.randint(100, 999), generator.randint(1, 5000)
-            if place:
-                blocks.append((forward, forward + 2, size))
-            blocks.append((again + place if place else forward, backward + 1, size))
-            blocks.append((backward, backward + 2, size))
-            blocks += [(forward, forward + 1, scratch), (backward, backward + 1, scratch)]
-    return blocks
 
 
 def sound_height(blocks, offsets):

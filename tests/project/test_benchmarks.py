@@ -1,14 +1,16 @@
 """The benchmarks compare like with like."""
 
 import importlib
+import re
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import graphc as mx
-from benchmarks import measure, report
+from benchmarks import endurance, measure, packing, planning, report
 from benchmarks.networks import NETWORKS
 from benchmarks.processes import take_turns
 from benchmarks.steps import network_batch, torch_step
@@ -83,15 +85,14 @@ def test_an_option_that_the_engine_lacks_is_refused(engine, monkeypatch, capsys)
     assert f"there is no engine {engine!r}" in capsys.readouterr().err
 
 
-def test_the_bfloat16_table_puts_each_figure_under_its_heading(small_network, monkeypatch):
+def test_the_bfloat16_table_puts_each_figure_under_its_heading(monkeypatch):
     figures = {
         "step_s": {"graphc+bf16": 2, "torch+nhwc+bf16": 8, "graphc": 3},
         "peak_mib": {"graphc+bf16": 100, "torch+nhwc+bf16": 700},
     }
     monkeypatch.setattr(report, "measure", lambda figure, engine, *_, **__: figures[figure][engine])
-    monkeypatch.setitem(NETWORKS, "small", small_network)
-    heading, row = report.bfloat16(["small"])
-    assert list(zip(heading, row, strict=True))[2:] == [
+    heading, row = report.bfloat16(["unet"])
+    assert list(zip(heading, row, strict=True))[1:] == [
         ("Process peak", "100 MiB"),
         ("PyTorch's peak", "700 MiB"),
         ("Step", "2.00 s"),
@@ -111,15 +112,39 @@ def test_the_advice_table_times_the_search_and_gives_its_ends(small_network, mon
         return points
 
     monkeypatch.setattr(MemoryPlan, "options", options)
-    monkeypatch.setattr(report, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(planning, "perf_counter", lambda: clock[0])
     monkeypatch.setitem(NETWORKS, "small", small_network)
-    heading, row = report.advice(["small"])
+    heading, row = planning.advice(["small"])
     assert list(zip(heading, row, strict=True))[1:] == [
         ("Batch", "2"),
         ("`plan.options()`", "2.5 s"),
         ("Points", "3"),
         ("Largest", "9 MiB"),
         ("Smallest", "4 MiB"),
+    ]
+
+
+def test_the_page_of_figures_has_no_table_that_a_benchmark_does_not_print():
+    page = (Path(__file__).parents[2] / "docs" / "performance.md").read_text(encoding="utf-8")
+    shown = set(re.findall(r"^\| (.*) \|\n\| --- ", page, re.MULTILINE))
+    tables = [table([]) for table in report.TABLES] + [table() for table in endurance.TABLES]
+    assert shown
+    assert shown <= {" | ".join(next(rows)) for rows in tables}
+
+
+def test_a_trace_is_packed_and_compared_with_its_lower_bound(tmp_path):
+    # The lowest packing of the first is 5 high, though no step holds more than 4.
+    texts = {
+        "awkward": "0,1,2\n0,2,2\n1,4,1\n1,3,1\n2,4,1\n3,5,2\n4,5,2\n",
+        "abutting": "0,2,8\n2,3,8\n",
+    }
+    for name, text in texts.items():
+        (tmp_path / name).write_text(f"lower,upper,size\n{text}", encoding="utf-8")
+    _, *rows = packing.traces([tmp_path / name for name in texts], limit_s=0.01)
+    assert [row[:3] for row in rows] == [
+        ("awkward", "7", "1.250"),
+        ("abutting", "2", "1.000"),
+        ("Geometric mean", "", "1.118"),
     ]
 
 
