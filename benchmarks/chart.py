@@ -15,7 +15,7 @@ _PANELS = {
 _COLOURS = "#2563eb", "#f59e0b", "#94a3b8"
 
 
-def read_table(page: str, heading: str, unit: str) -> dict[str, dict[str, float]]:
+def read_table(page: str, heading: str, unit: str) -> dict[str, dict[str, str]]:
     """By engine and then by network, the cells of a section's table that are in this unit."""
     section = page.split(f"## {heading}\n")[1].split("\n## ", maxsplit=1)[0]
     engines, _, *rows = (
@@ -23,20 +23,21 @@ def read_table(page: str, heading: str, unit: str) -> dict[str, dict[str, float]
         for line in section.splitlines()
         if line.startswith("|")
     )
-    figures: dict[str, dict[str, float]] = {}
+    figures: dict[str, dict[str, str]] = {}
     for network, *cells in rows:
         for engine, cell in zip(engines[1:], cells, strict=True):
             if match := re.fullmatch(rf"([\d,.]+) {unit}", cell):
-                figures.setdefault(engine, {})[network] = float(match[1].replace(",", ""))
+                figures.setdefault(engine, {})[network] = match[1]
     return figures
 
 
-def _draw(axes: Any, figures: dict[str, dict[str, float]]) -> None:
+def _draw(axes: Any, figures: dict[str, dict[str, str]]) -> None:
     networks = list(figures["graphc"])
     for number, (engine, values) in enumerate(figures.items()):
         places = [networks.index(network) + 0.27 * (number - 1) for network in values]
-        bars = axes.barh(places, list(values.values()), 0.25, label=engine, color=_COLOURS[number])
-        axes.bar_label(bars, fmt="{:,g}", padding=3, fontsize=8)
+        lengths = [float(text.replace(",", "")) for text in values.values()]
+        bars = axes.barh(places, lengths, 0.25, label=engine, color=_COLOURS[number])
+        axes.bar_label(bars, list(values.values()), padding=3, fontsize=8)
     axes.set_yticks(range(len(networks)), networks)
     axes.set_xticks([])
     axes.invert_yaxis()

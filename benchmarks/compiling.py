@@ -46,7 +46,7 @@ def remedies(networks: Sequence[str]) -> Iterator[Row]:
         "graphc": ["torch+graphc"],
         'graphc, `memory_budget="min"`, `tile=False`': ["torch+graphc+whole", "--budget", "min"],
     }
-    for name in networks or ("densenet-bc-40", "unet"):
+    for name in networks or ["densenet-bc-40"]:
         contenders = [(engine, name, "train", *rest) for engine, *rest in methods.values()]
         # The times come first, since they warm the compilers' caches.
         results = take_turns(*(partial(measure, "step_s", *x) for x in contenders))

@@ -53,7 +53,7 @@ def _over_lower_bound(blocks: Blocks, offsets: Sequence[int]) -> float:
 
 def generated() -> Iterator[Row]:
     yield "Training step", "Blocks", "Ratio", "Time"
-    problems = {x: _training_step(x) for x in ("resnet-50", "densenet-264", "densenet-bc-1000")}
+    problems = {x: _training_step(x) for x in ("densenet-264", "densenet-bc-1000")}
     problems |= {f"a chain of {x:,} layers": training_chain(x) for x in (1_000, 10_000, 100_000)}
     for name, blocks in problems.items():
         ratio, seconds = _packed(blocks)

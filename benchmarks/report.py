@@ -71,7 +71,7 @@ def memory(networks: Sequence[str]) -> Iterator[Row]:
 
 
 def time(networks: Sequence[str]) -> Iterator[Row]:
-    peers = {"torch+nhwc": "PyTorch, channels last", "torch+nhwc+compile": "With torch.compile"}
+    peers = {"torch+nhwc": "PyTorch, channels last", "torch+nhwc+compile": "PyTorch, Inductor"}
     return _step_times(networks or _CLASSIFIERS, "train", peers)
 
 

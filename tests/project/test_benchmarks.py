@@ -141,10 +141,10 @@ def test_a_trace_is_packed_and_compared_with_its_lower_bound(tmp_path):
     for name, text in texts.items():
         (tmp_path / name).write_text(f"lower,upper,size\n{text}", encoding="utf-8")
     _, *rows = packing.traces([tmp_path / name for name in texts], limit_s=0.01)
-    assert [row[:3] for row in rows] == [
-        ("awkward", "7", "1.250"),
-        ("abutting", "2", "1.000"),
-        ("Geometric mean", "", "1.118"),
+    assert [(*row[:3], row[4]) for row in rows] == [
+        ("awkward", "7", "1.250", "1.250"),
+        ("abutting", "2", "1.000", "1.000"),
+        ("Geometric mean", "", "1.118", "1.118"),
     ]
 
 
