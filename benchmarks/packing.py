@@ -4,7 +4,6 @@ import argparse
 import csv
 import random
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from pathlib import Path
 from statistics import geometric_mean
 from time import perf_counter
@@ -12,6 +11,7 @@ from time import perf_counter
 from benchmarks.networks import NETWORKS, weight_gradients
 from benchmarks.tables import Row, print_table
 from graphc.planner import pack
+from planner.packing import Block, height, live_sizes
 
 Blocks = Sequence[tuple[int, int, int]]  # start, end, size
 
@@ -44,13 +44,6 @@ def _trace(path: Path) -> Blocks:
         return [(int(x["lower"]), int(x["upper"]), int(x["size"])) for x in csv.DictReader(file)]
 
 
-def _over_lower_bound(blocks: Blocks, offsets: Sequence[int]) -> float:
-    # Where one block ends as another starts, the negative size sorts first.
-    changes = sorted(x for start, end, size in blocks for x in ((start, size), (end, -size)))
-    lower_bound = max(accumulate(change for _, change in changes))
-    return max(x + size for x, (_, _, size) in zip(offsets, blocks, strict=True)) / lower_bound
-
-
 def generated() -> Iterator[Row]:
     yield "Training step", "Blocks", "Ratio", "Time"
     problems = {x: _training_step(x) for x in ("densenet-264", "densenet-bc-1000")}
@@ -77,7 +70,8 @@ def _packed(blocks: Blocks, limit_s: float | None = None) -> tuple[float, float]
     start_s = perf_counter()
     offsets = pack(blocks, time_limit_s=limit_s)
     seconds = perf_counter() - start_s
-    return _over_lower_bound(blocks, offsets), seconds
+    named = [Block(*block) for block in blocks]
+    return height(named, offsets) / max(live_sizes(named)), seconds
 
 
 def main() -> None:
